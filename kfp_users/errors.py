@@ -1,0 +1,13 @@
+"""The errors that end a command with a message and exit code 2."""
+
+
+class KfpLoadError(Exception):
+    """Nothing can be measured. The message names the place, the cause and the fix."""
+
+
+class InputError(KfpLoadError):
+    """A file, an option or an environment variable can't be used."""
+
+
+class ServerError(KfpLoadError):
+    """The server can't be tested: it is unreachable, isn't KFP, refuses us or lacks a feature."""
