@@ -1,0 +1,1 @@
+"""The scenario language: what a test does and what it expects."""
