@@ -1,0 +1,162 @@
+"""Checks a scenario's `params` against those that a pipeline declares."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from kfp_users.errors import InputError
+from kfp_users.text import one_line
+
+# "text" is a v1 parameter: any value, sent as a string.
+Kind = Literal["integer", "number", "duration", "boolean", "string", "list", "mapping", "text"]
+
+# v2 sends every number as a double.
+_EXACT = 2**53
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Parameter(Struct, frozen=True):
+    kind: Kind
+    required: bool = False
+    default: Any = None
+    choices: tuple[Any, ...] = ()
+    bounds: tuple[float, float] | None = None
+
+
+def check(declared: dict[str, Parameter], given: dict[str, Any], *, complete: bool = True) -> dict[str, Any]:
+    """The given values under their declared names and types. Every problem is reported in one error."""
+    values: dict[str, Any] = {}
+    seen: set[str] = set()
+    problems = []
+    for written, value in given.items():
+        name = _declared_name(written, declared)
+        if name is None:
+            problems.append(_unknown(written, declared))
+        elif name in seen:
+            problems.append(f"parameter {_show(name)} is given twice. Remove {_show(written)}.")
+        else:
+            seen.add(name)
+            try:
+                values[name] = _convert(declared[name], value)
+            except ValueError as error:
+                problems.append(f"parameter {_show(name)} is {_show(value)}. Write {error}.")
+    if complete:
+        problems += [
+            f"parameter {_show(name)} has no default. Add it under `params`, as {_KINDS[parameter.kind][1]}."
+            for name, parameter in declared.items()
+            if parameter.required and name not in seen
+        ]
+    if problems:
+        raise InputError("\n".join(problems))
+    return values
+
+
+def _declared_name(written: str, declared: dict[str, Parameter]) -> str | None:
+    if written in declared:
+        return written
+    # The 1.8 SDK turns a Python argument's underscores into hyphens in some places.
+    matches = [name for name in declared if _fold(name) == _fold(written)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[-_\s]", "_", name.strip().casefold())
+
+
+def _unknown(written: str, declared: dict[str, Parameter]) -> str:
+    if close := get_close_matches(written, declared, n=1):
+        fix = f"Did you mean {_show(close[0])}?"
+    elif declared:
+        fix = f"Remove it, or use one of: {one_line(', '.join(declared))}."
+    else:
+        fix = "Remove it: this pipeline takes none."
+    return f"there is no parameter {_show(written)}. {fix}"
+
+
+def _show(value: Any) -> str:
+    return "empty" if value is None else one_line(json.dumps(value, ensure_ascii=False, default=str), 80)
+
+
+def _convert(parameter: Parameter, value: Any) -> Any:
+    """Raises ValueError with what to write instead."""
+    convert, wanted = _KINDS[parameter.kind]
+    if parameter.bounds:
+        wanted += " from {:,} to {:,}".format(*parameter.bounds)
+    if parameter.choices:
+        wanted = "one of " + one_line(", ".join(map(_show, parameter.choices)))
+    try:
+        result = convert(value)
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise ValueError(wanted) from None
+    if parameter.bounds and not parameter.bounds[0] <= result <= parameter.bounds[1]:
+        raise ValueError(wanted)
+    if parameter.choices and result not in parameter.choices:
+        raise ValueError(wanted)
+    return result
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
+        value = float(value)
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError
+    return float(value)
+
+
+def _integer(value: Any) -> int:
+    number = _number(value)
+    if not number.is_integer() or abs(number) >= _EXACT:
+        raise ValueError
+    return int(number)
+
+
+def _duration(value: Any) -> float:
+    return _number(value)
+
+
+def _boolean(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "false", "yes", "no", "on", "off"):
+        raise ValueError
+    return word in ("true", "yes", "on")
+
+
+def _string(value: Any) -> str:
+    # Not a float or a boolean: by now 1.10 has become 1.1, and `no` has become false.
+    if type(value) not in (str, int):
+        raise ValueError
+    return str(value)
+
+
+def _collection(kind: type) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        value = json.loads(value) if isinstance(value, str) else value
+        if not isinstance(value, kind):
+            raise ValueError
+        return json.loads(json.dumps(value, allow_nan=False))
+
+    return convert
+
+
+def _text(value: Any) -> str:
+    """As the 1.8 SDK's client sends it."""
+    if value is None:
+        raise ValueError
+    return json.dumps(value, allow_nan=False) if isinstance(value, list | dict) else str(value)
+
+
+_KINDS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
+    "integer": (_integer, "a whole number"),
+    "number": (_number, "a number"),
+    "duration": (_duration, "a number of seconds"),
+    "boolean": (_boolean, "true or false"),
+    "string": (_string, "text in quotes"),
+    "list": (_collection(list), "a list, such as [1, 2]"),
+    "mapping": (_collection(dict), "a mapping, such as {key: value}"),
+    "text": (_text, "a value"),
+}
