@@ -119,6 +119,7 @@ def check_bounds(text: str, where: str, bounds: Bounds) -> None:
     # For each open collection: its anchor and the counts at its start; and the deepest level reached inside it.
     opened: list[tuple[str | None, int, int]] = []
     deepest = [0]
+    too_deep = f"nested deeper than the limit of {bounds.depth} levels. Flatten it."
     try:
         for event in yaml.parse(text, Loader):
             if isinstance(event, yaml.ScalarEvent):
@@ -141,11 +142,14 @@ def check_bounds(text: str, where: str, bounds: Bounds) -> None:
                 values, characters = values + more_values, characters + more_characters
                 deepest[-1] = max(deepest[-1], len(opened) + levels)
             if deepest[-1] > bounds.depth:
-                raise _at(where, event, f"nested deeper than the limit of {bounds.depth} levels. Flatten it.")
+                raise _at(where, event, too_deep)
             if values > bounds.values or characters > bounds.characters:
                 limit = f"{bounds.values:,} values" if values > bounds.values else f"{bounds.characters:,} characters"
                 raise _at(where, event, f"over the limit of {limit}, with aliases expanded. Repeat less.")
     except yaml.YAMLError as error:
+        # libyaml reads ahead, and may reach a limit of its own before it hands over an event.
+        if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and "nesting depth" in str(error.problem):
+            raise InputError(f"{where}:{error.problem_mark.line + 1}: {too_deep}") from None
         raise syntax_error(error, text, where) from None
 
 

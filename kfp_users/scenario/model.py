@@ -49,6 +49,8 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     image: str | None = None
     resources: dict[str, int] = {}
     format: Format | None = None
+    # Where the scenario defines or first uses it, as "file:line", for messages.
+    origin: str = ""
 
 
 class Preload(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,79 @@
+"""The `pipeline_scripts:` config of kfp-tekton's performance_tests.py."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from kfp_users.errors import InputError
+from kfp_users.scenario import fields
+from kfp_users.scenario.fields import Keys, attempt, listed, read_fields, text
+from kfp_users.scenario.files import read_text
+from kfp_users.scenario.paths import absolute, locate, split_function
+from kfp_users.scenario.tree import MAX_BYTES, Node, read_tree
+from kfp_users.scenario.words import Invalid, match, own_name
+
+ENTRY_KEYS: Keys = {"name": fields.scalar(own_name), "path": text, "copies": fields.whole(1, 100_000)}
+
+
+class BatchEntry(NamedTuple):
+    name: str
+    # An absolute path that may end in ":function". The file may be missing: that is a row of the batch, not an error.
+    source: str
+    copies: int
+
+
+def is_batch_config(path: str | Path) -> bool:
+    """Whether the file is meant as a config, even a broken one, and not as a pipeline."""
+    if Path(path).suffix.lower() == ".py" or not os.path.isfile(path):
+        return False
+    try:
+        return any(match(key.text or "", ["pipeline_scripts"]) for key, _ in read_tree(Path(path)).pairs or [])
+    except InputError:
+        return _mentions_scripts(Path(path))
+
+
+def _mentions_scripts(path: Path) -> bool:
+    try:
+        return re.search(r"(?im)^\W{0,8}pipeline[ _-]?scripts\W{0,4}:", read_text(path, MAX_BYTES)) is not None
+    except InputError:
+        return False
+
+
+def read_batch_config(path: str | Path) -> list[BatchEntry]:
+    root = read_tree(Path(path))
+    top = attempt(root, lambda node: read_fields(node, {"pipeline_scripts": listed}, "a batch config"), "the config")
+    scripts = top.values.get("pipeline_scripts", []) if top else []
+    if not scripts:
+        root.report("no pipeline is listed. Write `pipeline_scripts:` and, below it, lines like `- path: train.py`.")
+    batch = [attempt(script, _entry, "pipeline_scripts") for script in scripts]
+    root.source.raise_problems()
+    return [entry for entry in batch if entry]
+
+
+def _entry(node: Node) -> BatchEntry | None:
+    if node.pairs is None:
+        values = {"path": text(node)}
+    else:
+        # An empty `name:` or `copies:` leaves the default.
+        filled = [(key, value) for key, value in node.pairs if not value.is_empty]
+        found = read_fields(Node(node.source, node.line, pairs=filled), ENTRY_KEYS, "a pipeline script")
+        if "path" not in found.given:
+            raise Invalid("the entry has no path. Add `path:` with the pipeline's file.")
+        values = found.values
+    if "path" not in values:
+        return None
+    if len(values["path"]) > 4096:
+        raise Invalid("the path is too long. Name a file.")
+    typed, function = split_function(values["path"])
+    file = _find(typed, absolute(str(node.source.path), Path()).parent)
+    name = values.get("name") or own_name(re.sub(r"(\.tar)?\.\w+$", "", file.name)[:100])
+    return BatchEntry(name, f"{file}{function}", int(values.get("copies", 1)))
+
+
+def _find(typed: str, folder: Path) -> Path:
+    """Upstream's paths start at the root of its repository, which is some parent of the config."""
+    for base in (folder, Path.cwd(), *folder.parents):
+        if (path := locate(typed, base)) and os.path.isfile(path):
+            return path
+    return absolute(typed, folder)

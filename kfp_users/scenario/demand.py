@@ -1,0 +1,123 @@
+"""The `load` section."""
+
+import re
+from typing import Any
+
+from kfp_users.scenario import fields, quantities
+from kfp_users.scenario.catalog import Catalog
+from kfp_users.scenario.custom import CustomOperations
+from kfp_users.scenario.fields import Fields, Keys, advice, attempt, entries, read_fields, report_duplicate, text
+from kfp_users.scenario.model import Load
+from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.scenario.tree import Node
+from kfp_users.scenario.words import Invalid, choose, fold, match, own_name, quote
+from kfp_users.text import duration
+
+LOAD_KEYS: Keys = {
+    "do": fields.keep,
+    "rate": fields.scalar(quantities.rate),
+    "count": fields.whole(1, 1_000_000),
+    "at": fields.seconds,
+}
+OPTION_KEYS: Keys = {
+    "page_size": fields.whole(1, 200),
+    "scope": fields.one_of("namespace", "experiment"),
+    "max_pages": fields.whole(1, 1_000_000),
+    "runs": fields.whole(0, 1_000_000),
+    "interval": lambda node: _interval(text(node)),
+    "slots": fields.whole(1, 1_000_000),
+    "metrics": fields.whole(1, 1_000_000),
+}
+
+
+def _interval(typed: str) -> float:
+    if not (value := quantities.positive_seconds(typed)).is_integer():
+        raise Invalid(f"{quote(typed)} can't be used, as KFP schedules in whole seconds. Write it like `10s`.")
+    return value
+
+
+def subject_name(typed: str) -> str:
+    """A name of the user's that `expect` can tell from its fixed subjects."""
+    if match(typed, ("api", "run", "pod_startup")) or fold(typed).startswith(("run.", "apiserver.")):
+        raise Invalid(f"{quote(typed)} already has a meaning in `expect`. Choose another name.")
+    return own_name(typed)
+
+
+class Demand:
+    """Reads the lines of `load`."""
+
+    def __init__(self, catalog: Catalog, custom: CustomOperations, length: float | None) -> None:
+        self.catalog, self.custom, self.length = catalog, custom, length
+        self.operations = [*OPERATIONS, *sorted(custom.names - OPERATIONS.keys())]
+        self.loads: list[Load] = []
+        # Broken lines too, or each expectation about one would be one more error.
+        self.names: dict[str, Node] = {}
+
+    def read_all(self, node: Node) -> None:
+        if not node.pairs and not node.items and node.text is None:
+            raise Invalid("no operation is named. Add a line such as `start_run: 10/min`.")
+        for typed, key, value in entries(node):
+            name = match(typed, self.operations) or attempt(key, fields.scalar(subject_name), "load")
+            if name in self.names:
+                report_duplicate(key, self.names[name])
+            elif name:
+                self.names[name] = key
+                self._read(name, key, value)
+
+    def add_targets(self) -> None:
+        """Call last, so that a built-in which the scenario uses itself keeps its own defaults."""
+        for load in self.loads:
+            if load.do in OPERATIONS and (target := OPERATIONS[load.do].acts_on):
+                self.catalog.target(target, self.names[load.name])
+
+    def _read(self, name: str, key: Node, node: Node) -> None:
+        if node.pairs is None:
+            found = Fields({"rate": attempt(node, LOAD_KEYS["rate"], name)}, {"rate": key})
+        else:
+            found = read_fields(node, LOAD_KEYS, name, others=True)
+        self._check_timing(name, key, found)
+        do = self._operation(name, key, found.values.pop("do", None))
+        if do is None:
+            return
+        options = self._options(do, Node(key.source, key.line, pairs=found.others))
+        pipeline = options.pop("pipeline", {})
+        if not pipeline and (do not in OPERATIONS or OPERATIONS[do].pipeline):
+            pipeline = {self.catalog.built_in("noop", key): 1.0}
+        self.loads.append(Load(name=name, do=do, pipeline=pipeline, options=options, **found.values))
+
+    def _operation(self, name: str, key: Node, do: Node | None) -> str | None:
+        typed = attempt(do, text, "do") if do else name
+        if typed is None:
+            return None
+        if not self.custom.complete and typed.isidentifier():
+            return match(typed, self.operations) or typed
+        if do:
+            return attempt(do, lambda _: choose(typed, self.operations, "an operation"), "do")
+        if name not in self.operations:
+            fix = f"{advice(name, self.operations)} (A line with a name of your own needs `do:`.)"
+            key.report(f"{quote(name)} isn't an operation. {fix}")
+            return None
+        return name
+
+    def _options(self, do: str, node: Node) -> dict[str, Any]:
+        if do not in OPERATIONS:
+            found = read_fields(node, {"pipeline": self.catalog.mix}, do, others=True)
+            return found.values | {re.sub(r"[\s-]+", "_", text(key)): fields.data(value) for key, value in found.others}
+        operation = OPERATIONS[do]
+        # The common keys were taken out already; they are here to be suggested.
+        keys = {**LOAD_KEYS, **{option: OPTION_KEYS[option] for option in operation.options}}
+        if operation.pipeline:
+            keys["pipeline"] = self.catalog.mix
+        return operation.options | read_fields(node, keys, f"`{do}`").values
+
+    def _check_timing(self, name: str, key: Node, found: Fields) -> None:
+        given = found.given
+        if "rate" in given and "count" in given:
+            key.report(f"{name}: it has both `rate` and `count`. Keep one, or make the burst a line of its own.")
+        elif "rate" not in given and "count" not in given:
+            key.report(f"{name}: it has neither `rate` nor `count`. Add one, such as `rate: 10/min`.")
+        elif "rate" in given and "at" in given:
+            given["at"].report("at: only a burst has a time. Remove it, or write `count` in place of `rate`.")
+        elif self.length is not None and (at := found.values.get("at", 0)) >= self.length:
+            cause = f"{duration(at)} isn't before the end of the test, at {duration(self.length)}"
+            given["at"].report(f"at: {cause}. Move the burst earlier, or lengthen the test.")

@@ -1,0 +1,124 @@
+"""The `expect` section."""
+
+import re
+from collections.abc import Collection
+from decimal import Decimal
+from functools import partial
+from typing import Literal, NamedTuple
+
+from kfp_users.scenario import quantities
+from kfp_users.scenario.fields import attempt, entries, report_duplicate, separated, text
+from kfp_users.scenario.model import Expectation, Observe
+from kfp_users.scenario.tree import Node
+from kfp_users.scenario.words import Invalid, choose, match, quote, suggest, tidy
+
+Unit = Literal["seconds", "share", "bytes", "number"]
+
+
+class Subject(NamedTuple):
+    # The unit of its percentiles, mean, min and max.
+    unit: Unit
+    counts: tuple[str, ...] = ()
+    # What `observe` must hold for it to be measured.
+    needs: Literal["pods", "apiserver"] | None = None
+
+
+_CALLS = Subject("seconds", ("ok", "failed", "dropped"))
+_RUNS = Subject("seconds", ("succeeded", "failed", "unfinished", "lost", "peak_pods"))
+_FIXED = {
+    "api": _CALLS,
+    "run": _RUNS,
+    "pod_startup": Subject("seconds", needs="pods"),
+    "apiserver.cpu": Subject("number", needs="apiserver"),
+    "apiserver.memory": Subject("bytes", needs="apiserver"),
+    "apiserver.restarts": Subject("number", needs="apiserver"),
+    "apiserver.handling_time": Subject("seconds", needs="apiserver"),
+}
+_SYNONYMS = {"median": "p50", "avg": "mean", "average": "mean", "minimum": "min", "maximum": "max", "p100": "max"}
+_COMPARISONS: dict[str, Literal["<", "<=", ">", ">=", "=="]] = {
+    **{"<": "<", "<=": "<=", "\u2264": "<=", "=<": "<="},
+    **{">": ">", ">=": ">=", "\u2265": ">=", "=>": ">="},
+    **{"==": "==", "=": "=="},
+}
+# A comma before a digit belongs to a number, and `and` before a digit to a time.
+_BETWEEN = r"(?i)[;\n]|,(?![0-9])|\sand\s(?![0-9])"
+
+
+def read_expectations(
+    node: Node, loads: Collection[str], pipelines: Collection[str], observe: Observe
+) -> list[Expectation]:
+    subjects = dict.fromkeys(loads, _CALLS) | _FIXED | {f"run.{name}": _RUNS for name in pipelines}
+    subjects |= dict.fromkeys(observe.queries, Subject("number"))
+    seen: dict[str, Node] = {}
+    expectations = []
+    for typed, key, value in entries(node):
+        name = match(typed, subjects)
+        if name is None:
+            key.report(f"expect: {quote(typed)} isn't in `load` or otherwise measured. {suggest(typed, subjects)}")
+            continue
+        if seen.setdefault(name, key) is not key:
+            report_duplicate(key, seen[name])
+        if (needs := subjects[name].needs) and not getattr(observe, needs):
+            key.report(f"expect: {quote(name)} isn't measured in this scenario. Add `{needs}` to `observe`.")
+        if not (items := separated(value, _BETWEEN)):
+            key.report(f"{name}: nothing is expected. Write a condition such as `p95 < 500ms`, or remove the line.")
+        expectations += [attempt(item, partial(_read, name, subjects[name]), name) for item in items]
+    return [expectation for expectation in expectations if expectation]
+
+
+def pod_startup_objective() -> Expectation:
+    return parse_expectation("pod_startup", _FIXED["pod_startup"], "p99 < 5s")
+
+
+def _read(name: str, subject: Subject, node: Node) -> Expectation:
+    if node.pairs is not None:
+        raise Invalid("a condition isn't a mapping. Write it without a colon, like `p95 < 500ms`.")
+    return parse_expectation(name, subject, text(node))
+
+
+def parse_expectation(name: str, subject: Subject, typed: str) -> Expectation:
+    parts = [part.strip() for part in re.split("([<>=!\u2264\u2265]+)", tidy(typed))]
+    if len(parts) != 3 or not all(parts) or parts[1] not in _COMPARISONS:
+        raise Invalid(f"{quote(typed)} isn't a condition. Write it like `p95 < 500ms`, with <, <=, >, >= or ==.")
+    metric, comparison = _metric(parts[0], name, subject), _COMPARISONS[parts[1]]
+    value, shown, unit = _count(metric, parts[2]) if metric in subject.counts else _measure(parts[2], subject.unit)
+    signed = unit == "number" and metric not in subject.counts
+    if not signed and (comparison, value) == ("<", 0):
+        raise Invalid(f"{quote(typed)} can never hold. Write `{metric} == {shown}`.")
+    if unit == "share" and (comparison, value) == (">", 1):
+        raise Invalid(f"{quote(typed)} can never hold. Write `{metric} == {shown}`.")
+    condition = f"{metric} {comparison} {shown}"
+    return Expectation(subject=name, metric=metric, comparison=comparison, value=value, unit=unit, text=condition)
+
+
+def _metric(typed: str, name: str, subject: Subject) -> str:
+    typed = _SYNONYMS.get(typed, typed)
+    if found := re.fullmatch(r"p ?\(?([0-9]{1,6}(?:[.,][0-9]{1,6})?)\)?", typed):
+        if not 0 < (percent := Decimal(found[1].replace(",", "."))) < 100:
+            raise Invalid(f"{quote(typed)} isn't a percentile. Write one between p0 and p100, such as `p99.9`.")
+        return f"p{quantities.plain(percent)}"
+    return choose(typed, ["p50", "p95", "p99", "mean", "min", "max", *subject.counts], f"a metric of {quote(name)}")
+
+
+def _count(metric: str, typed: str) -> tuple[float, str, Unit]:
+    if metric != "peak_pods" and not quantities.is_bare(typed):
+        return *quantities.spelled_share(typed), "share"
+    if metric != "peak_pods" and re.fullmatch(r"0?[.,][0-9]+", typed) and (share := quantities.amount(typed)):
+        readings = f"`{quantities.plain(share * 100)}%` or `{quantities.plain(share)}%`"
+        raise Invalid(f"{quote(typed)} is ambiguous. Write {readings} for a share, or a whole number for a count.")
+    count = quantities.whole(typed, 0, 10**12)
+    return float(count), str(count), "number"
+
+
+def _measure(typed: str, unit: Unit) -> tuple[float, str, Unit]:
+    if unit == "seconds":
+        seconds, shown = quantities.spelled_time(typed)
+        return float(seconds), shown, unit
+    if unit == "bytes":
+        count, shown = quantities.spelled_size(typed)
+        # No server fits in a megabyte, so a small bare number was meant in some other unit.
+        if quantities.is_bare(typed) and 0 < count < 1_000_000:
+            raise Invalid(f"{quote(typed)} has no unit. Write `{typed}MB` or `{typed}GB`.")
+        return float(count), shown, unit
+    number = quantities.decimal(typed)
+    return float(number), quantities.plain(number), unit

@@ -1,0 +1,62 @@
+"""Finding a scenario by path or name, and reading it."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import msgspec
+
+from kfp_users.errors import InputError
+from kfp_users.scenario.files import read_text
+from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.parser import parse_scenario
+from kfp_users.scenario.paths import absolute, locate
+from kfp_users.scenario.relocate import relocated
+from kfp_users.scenario.tree import read_tree
+from kfp_users.scenario.words import match, suggest
+from kfp_users.text import one_line
+
+MAX_RESOLVED_BYTES = 16_000_000
+
+
+def shipped_scenarios() -> dict[str, Path]:
+    package = Path(__file__).resolve().parent
+    folder = package / "shipped" if (package / "shipped").is_dir() else package.parents[1] / "scenarios"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_scenario(name_or_path: str, operations: Collection[str] = ()) -> Scenario:
+    """Read a file or a shipped scenario. `operations` are custom ones that exist without `users_from`.
+
+    Raises InputError with every problem, one a line.
+    """
+    path = _find(name_or_path)
+    if path.name.endswith(".resolved.json"):
+        return _read_resolved(path)
+    return parse_scenario(read_tree(path), operations)
+
+
+def _find(typed: str) -> Path:
+    shipped = shipped_scenarios()
+    if not typed.strip():
+        raise InputError(f"The scenario's name is empty. Name a file, or one of: {', '.join(shipped)}.")
+    path = Path(typed) if os.path.exists(typed) else locate(typed.strip(), Path.cwd())
+    # A folder called `pipelines` or `runs` must not hide the shipped scenario of that name.
+    if path and not path.is_dir():
+        return path
+    if name := match(typed, shipped):
+        return shipped[name]
+    if path:
+        return path
+    nearby = [name for suffix in (".yaml", ".yml", ".json") if os.path.isfile(name := typed + suffix)]
+    fix = suggest(typed, nearby) if nearby else suggest(Path(typed).stem, shipped)
+    raise InputError(f"{one_line(typed)}: there is no such file or shipped scenario. {fix}")
+
+
+def _read_resolved(path: Path) -> Scenario:
+    try:
+        scenario = msgspec.json.decode(read_text(path, MAX_RESOLVED_BYTES), type=Scenario)
+    except (msgspec.DecodeError, RecursionError) as error:
+        fix = "Only kfp-load writes files named *.resolved.json; give your own scenario another name."
+        raise InputError(f"{path}: this isn't a resolved scenario ({one_line(str(error))}). {fix}") from None
+    return relocated(scenario, lambda file: str(absolute(file, path.absolute().parent)))

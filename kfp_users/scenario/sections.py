@@ -1,0 +1,166 @@
+"""The smaller sections of a scenario, each read on its own."""
+
+import re
+
+from msgspec.structs import replace
+
+from kfp_users.scenario import fields, quantities
+from kfp_users.scenario.catalog import Catalog
+from kfp_users.scenario.demand import subject_name
+from kfp_users.scenario.fields import Keys, attempt, entries, listed, read_fields, report_duplicate, separated, text
+from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Stage, Workload
+from kfp_users.scenario.tree import Node
+from kfp_users.scenario.words import Invalid, choose, fold, match, quote, suggest, tidy
+
+MAX_SCALE = 10_000
+_OBSERVERS = ("pods", "apiserver")
+_NEVER = ("never", "false", "no", "off")
+_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
+
+
+def _scale(node: Node) -> float:
+    if (scale := quantities.amount(text(node).lower().strip("x\u00d7"))) > MAX_SCALE:
+        raise Invalid(f"{quote(text(node))} is over the limit of {MAX_SCALE:,}. Raise the rates instead.")
+    return float(scale)
+
+
+def _abort_share(node: Node) -> float:
+    share, _ = quantities.spelled_share(text(node))
+    if share == 1:
+        raise Invalid("more than 100% can never fail. Write a lower share, or `abort: never`.")
+    return share
+
+
+PRELOAD_KEYS: Keys = {
+    "pipelines": fields.whole(0, 10_000_000),
+    "versions_per_pipeline": fields.whole(1, 1_000_000),
+    "runs": fields.whole(0, 10_000_000),
+    "metrics_per_run": fields.whole(0, 1_000_000),
+    "pipeline": fields.keep,
+}
+STAGE_KEYS: Keys = {"duration": fields.positive_seconds, "scale": _scale, "preload": fields.keep}
+LIMIT_KEYS: Keys = {
+    "active_runs": fields.whole(1, 1_000_000),
+    "in_flight": fields.whole(1, 1_000_000),
+    "timeout": fields.positive_seconds,
+    "polling": fields.scalar(quantities.total_rate),
+    "when_full": fields.one_of("drop", "wait"),
+}
+ABORT_KEYS: Keys = {"failed": _abort_share, "after": fields.positive_seconds}
+
+
+class Preloads:
+    """Reads preloads in the order in which they happen; each inherits from the one before."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.last = Preload()
+
+    def read(self, node: Node) -> Preload | None:
+        if node.is_empty:
+            return None
+        found = read_fields(node, {**PRELOAD_KEYS, "pipeline": self.catalog.use}, "`preload`")
+        for total in ("pipelines", "runs"):
+            if found.values.get(total, before := getattr(self.last, total)) < before:
+                cause = f"preload counts are totals, and {before:,} are stored by then"
+                found.given[total].report(f"{total}: {cause}. Write the total to reach, not the number to add.")
+        self.last = replace(self.last, **found.values)
+        self.catalog.built_in(self.last.pipeline, node)
+        return self.last
+
+    def read_stage(self, node: Node) -> Stage | None:
+        found = read_fields(node, {**STAGE_KEYS, "preload": self.read}, "a stage")
+        if "duration" not in found.given:
+            raise Invalid("the stage has no duration. Add one, such as `duration: 5m`.")
+        return Stage(**found.values) if "duration" in found.values else None
+
+
+def read_limits(node: Node) -> Limits:
+    return Limits(**read_fields(node, LIMIT_KEYS, "`limits`").values)
+
+
+def read_abort(node: Node) -> Abort | str:
+    """The rule, or "never"."""
+    if node.text is None:
+        return Abort(**read_fields(node, ABORT_KEYS, "`abort`").values)
+    if not match(node.text, _NEVER):
+        raise Invalid(f"{quote(node.text)} isn't a rule. Write `{{failed: 50%, after: 30s}}` or `never`.")
+    return "never"
+
+
+def read_cleanup(node: Node) -> str:
+    if match(text(node), _NEVER):
+        return "never"
+    return "always" if match(text(node), ("true", "yes", "on")) else fields.one_of("always", "never")(node)
+
+
+def read_spawn_rate(node: Node) -> float:
+    """Users a second. The unit may be left out, as in Locust's own option."""
+    typed = text(node)
+    return quantities.total_rate(f"{typed}/s" if quantities.is_bare(typed) else typed)
+
+
+def _namespace(typed: str) -> str:
+    if not re.fullmatch(_LABEL, name := tidy(typed)):
+        raise Invalid(f"{quote(typed)} can't be a namespace. Use up to 63 letters, digits and dashes.")
+    return name
+
+
+def read_namespaces(node: Node) -> list[str]:
+    seen: dict[str, Node] = {}
+    for item in separated(node):
+        name = attempt(item, fields.scalar(_namespace), "namespaces")
+        if name in seen:
+            report_duplicate(item, seen[name])
+        elif name:
+            seen[name] = item
+    return list(seen)
+
+
+def _workload(typed: str) -> Workload:
+    parts = [part.strip() for part in tidy(typed).split("/")]
+    if len(parts) != 3 or not re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", parts[2]):
+        raise Invalid(
+            f"{quote(typed)} isn't a workload. Write `daemonset/NAMESPACE/NAME` or `deployment/NAMESPACE/NAME`."
+        )
+    kind = {"ds": "daemonset", "deploy": "deployment"}.get(parts[0], parts[0].removesuffix("s"))
+    is_daemon_set = choose(kind, ("daemonset", "deployment"), "a kind to wait for") == "daemonset"
+    return Workload("DaemonSet" if is_daemon_set else "Deployment", _namespace(parts[1]), parts[2])
+
+
+def read_wait_for(node: Node) -> list[Workload]:
+    workloads = [attempt(item, fields.scalar(_workload), "wait_for") for item in separated(node)]
+    return list(dict.fromkeys(filter(None, workloads)))
+
+
+def _observer(node: Node) -> str:
+    if (name := match(text(node), _OBSERVERS)) is None:
+        fix = f"{suggest(text(node), _OBSERVERS)} (A PromQL query is written `name: query`.)"
+        raise Invalid(f"{quote(text(node))} isn't an observer. {fix}")
+    return name
+
+
+def read_observe(node: Node, loads: list[str]) -> Observe:
+    switches: dict[str | None, bool] = {}
+    queries: dict[str, str] = {}
+    pairs = []
+    for item in separated(node):
+        if item.pairs is None:
+            switches[attempt(item, _observer, "observe")] = True
+        pairs += item.pairs or []
+    taken = set(map(fold, loads))
+    for typed, key, value in entries(Node(node.source, node.line, pairs=pairs)):
+        if observer := match(typed, _OBSERVERS):
+            switches[observer] = value.is_empty or bool(attempt(value, fields.flag, observer))
+        elif fold(typed) in taken:
+            key.report(f"observe: {quote(typed)} is also a name in `load`. Choose another name for the query.")
+        elif isinstance(fields.data(value), bool):
+            attempt(key, _observer, "observe")
+        elif name := attempt(key, fields.scalar(subject_name), "observe"):
+            queries[name] = attempt(value, text, name) or ""
+    return Observe(pods=switches.get("pods", False), apiserver=switches.get("apiserver", False), queries=queries)
+
+
+def read_stages(node: Node, preloads: Preloads) -> list[Stage | None]:
+    """None stands for a stage that was reported."""
+    return [attempt(item, preloads.read_stage, "stages") for item in listed(node)]

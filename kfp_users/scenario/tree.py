@@ -1,0 +1,156 @@
+"""A YAML file as a tree that keeps every value's line and its text as typed, so YAML 1.1 never guesses a type."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from kfp_users.errors import InputError
+from kfp_users.scenario.files import Bounds, Loader, check_bounds, read_text
+from kfp_users.scenario.words import fold, quote
+
+MAX_BYTES = 1_000_000
+BOUNDS = Bounds(depth=30, values=50_000, characters=4_000_000)
+MAX_SHOWN = 50
+
+_TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_ODD_SPACE = "\u00a0\u2000-\u200a\u202f\u3000"
+_CURLY = "[\u201c\u201d\u201e]([^\u201c\u201d\n]*)[\u201c\u201d]|[\u2018\u2019\u201a]([^\u2018\n]*?)[\u2018\u2019]"
+_PASTED = re.compile(
+    rf"""
+      (?P<block>^(?P<indent>[ ]*+)[^\n]*[:-][ ][|>][-+0-9]*\n(?:(?P=indent)[ ][^\n]*\n?|\n)*+)
+    | (?<![^\s\[{{,:])(?P<quoted>"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')
+    | (?P<blank>^[ ]*+\t[ \t]*+(?=\#|$))
+    | (?P<space>(?:^|(?<=[-:,\[{{]))[ {_ODD_SPACE}]++|(?<![ {_ODD_SPACE}])[ {_ODD_SPACE}]++(?=[\#\]}},:]|$))
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
+
+
+@dataclass
+class Source:
+    """One file, and the problems found in it so far."""
+
+    where: str
+    path: Path
+    problems: set[tuple[int, str]] = field(default_factory=set)
+
+    def raise_problems(self) -> None:
+        lines = [f"{self.where}:{line}: {message}" for line, message in sorted(self.problems)]
+        if len(lines) > MAX_SHOWN:
+            lines[MAX_SHOWN:] = [f"{self.where}: and {len(lines) - MAX_SHOWN:,} more. Mend these first."]
+        if lines:
+            raise InputError("\n".join(lines))
+
+
+@dataclass
+class Node:
+    """A scalar (`text`), a list (`items`) or a mapping (`pairs`). With none of them it is empty."""
+
+    source: Source
+    line: int
+    text: str | None = None
+    quoted: bool = False
+    items: list["Node"] | None = None
+    pairs: list[tuple["Node", "Node"]] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.text is None and self.items is None and self.pairs is None
+
+    @property
+    def place(self) -> str:
+        return f"{self.source.where}:{self.line}"
+
+    def report(self, message: str) -> None:
+        self.source.problems.add((self.line, message))
+
+
+def read_tree(path: Path) -> Node:
+    source = Source(str(path), path.absolute())
+    text = _PASTED.sub(_repair, read_text(path, MAX_BYTES))
+    try:
+        check_bounds(text, source.where, BOUNDS)
+    except InputError:
+        # To YAML, curly quotes are ordinary characters, which don't protect the `: ` or `[` between them.
+        straight = re.sub(_CURLY, lambda found: "'" + (found[1] or found[2] or "").replace("'", "''") + "'", text)
+        if straight == text:
+            raise
+        text = straight
+        check_bounds(text, source.where, BOUNDS)
+    documents = [node for node in _Builder(source, text).documents() if not node.is_empty]
+    for extra in documents[1:2]:
+        extra.report("a second document starts here. Keep one in a file, and remove the `---`.")
+    return documents[0] if documents else Node(source, 1)
+
+
+def _repair(found: re.Match[str]) -> str:
+    """Mend what editors and web pages put between values; text in quotes and blocks keeps its meaning."""
+    if found["blank"]:
+        return ""
+    if found["space"]:
+        return " " * len(found[0])
+    if found[0].startswith('"'):
+        # JSON writes an emoji as two escapes, which YAML refuses.
+        return _SURROGATE_PAIR.sub(
+            lambda pair: pair[0] if pair[0] == "\\\\" else json.loads(f'"{pair[0].lower()}"'), found[0]
+        )
+    return found[0]
+
+
+class _Builder:
+    """Events into nodes. The text has passed check_bounds, so it parses and the recursion is shallow."""
+
+    def __init__(self, source: Source, text: str) -> None:
+        self.source = source
+        self.events: Iterator[yaml.Event] = yaml.parse(text, Loader)
+        self.anchors: dict[str | None, Node] = {}
+
+    def documents(self) -> list[Node]:
+        return [self.node(event) for event in self.events if isinstance(event, yaml.NodeEvent)]
+
+    def children(self) -> list[Node]:
+        nodes = []
+        while isinstance(event := next(self.events), yaml.NodeEvent):
+            nodes.append(self.node(event))
+        return nodes
+
+    def node(self, event: yaml.NodeEvent) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            return self.anchors[event.anchor]
+        node = Node(self.source, event.start_mark.line + 1 if event.start_mark else 1)
+        if (tag := getattr(event, "tag", None)) not in _TAGS:
+            node.report(f"the tag {quote(str(tag))} has no meaning here. Write the value itself, in quotes if need be.")
+        if isinstance(event, yaml.ScalarEvent):
+            node.text, node.quoted = event.value, bool(event.style) or str(tag).endswith(":str")
+            if not node.quoted and (curly := re.fullmatch(_CURLY, event.value)):
+                node.text, node.quoted = curly[1] or curly[2] or "", True
+            if not node.quoted and event.value in ("", "~", "null", "Null", "NULL"):
+                node.text = None
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node.items = self.children()
+        else:
+            children = self.children()
+            node.pairs = _merged(list(zip(children[0::2], children[1::2], strict=True)))
+        self.anchors[event.anchor] = node
+        return node
+
+
+def _merged(pairs: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
+    """The pairs with `<<` keys spliced in. A mapping's own keys win, then the earliest merged."""
+    merges = [value for key, value in pairs if key.text == "<<" and not key.quoted]
+    own = [(key, value) for key, value in pairs if key.text != "<<" or key.quoted]
+    if not merges:
+        return own
+    inherited: list[tuple[Node, Node]] = []
+    taken = {fold(key.text or "") for key, _ in own}
+    for base in (base for merge in merges for base in merge.items or [merge]):
+        if base.pairs is None:
+            base.report("`<<` can only merge a mapping. Point it at the anchor of one.")
+        inherited += [(key, value) for key, value in base.pairs or [] if fold(key.text or "") not in taken]
+        taken |= {fold(key.text or "") for key, _ in base.pairs or []}
+    return inherited + own
