@@ -151,8 +151,6 @@ def _tekton(builtin: Builtin) -> Document:
     declared = [{"name": "seconds", "type": "string"}] if builtin.timed else []
     passed = [{"name": "seconds", "value": "$(params.seconds)"}] if builtin.timed else []
     container = {"name": "main"} | _container(builtin, "$(params.seconds)")
-    if builtin.resources:
-        container["computeResources"] = container.pop("resources")
     tasks = [
         task | {"params": passed, "taskSpec": {"params": declared, "steps": [container]}}
         for task in _in_order(builtin, "runAfter")
@@ -172,7 +170,8 @@ def _tekton(builtin: Builtin) -> Document:
             }
         ]
     return {
-        "apiVersion": "tekton.dev/v1",
+        # Older kfp-tekton servers take nothing else, and newer ones convert it.
+        "apiVersion": "tekton.dev/v1beta1",
         "kind": "PipelineRun",
         "metadata": {"name": builtin.title},
         "spec": {

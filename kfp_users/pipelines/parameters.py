@@ -10,6 +10,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from kfp_users.errors import InputError
+from kfp_users.scenario import quantities
+from kfp_users.scenario.words import Invalid
 from kfp_users.text import one_line
 
 # "text" is a v1 parameter: any value, sent as a string.
@@ -17,7 +19,6 @@ Kind = Literal["integer", "number", "duration", "boolean", "string", "list", "ma
 
 # v2 sends every number as a double.
 _EXACT = 2**53
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 class Parameter(Struct, frozen=True):
@@ -28,12 +29,24 @@ class Parameter(Struct, frozen=True):
     bounds: tuple[float, float] | None = None
 
 
-def check(declared: dict[str, Parameter], given: dict[str, Any], *, complete: bool = True) -> dict[str, Any]:
+def check(
+    declared: dict[str, Parameter],
+    given: dict[str, Any],
+    *,
+    presets: dict[str, Any] | None = None,
+    complete: bool = True,
+) -> dict[str, Any]:
     """The given values under their declared names and types. Every problem is reported in one error."""
     values: dict[str, Any] = {}
     seen: set[str] = set()
     problems = []
-    for written, value in given.items():
+    replaced = {_declared_name(written, declared) for written in given}
+    kept = {
+        name: value
+        for name, value in (presets or {}).items()
+        if name in declared and name not in replaced and value is not None
+    }
+    for written, value in (kept | given).items():
         name = _declared_name(written, declared)
         if name is None:
             problems.append(_unknown(written, declared))
@@ -59,7 +72,6 @@ def check(declared: dict[str, Parameter], given: dict[str, Any], *, complete: bo
 def _declared_name(written: str, declared: dict[str, Parameter]) -> str | None:
     if written in declared:
         return written
-    # The 1.8 SDK turns a Python argument's underscores into hyphens in some places.
     matches = [name for name in declared if _fold(name) == _fold(written)]
     return matches[0] if len(matches) == 1 else None
 
@@ -91,7 +103,7 @@ def _convert(parameter: Parameter, value: Any) -> Any:
         wanted = "one of " + one_line(", ".join(map(_show, parameter.choices)))
     try:
         result = convert(value)
-    except (ValueError, TypeError, OverflowError, RecursionError):
+    except (Invalid, ValueError, TypeError, OverflowError, RecursionError):
         raise ValueError(wanted) from None
     if parameter.bounds and not parameter.bounds[0] <= result <= parameter.bounds[1]:
         raise ValueError(wanted)
@@ -101,33 +113,32 @@ def _convert(parameter: Parameter, value: Any) -> Any:
 
 
 def _number(value: Any) -> float:
-    if isinstance(value, str) and _NUMBER.fullmatch(value.strip()):
-        value = float(value)
+    if isinstance(value, str):
+        value = float(quantities.decimal(value))
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError
     return float(value)
 
 
 def _integer(value: Any) -> int:
-    number = _number(value)
-    if not number.is_integer() or abs(number) >= _EXACT:
+    if isinstance(value, str):
+        return quantities.whole(value, -_EXACT, _EXACT)
+    if not _number(value).is_integer() or abs(value) > _EXACT:
         raise ValueError
-    return int(number)
+    return int(value)
 
 
 def _duration(value: Any) -> float:
-    return _number(value)
+    has_unit = isinstance(value, str) and not quantities.is_bare(value)
+    return quantities.seconds(value) if has_unit else _number(value)
 
 
 def _boolean(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "false", "yes", "no", "on", "off"):
-        raise ValueError
-    return word in ("true", "yes", "on")
+    return quantities.flag(str(value))
 
 
 def _string(value: Any) -> str:
-    # Not a float or a boolean: by now 1.10 has become 1.1, and `no` has become false.
+    # Not a float or a boolean: by now 1.10 has become 1.1, and TRUE has lost its capitals.
     if type(value) not in (str, int):
         raise ValueError
     return str(value)
@@ -158,5 +169,5 @@ _KINDS: dict[Kind, tuple[Callable[[Any], Any], str]] = {
     "string": (_string, "text in quotes"),
     "list": (_collection(list), "a list, such as [1, 2]"),
     "mapping": (_collection(dict), "a mapping, such as {key: value}"),
-    "text": (_text, "a value"),
+    "text": (_text, "text or a number"),
 }

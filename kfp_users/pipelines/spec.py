@@ -7,10 +7,13 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
+from kfp_users.errors import InputError
 from kfp_users.pipelines.parameters import Parameter
 from kfp_users.scenario.model import Format
 
 Document = dict[str, Any]
+
+MAX_TASKS = 100_000
 
 
 class Loop(Struct, frozen=True):
@@ -24,6 +27,13 @@ class Shape(Struct):
     task_names: set[str] = set()
     loops: list[Loop] = []
     pods: int | None = None
+    _tasks: int = 0
+
+    def count_task(self) -> None:
+        """Bounds the walk: a few DAGs that each use the next one twice make billions of tasks."""
+        self._tasks += 1
+        if self._tasks > MAX_TASKS:
+            raise InputError(f"its nested DAGs make more than {MAX_TASKS:,} tasks. Use a loop for what is repeated.")
 
 
 class Spec(ABC):
@@ -33,6 +43,8 @@ class Spec(ABC):
 
     def __init__(self, document: Document) -> None:
         self.document = document
+        # Parameter values that came with the file. A scenario's own replace them.
+        self.presets: dict[str, Any] = {}
 
     def documents(self) -> list[Document]:
         """What is uploaded."""

@@ -76,6 +76,7 @@ class _ArgoWalk:
 
     def call(self, call: Document, inputs: dict[str, Any], limit: int | None, above: tuple[str, ...]) -> int | None:
         """The pods of a DAG task or a step. `limit` is the tightest parallelism of the templates around it."""
+        self.shape.count_task()
         name = call.get("template", "")
         if "templateRef" in call or name in above or "{{" in name:
             return None
@@ -86,12 +87,12 @@ class _ArgoWalk:
         else:
             given = (lookup(template, "inputs", "parameters") or []) + (lookup(call, "arguments", "parameters") or [])
             inner = {each["name"]: self._value(each.get("value", each.get("default")), inputs) for each in given}
-            inner_limit = min(filter(None, (limit, template.get("parallelism"))), default=None)
             path = (*above, name) if name else above
-            pods = total(self.call(each, inner, inner_limit, path) for each in _calls(template))
+            pods = total(self.call(each, inner, _tightest(limit, template), path) for each in _calls(template))
         if call.keys() & {"withItems", "withParam", "withSequence"}:
             width = self._width(call, inputs)
-            self.shape.loops.append(Loop(width, limit))
+            # The 1.8 SDK writes a loop's limit on the template of one iteration.
+            self.shape.loops.append(Loop(width, _tightest(limit, template)))
             pods = times(width, pods)
         conditional = call.keys() & {"when", "hooks", "onExit"} or re.search(r"[.!|]", call.get("depends", ""))
         return None if conditional else pods
@@ -111,6 +112,10 @@ class _ArgoWalk:
         if isinstance(value, str) and (match := _ARGO_REFERENCE.fullmatch(value)):
             return (inputs if match[1] == "inputs" else self.values).get(match[2])
         return value
+
+
+def _tightest(limit: int | None, template: Document) -> int | None:
+    return min(filter(None, (limit, template.get("parallelism"))), default=None)
 
 
 def _is_pod(template: Document) -> bool:

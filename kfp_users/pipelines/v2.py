@@ -1,10 +1,12 @@
 """The v2 format: a pipeline spec, with or without a platform spec."""
 
+from contextlib import suppress
 from typing import Any
 
 from kfp_users.pipelines.parameters import Kind, Parameter
 from kfp_users.pipelines.spec import Document, Loop, Shape, Spec, length, lookup, section, times, total
 
+_NUMBERS = ("NUMBER_INTEGER", "NUMBER_DOUBLE")
 _KINDS: dict[str, Kind] = {
     "NUMBER_INTEGER": "integer",
     "NUMBER_DOUBLE": "number",
@@ -12,6 +14,9 @@ _KINDS: dict[str, Kind] = {
     "STRING": "string",
     "LIST": "list",
     "STRUCT": "mapping",
+    # Schema 2.0.0, under `type`.
+    "INT": "integer",
+    "DOUBLE": "number",
 }
 
 
@@ -21,6 +26,12 @@ class V2Spec(Spec):
     def __init__(self, document: Document, platform: Document | None = None) -> None:
         super().__init__(document)
         self.platform = platform
+        # Go writes 0.00001 as 1e-05, which is text to PyYAML.
+        for component in self._components():
+            for declared in _inputs(component).values():
+                if declared.get("parameterType") in _NUMBERS and isinstance(declared.get("defaultValue"), str):
+                    with suppress(ValueError):
+                        declared["defaultValue"] = float(declared["defaultValue"])
 
     def documents(self) -> list[Document]:
         return [self.document, self.platform] if self.platform else [self.document]
@@ -31,7 +42,7 @@ class V2Spec(Spec):
     def parameters(self) -> dict[str, Parameter]:
         return {
             name: Parameter(
-                _KINDS.get(declared.get("parameterType"), "text"),
+                _KINDS.get(declared.get("parameterType") or declared.get("type", ""), "text"),
                 required=not declared.get("isOptional") and "defaultValue" not in declared,
                 default=declared.get("defaultValue"),
                 choices=tuple(declared.get("literals") or ()),
@@ -40,7 +51,7 @@ class V2Spec(Spec):
         }
 
     def disable_caching(self) -> None:
-        for component in (self.document["root"], *(self.document.get("components") or {}).values()):
+        for component in self._components():
             for task in _tasks(component).values():
                 if task.get("cachingOptions"):
                     task["cachingOptions"] = {}
@@ -55,6 +66,9 @@ class V2Spec(Spec):
         shape.pods = self._pods(self.document["root"], values, shape)
         return shape
 
+    def _components(self) -> list[Document]:
+        return [self.document["root"], *(self.document.get("components") or {}).values()]
+
     def _pods(self, component: Document, values: dict[str, Any], shape: Shape) -> int | None:
         """Of one execution of a component: its driver, and what that starts."""
         if "dag" in component:
@@ -65,6 +79,7 @@ class V2Spec(Spec):
         return 1 if "importer" in executor or image.startswith("argostub/") else 2
 
     def _task_pods(self, key: str, task: Document, values: dict[str, Any], shape: Shape) -> int | None:
+        shape.count_task()
         component = self.document["components"][task["componentRef"]["name"]]
         if "dag" not in component:
             shape.task_names |= {key, lookup(task, "taskInfo", "name") or key}

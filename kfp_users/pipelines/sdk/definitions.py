@@ -10,6 +10,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
 from kfp import dsl
+from msgspec.structs import replace
 
 from kfp_users.pipelines.builtin import COMPILED, PARAMETERS, Builtin, command
 
@@ -51,5 +52,5 @@ def compile_builtin(builtin: Builtin) -> dict[str, Any]:
 if __name__ == "__main__":
     for name, defaults in PARAMETERS.items():
         # A chain grows from its first step.
-        spec = compile_builtin(Builtin(name=name, **(defaults | {"length": 1})))
+        spec = compile_builtin(replace(Builtin(name=name, **defaults), length=1))
         (COMPILED / f"{name}.json").write_text(json.dumps(spec, indent=2, sort_keys=True) + "\n", encoding="utf-8")
