@@ -35,7 +35,7 @@ def is_batch_config(path: str | Path) -> bool:
 
 def _mentions_scripts(path: Path) -> bool:
     try:
-        return re.search(r"(?im)^\W{0,8}pipeline[ _-]?scripts\W{0,4}:", read_text(path, MAX_BYTES)) is not None
+        return re.search(r"(?im)^\W{0,4}pipeline[ _-]?scripts\W{0,4}:", read_text(path, MAX_BYTES)) is not None
     except InputError:
         return False
 

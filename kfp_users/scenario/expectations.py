@@ -36,9 +36,14 @@ _FIXED = {
 }
 _SYNONYMS = {"median": "p50", "avg": "mean", "average": "mean", "minimum": "min", "maximum": "max", "p100": "max"}
 _COMPARISONS: dict[str, Literal["<", "<=", ">", ">=", "=="]] = {
-    **{"<": "<", "<=": "<=", "\u2264": "<=", "=<": "<="},
-    **{">": ">", ">=": ">=", "\u2265": ">=", "=>": ">="},
-    **{"==": "==", "=": "=="},
+    "<": "<",
+    "<=": "<=",
+    "\u2264": "<=",
+    ">": ">",
+    ">=": ">=",
+    "\u2265": ">=",
+    "==": "==",
+    "=": "==",
 }
 # A comma before a digit belongs to a number, and `and` before a digit to a time.
 _BETWEEN = r"(?i)[;\n]|,(?![0-9])|\sand\s(?![0-9])"
@@ -77,10 +82,10 @@ def _read(name: str, subject: Subject, node: Node) -> Expectation:
 
 
 def parse_expectation(name: str, subject: Subject, typed: str) -> Expectation:
-    parts = [part.strip() for part in re.split("([<>=!\u2264\u2265]+)", tidy(typed))]
+    parts = [part.strip() for part in re.split("([<>=!\u2264\u2265]+)", typed)]
     if len(parts) != 3 or not all(parts) or parts[1] not in _COMPARISONS:
         raise Invalid(f"{quote(typed)} isn't a condition. Write it like `p95 < 500ms`, with <, <=, >, >= or ==.")
-    metric, comparison = _metric(parts[0], name, subject), _COMPARISONS[parts[1]]
+    metric, comparison = _metric(tidy(parts[0]), name, subject), _COMPARISONS[parts[1]]
     value, shown, unit = _count(metric, parts[2]) if metric in subject.counts else _measure(parts[2], subject.unit)
     signed = unit == "number" and metric not in subject.counts
     if not signed and (comparison, value) == ("<", 0):

@@ -18,12 +18,13 @@ _ELSEWHERE = {
     key: advice
     for keys, advice in {
         "host hosts url endpoint server target base_url": "Scenarios hold no hosts: pass it with -H.",
-        "token bearer_token api_key secret auth credentials": "Scenarios hold no secrets: set KFP_TOKEN or KFP_TOKEN_FILE.",
+        "token bearer_token api_key auth credentials": "Scenarios hold no secrets: set KFP_TOKEN or KFP_TOKEN_FILE.",
         "cookie cookies": "Scenarios hold no secrets: set KFP_COOKIE.",
         "username password": "Scenarios hold no secrets: set KFP_USERNAME and KFP_PASSWORD.",
         "ca_file insecure verify_ssl": "TLS belongs to the connection: set KFP_CA_FILE, or pass --insecure.",
         "workers processes": "A scenario is the same on any number of workers: pass --processes.",
         "run_time": "Did you mean `duration`?",
+        "namespace": "Did you mean `namespaces`, at the top of the file?",
         "thresholds": "Did you mean `expect`?",
         "pipeline_scripts": "This is a batch config: run it with `kfp-load batch`.",
     }.items()

@@ -36,8 +36,8 @@ class Loader(yaml.CSafeLoader):
     """The C loader, leaving dates and `=` as the text they were, since KFP's documents are JSON at heart."""
 
 
-Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
-Loader.add_constructor("tag:yaml.org,2002:value", Loader.construct_yaml_str)
+Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
 
 
 def read_text(path: Path, limit: int) -> str:

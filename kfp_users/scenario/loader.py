@@ -1,6 +1,7 @@
 """Finding a scenario by path or name, and reading it."""
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -31,6 +32,8 @@ def load_scenario(name_or_path: str, operations: Collection[str] = ()) -> Scenar
     Raises InputError with every problem, one a line.
     """
     path = _find(name_or_path)
+    if re.search("[\ud800-\udfff]", str(path.absolute())):
+        raise InputError(f"{one_line(str(path))}: the path isn't UTF-8, so results can't record it. Rename it.")
     if path.name.endswith(".resolved.json"):
         return _read_resolved(path)
     return parse_scenario(read_tree(path), operations)

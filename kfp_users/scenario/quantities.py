@@ -26,7 +26,8 @@ _BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2*
 _SIZE_UNITS = {
     **{unit.lower(): unit for unit in _BYTES},
     **{unit.lower().removesuffix("b"): unit for unit in _BYTES},
-    **{"byte": "B", "bytes": "B"},
+    "byte": "B",
+    "bytes": "B",
 }
 _FLAGS = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(("false", "no", "off", "n", "0"), False)
 
@@ -134,7 +135,7 @@ def rate(text: str) -> Rate:
         raise Invalid(f"{quote(text)} has no unit. Write `{typed}/s`, `{typed}/min` or `{typed}/min/user`.")
     typed = re.sub(r"^every ", "1/", re.sub(r" ?[rq]ps\b", "/s", typed))
     head, *divisors = re.split(r" ?/ ?| (?:per|every|an?) ", typed)
-    count = re.sub(r" ?(?:calls?|requests?|reqs?|runs?|users?|times?|x)$", "", head)
+    count = re.sub(r" ?(?:calls?|requests?|reqs?|runs?|times?|x)$", "", head)
     periods = [divisor for divisor in divisors if divisor not in ("user", "users")]
     if is_bare(count) and amount(count) == 0:
         raise Invalid(f"{quote(text)} would send nothing. Remove the line, or write a rate above zero.")
@@ -167,7 +168,8 @@ def spelled_share(text: str) -> tuple[float, str]:
 def spelled_size(text: str) -> tuple[int, str]:
     """Bytes, and the standard spelling in the user's own unit."""
     found = re.fullmatch(rf"({_NUMBER}) ?([a-z]*)", _typed(text))
-    if not found or found[2] not in _SIZE_UNITS:
+    # To Kubernetes a lone `m` means thousandths.
+    if not found or found[2] not in _SIZE_UNITS or (found[2] == "m" and "m" in text):
         raise Invalid(f"{quote(text)} isn't a size. Write it like `500kB`, `1MB` or `2GiB`.")
     unit = _SIZE_UNITS[found[2]]
     count = Decimal(whole(found[1], 0, 10**15)) if unit == "B" else amount(found[1])

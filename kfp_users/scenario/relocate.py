@@ -19,7 +19,10 @@ def relocated(scenario: Scenario, move: Callable[[str], str]) -> Scenario:
         if pipeline.source in BUILT_IN_PIPELINES:
             return pipeline
         file, function = split_function(pipeline.source)
-        return replace(pipeline, source=move(file) + function, python=pipeline.python and move(pipeline.python))
+        source = move(file) + function
+        if source in BUILT_IN_PIPELINES:
+            source = f"./{source}"
+        return replace(pipeline, source=source, python=pipeline.python and move(pipeline.python))
 
     return replace(
         scenario,

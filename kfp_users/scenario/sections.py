@@ -96,7 +96,7 @@ def read_cleanup(node: Node) -> str:
 
 def read_spawn_rate(node: Node) -> float:
     """Users a second. The unit may be left out, as in Locust's own option."""
-    typed = text(node)
+    typed = re.sub(r"(?<=[0-9]) ?users?", "", tidy(text(node)))
     return quantities.total_rate(f"{typed}/s" if quantities.is_bare(typed) else typed)
 
 

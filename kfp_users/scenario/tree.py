@@ -14,20 +14,24 @@ from kfp_users.scenario.words import fold, quote
 
 MAX_BYTES = 1_000_000
 BOUNDS = Bounds(depth=30, values=50_000, characters=4_000_000)
-MAX_SHOWN = 50
+MAX_PROBLEMS = 50
 
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _ODD_SPACE = "\u00a0\u2000-\u200a\u202f\u3000"
-_CURLY = "[\u201c\u201d\u201e]([^\u201c\u201d\n]*)[\u201c\u201d]|[\u2018\u2019\u201a]([^\u2018\n]*?)[\u2018\u2019]"
+_SPACE = f"[ \t{_ODD_SPACE}]"
+_CURLY = "[\u201c-\u201e][^\u201c-\u201e\n]*[\u201c\u201d]|[\u2018-\u201a][^\u2018-\u201a\n]*[\u2018\u2019]"
 _PASTED = re.compile(
     rf"""
       (?P<block>^(?P<indent>[ ]*+)[^\n]*[:-][ ][|>][-+0-9]*\n(?:(?P=indent)[ ][^\n]*\n?|\n)*+)
     | (?<![^\s\[{{,:])(?P<quoted>"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')
-    | (?P<blank>^[ ]*+\t[ \t]*+(?=\#|$))
-    | (?P<space>(?:^|(?<=[-:,\[{{]))[ {_ODD_SPACE}]++|(?<![ {_ODD_SPACE}])[ {_ODD_SPACE}]++(?=[\#\]}},:]|$))
+    | (?P<curly>{_CURLY})(?={_SPACE}*+(?:[\#\]}},:]|$))
+    | (?P<blank>^{_SPACE}++(?=\#|$))
+    | (?P<space>(?:^|(?<=[-:,\[{{])){_SPACE}++|(?<!{_SPACE}){_SPACE}++(?=[\#\]}},:]|$))
     """,
     re.MULTILINE | re.VERBOSE,
 )
+# The part of a line after which a value starts. A comma only counts inside brackets.
+_BEFORE_VALUE = re.compile(r"\s*(?:-\s+)*|.*(?::\s|[\[{]|[\"\u201d]:)\s*|[^\[{]*[\[{].*,\s*")
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
@@ -41,8 +45,8 @@ class Source:
 
     def raise_problems(self) -> None:
         lines = [f"{self.where}:{line}: {message}" for line, message in sorted(self.problems)]
-        if len(lines) > MAX_SHOWN:
-            lines[MAX_SHOWN:] = [f"{self.where}: and {len(lines) - MAX_SHOWN:,} more. Mend these first."]
+        if len(lines) >= MAX_PROBLEMS:
+            lines.append(f"{self.where}: reading stopped after {MAX_PROBLEMS} problems. Mend these first.")
         if lines:
             raise InputError("\n".join(lines))
 
@@ -68,20 +72,14 @@ class Node:
 
     def report(self, message: str) -> None:
         self.source.problems.add((self.line, message))
+        if len(self.source.problems) >= MAX_PROBLEMS:
+            self.source.raise_problems()
 
 
 def read_tree(path: Path) -> Node:
     source = Source(str(path), path.absolute())
     text = _PASTED.sub(_repair, read_text(path, MAX_BYTES))
-    try:
-        check_bounds(text, source.where, BOUNDS)
-    except InputError:
-        # To YAML, curly quotes are ordinary characters, which don't protect the `: ` or `[` between them.
-        straight = re.sub(_CURLY, lambda found: "'" + (found[1] or found[2] or "").replace("'", "''") + "'", text)
-        if straight == text:
-            raise
-        text = straight
-        check_bounds(text, source.where, BOUNDS)
+    check_bounds(text, source.where, BOUNDS)
     documents = [node for node in _Builder(source, text).documents() if not node.is_empty]
     for extra in documents[1:2]:
         extra.report("a second document starts here. Keep one in a file, and remove the `---`.")
@@ -93,7 +91,10 @@ def _repair(found: re.Match[str]) -> str:
     if found["blank"]:
         return ""
     if found["space"]:
-        return " " * len(found[0])
+        return re.sub(f"[{_ODD_SPACE}]", " ", found[0])
+    if found["curly"]:
+        before = found.string[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
+        return "'" + found[0][1:-1].replace("'", "''") + "'" if _BEFORE_VALUE.fullmatch(before) else found[0]
     if found[0].startswith('"'):
         # JSON writes an emoji as two escapes, which YAML refuses.
         return _SURROGATE_PAIR.sub(
@@ -127,8 +128,6 @@ class _Builder:
             node.report(f"the tag {quote(str(tag))} has no meaning here. Write the value itself, in quotes if need be.")
         if isinstance(event, yaml.ScalarEvent):
             node.text, node.quoted = event.value, bool(event.style) or str(tag).endswith(":str")
-            if not node.quoted and (curly := re.fullmatch(_CURLY, event.value)):
-                node.text, node.quoted = curly[1] or curly[2] or "", True
             if not node.quoted and event.value in ("", "~", "null", "Null", "NULL"):
                 node.text = None
         elif isinstance(event, yaml.SequenceStartEvent):

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Collection
+from functools import lru_cache
 
 from kfp_users.text import one_line
 
@@ -21,6 +22,7 @@ def tidy(text: str) -> str:
     return " ".join(plain.lower().split())
 
 
+@lru_cache(maxsize=4096)
 def fold(text: str) -> str:
     """The same for `start_run`, `start-run` and `Start Run`."""
     return re.sub(r"[ _-]+", "_", tidy(text))
