@@ -1,0 +1,160 @@
+"""The few fields of a pod and of an event that timing needs."""
+
+import re
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from kfp_users.text import one_line
+
+RUN_LABEL = "pipeline/runid"
+
+_ROLE = "pipelines.kubeflow.org/runtime-role"
+# Argo names a pod after its template. KFP's own are these.
+_SYSTEM_POD = re.compile(r"-system-(dag-driver|container-driver|importer)(-workspace)?-\d+$")
+_V2_LABEL = "pipelines.kubeflow.org/v2_component"
+_NODE_NAME = "workflows.argoproj.io/node-name"
+_DRIVER_NODE = re.compile(r"-driver(\(\d+\))?$")
+_PULLED = re.compile(r'Successfully pulled image ".*?" in (\S+)(?: \((\S+) including waiting\))?')
+_GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
+
+
+class _Metadata(Struct, rename="camel"):
+    name: str
+    uid: str
+    creation_timestamp: datetime
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _State(Struct, rename="camel"):
+    reason: str = ""
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class _States(Struct):
+    waiting: _State | None = None
+    running: _State | None = None
+    terminated: _State | None = None
+
+
+class _Container(Struct, rename="camel"):
+    name: str
+    state: _States = field(default_factory=_States)
+    last_state: _States = field(default_factory=_States)
+
+
+class _Condition(Struct, rename="camel"):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Status(Struct, rename="camel"):
+    phase: str = ""
+    reason: str = ""
+    conditions: list[_Condition] = []
+    init_container_statuses: list[_Container] = []
+    container_statuses: list[_Container] = []
+
+
+class Pod(Struct):
+    metadata: _Metadata
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def user_task(self) -> bool:
+        meta = self.metadata
+        if meta.annotations.get(_ROLE) == "driver" or _SYSTEM_POD.search(meta.name):
+            return False
+        # Before KFP 2.17, and where Argo cut a long pod name short or names pods by node ID.
+        return not (_V2_LABEL in meta.labels and _DRIVER_NODE.search(meta.annotations.get(_NODE_NAME, "")))
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def scheduled(self) -> float | None:
+        condition = self._scheduling()
+        return _unix(condition.last_transition_time) if condition and condition.status == "True" else None
+
+    @property
+    def unschedulable(self) -> str:
+        """The scheduler's reasons without their node counts, which change from one attempt to the next."""
+        condition = self._scheduling()
+        if not condition or condition.status != "False":
+            return ""
+        _, found, reasons = condition.message.partition(" are available: ")
+        reasons = re.split(r"\.(?: |$)", reasons)[0]
+        plain = re.sub(r"(^|, )\d+ ", r"\1", reasons) if found else condition.message.rstrip(".")
+        return one_line(plain or condition.reason or "Unschedulable", 200)
+
+    @property
+    def started(self) -> float | None:
+        states = [
+            state
+            for container in self._user_containers()
+            for state in (container.state.running, container.state.terminated, container.last_state.terminated)
+            if state and state.reason != "StartError"
+        ]
+        return min(filter(None, (_unix(state.started_at) for state in states)), default=None)
+
+    @property
+    def finished(self) -> float | None:
+        states = [container.state.terminated for container in self._user_containers()]
+        if not all(states):
+            return None
+        return max(filter(None, (_unix(state.finished_at) for state in states if state)), default=None)
+
+    @property
+    def waiting(self) -> str:
+        """Why it hasn't started, if it hasn't."""
+        if reason := self.unschedulable:
+            return f"Unschedulable ({reason})"
+        reasons = [self.status.reason]
+        for container in self.status.init_container_statuses + self._user_containers():
+            state = container.state.waiting or container.state.terminated
+            if state and state.reason != "Completed":
+                reasons.append(state.reason)
+        # The kubelet alternates between these two.
+        reason = next(filter(None, reasons), "Pending").replace("ErrImagePull", "ImagePullBackOff")
+        return one_line(reason, 200)
+
+    def _scheduling(self) -> _Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == "PodScheduled"), None)
+
+    def _user_containers(self) -> list[_Container]:
+        """Argo's `main` or Tekton's steps, without the sidecars that start before them and end after."""
+        containers = self.status.container_statuses
+        return (
+            [container for container in containers if container.name in ("main", "step-main")]
+            or [container for container in containers if container.name.startswith("step-")]
+            or [container for container in containers if container.name != "wait"]
+        )
+
+
+class _Involved(Struct, rename="camel"):
+    uid: str = ""
+    field_path: str = ""
+
+
+class Event(Struct, rename="camel"):
+    involved_object: _Involved = field(default_factory=_Involved)
+    message: str = ""
+
+    @property
+    def pull_s(self) -> float | None:
+        """How long the pull took, with its wait behind others. None when the image was on the node already."""
+        match = _PULLED.match(self.message)
+        parts = re.findall(r"(\d+(?:\.\d+)?)(h|ms|m|s|µs|us|ns)", match[2] or match[1]) if match else []
+        return sum(float(amount) * _GO_UNITS[unit] for amount, unit in parts) if parts else None
+
+
+def _unix(stamp: datetime | None) -> float | None:
+    """A container that failed to start is stamped 1970."""
+    seconds = stamp.timestamp() if stamp else 0.0
+    return seconds if seconds > 0 else None

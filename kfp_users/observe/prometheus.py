@@ -1,0 +1,87 @@
+"""Instant PromQL queries, each giving one number."""
+
+import os
+from http.client import HTTPException
+from math import isfinite
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlencode, urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import msgspec
+
+from kfp_users.text import one_line
+
+TOKEN_VARIABLE = "KFP_PROMETHEUS_TOKEN"
+
+_TIMEOUT = 10.0
+_MOST_BYTES = 1_000_000
+
+
+class QueryError(Exception):
+    """A query gave no number. The message says why."""
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect would take the token along."""
+
+    def redirect_request(self, *args: object, **kwargs: object) -> None:
+        return None
+
+
+class Prometheus:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or parts.query or parts.fragment:
+            raise QueryError("--prometheus must be a base URL, such as http://prometheus.monitoring:9090")
+        if parts.username is not None:
+            raise QueryError(f"--prometheus must not hold credentials; put a bearer token in {TOKEN_VARIABLE}")
+        self._url = url.rstrip("/")
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise QueryError(f"{TOKEN_VARIABLE} must be one line of ASCII text")
+        self._opener = build_opener(_NoRedirects)
+
+    def query(self, promql: str) -> float:
+        request = Request(f"{self._url}/api/v1/query?{urlencode({'query': promql, 'timeout': f'{_TIMEOUT:.0f}s'})}")
+        if self._token:
+            request.add_header("Authorization", f"Bearer {self._token}")
+        try:
+            try:
+                reply = self._opener.open(request, timeout=_TIMEOUT)
+            except HTTPError as refusal:
+                reply = refusal
+            with reply:
+                status, body = reply.status, reply.read(_MOST_BYTES)
+        except (OSError, HTTPException, ValueError) as error:
+            raise QueryError(f"{self._url} can't be reached: {getattr(error, 'reason', error)}") from error
+        if status in (401, 403):
+            raise QueryError(f"{self._url} answered {status}; put a bearer token in {TOKEN_VARIABLE}")
+        if len(body) == _MOST_BYTES:
+            raise QueryError("it gives too many series; wrap it in sum() or max()")
+        try:
+            return _number(msgspec.json.decode(body))
+        except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+            raise QueryError(f"{self._url} answered {status}, not as Prometheus does; check --prometheus") from error
+
+
+def _number(reply: Any) -> float:
+    if reply["status"] != "success":
+        raise QueryError(f"Prometheus refused it: {one_line(str(reply['error']))}")
+    kind, result = reply["data"]["resultType"], reply["data"]["result"]
+    if kind == "vector":
+        if not result:
+            raise QueryError("it matches no series; check the metric's name and labels")
+        if len(result) > 1:
+            raise QueryError(f"it gives {len(result)} series; wrap it in sum() or max()")
+        result = result[0]["value"]
+    elif kind != "scalar":
+        raise QueryError(f"it gives a {one_line(str(kind))}, not a number; use a function such as rate()")
+    value = float(result[1])
+    if not isfinite(value):
+        raise QueryError(f"it gives {result[1]}")
+    return value

@@ -1,0 +1,1 @@
+"""The answers to the questions that shipped scenarios ask."""
