@@ -152,6 +152,7 @@ class Catalog:
 
     def mix(self, node: Node) -> dict[str, float]:
         """Names with their weights, from one reference, a list of them or a mapping."""
+        fields.check_count(node)
         if node.pairs:
             weighted = [(key, attempt(value, _weight, name)) for name, key, value in entries(node, same=str)]
         elif node.items:

@@ -14,6 +14,8 @@ from kfp_users.text import one_line
 T = TypeVar("T")
 Keys = Mapping[str, Callable[[Node], Any]]
 
+MAX_NAMES = 1000
+
 _ELSEWHERE = {
     key: advice
     for keys, advice in {
@@ -95,12 +97,20 @@ def separated(node: Node, separator: str = ",") -> list[Node]:
     return nodes
 
 
+def check_count(node: Node) -> None:
+    """Names are matched loosely, each against all, which takes time that grows with the square of their number."""
+    if len(node.pairs or node.items or []) > MAX_NAMES:
+        raise Invalid(f"this is over the limit of {MAX_NAMES:,} names. Split the scenario.")
+
+
 def entries(node: Node, same: Callable[[str], str] = fold) -> list[tuple[str, Node, Node]]:
     """A mapping's (name, key, value), without the keys that are the `same` as an earlier one."""
     if node.items is not None:
         raise Invalid("this is a list, not a mapping. Write `key: value` lines, without dashes.")
     if node.text is not None:
         raise Invalid("this is a single value, not a mapping. Write `key: value`, with a space after the colon.")
+    if same is fold:
+        check_count(node)
     found: dict[str, tuple[str, Node, Node]] = {}
     for key, value in node.pairs or []:
         name = (key.text or "").strip()

@@ -21,7 +21,7 @@ from kfp_users.text import duration
 T = TypeVar("T")
 
 SCENARIO_KEYS: Keys = {
-    "description": lambda node: "" if node.is_empty or node.text == "" else text(node),
+    "description": lambda node: "" if node.is_empty or node.text == "" else " ".join(text(node).split()),
     "users": fields.whole(1, 1_000_000),
     "spawn_rate": sections.read_spawn_rate,
     "duration": fields.positive_seconds,
@@ -53,7 +53,7 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
         cause = "the file is empty" if root.is_empty else "a scenario is a mapping, and this isn't one"
         root.report(f"{cause}. Start with `load:` and, indented below it, a line such as `start_run: 10/min`.")
         root.source.raise_problems()
-    top = read_fields(root, SCENARIO_KEYS, "a scenario")
+    top = attempt(root, lambda node: read_fields(node, SCENARIO_KEYS, "a scenario"), "the scenario") or Fields()
     values = top.values
 
     def section(key: str, read: Callable[[Node], T]) -> T | None:

@@ -32,6 +32,8 @@ _PASTED = re.compile(
 )
 # The part of a line after which a value starts. A comma only counts inside brackets.
 _BEFORE_VALUE = re.compile(r"\s*(?:-\s+)*|.*(?::\s|[\[{]|[\"\u201d]:)\s*|[^\[{]*[\[{].*,\s*")
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+_JSON_COMMENT = re.compile(r"^[ \t]*+//.*", re.MULTILINE)
 _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
@@ -78,7 +80,10 @@ class Node:
 
 def read_tree(path: Path) -> Node:
     source = Source(str(path), path.absolute())
-    text = _PASTED.sub(_repair, read_text(path, MAX_BYTES))
+    text = _FENCE.sub("", read_text(path, MAX_BYTES))
+    if text.lstrip().startswith(("{", "//")):
+        text = _JSON_COMMENT.sub("", text)
+    text = _PASTED.sub(_repair, text)
     check_bounds(text, source.where, BOUNDS)
     documents = [node for node in _Builder(source, text).documents() if not node.is_empty]
     for extra in documents[1:2]:

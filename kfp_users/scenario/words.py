@@ -8,7 +8,8 @@ from functools import lru_cache
 
 from kfp_users.text import one_line
 
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+# Not the two joiners, which shape emoji and some scripts.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
 
 
@@ -59,6 +60,6 @@ def choose(text: str, known: Collection[str], what: str) -> str:
 def own_name(text: str) -> str:
     """A name that the user chose, which will head a row in every output."""
     name = unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", text).split()))
-    if not name or len(name) > 100 or not name.isprintable():
+    if not name or len(name) > 100 or not re.sub("[\u200c\u200d]", "", name).isprintable():
         raise Invalid(f"{quote(text)} can't be a name. Use 1 to 100 printable characters.")
     return name

@@ -69,6 +69,15 @@ def test_curly_quotes_are_quotes_only_around_a_whole_value(load):
     assert load(LOAD + text).pipelines["noop"].params == {"a": [1, "x, y", "5"], "b": "so, \u201chi\u201d"}
 
 
+def test_a_code_fence_and_json_comments_are_ignored(load):
+    assert load(f"```yaml\n{LOAD}```\n") == load('{"load": {"start_run": "1/s"}\n  // note: x\n}') == load(LOAD)
+
+
+def test_a_name_keeps_its_joiners(load):
+    name = "\U0001f468\u200d\U0001f4bb"
+    assert load(f"load: {{{name}: {{do: get_run, rate: 1/s}}}}").load[0].name == name
+
+
 def test_mending_leaves_the_text_of_parameters_alone(load):
     text = (
         LOAD + 'pipelines:\n  noop:\n    params:\n      a: "x:\u00a0y"\n      b: |\n        x:\u00a0y\n        \t# z\n'
@@ -114,6 +123,7 @@ def bomb(first, template):
 @pytest.mark.parametrize(
     ("content", "says"),
     [
+        (LOAD + "pipelines:\n" + "".join(f"  p{n}: noop\n" for n in range(1001)), "limit of 1,000 names"),
         ("#" * 1_000_001, "limit of 1 MB"),
         ("[" * 500_000, "limit of 30 levels"),
         ("- " * 400_000, "limit of 30 levels"),
@@ -123,7 +133,7 @@ def bomb(first, template):
         (bomb("x" * 100_000, "[{}]"), "limit of 4,000,000 characters"),
         ("".join(f"key{n}: 1\n" for n in range(500)), "stopped after 50 problems"),
     ],
-    ids=["size", "brackets", "dashes", "alias depth", "aliases", "merges", "long aliases", "problems"],
+    ids=["names", "size", "brackets", "dashes", "alias depth", "aliases", "merges", "long aliases", "problems"],
 )
 def test_past_a_limit_the_refusal_takes_little_memory(problems, content, says):
     tracemalloc.start()
