@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -53,6 +54,14 @@ def _padding(node: Node) -> int:
     return count
 
 
+def _params(node: Node) -> dict[str, Any]:
+    """`3.10` may be a version, so it stays text until the parameter's declared type is known."""
+    return {
+        name: value.text if re.fullmatch(r"[0-9]+\.[0-9]+0", value.text or "") else fields.data(value)
+        for name, _, value in entries(node, same=str)
+    }
+
+
 def _resources(node: Node) -> dict[str, int]:
     counts = {name: attempt(value, fields.whole(1, 1_000_000), name) for name, _, value in entries(node)}
     return {name: count for name, count in counts.items() if count}
@@ -68,7 +77,7 @@ read_format = fields.one_of("v2", "argo", "tekton")
 
 PIPELINE_KEYS: Keys = {
     "source": _source,
-    "params": fields.data_mapping,
+    "params": _params,
     "caching": fields.flag,
     "pad_to": _padding,
     "python": _python,

@@ -160,7 +160,7 @@ def data(node: Node) -> Any:
     if node.items is not None:
         return [data(item) for item in node.items]
     if node.pairs is not None:
-        return data_mapping(node)
+        return {name: data(value) for name, _, value in entries(node, same=str)}
     if node.text is None or node.quoted:
         return node.text
     if node.text.lower() in ("true", "false"):
@@ -172,7 +172,3 @@ def data(node: Node) -> Any:
     if re.fullmatch(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?", node.text):
         return float(node.text) if math.isfinite(float(node.text)) else node.text
     return node.text
-
-
-def data_mapping(node: Node) -> dict[str, Any]:
-    return {name: data(value) for name, _, value in entries(node, same=str)}

@@ -70,7 +70,8 @@ def test_curly_quotes_are_quotes_only_around_a_whole_value(load):
 
 
 def test_a_code_fence_and_json_comments_are_ignored(load):
-    assert load(f"```yaml\n{LOAD}```\n") == load('{"load": {"start_run": "1/s"}\n  // note: x\n}') == load(LOAD)
+    for text in (f"```yaml\n{LOAD}```\n", '{"load": {"start_run": "1/s"}\n  // note: x\n}'):
+        assert without_origins(load(text)) == without_origins(load(LOAD))
 
 
 def test_a_name_keeps_its_joiners(load):

@@ -107,6 +107,11 @@ def test_params_keep_what_was_meant(load):
     assert repr(scenario.pipelines["noop"].params["b"]) == repr(expected)
 
 
+def test_a_version_keeps_its_last_zero(load):
+    scenario = load(LOAD + "pipelines: {noop: {params: {a: 3.10, b: 3.1, c: [0.50]}}}")
+    assert scenario.pipelines["noop"].params == {"a": "3.10", "b": 3.1, "c": [0.5]}
+
+
 def test_anchors_and_merge_keys(load):
     scenario = load(
         "load:\n  list_runs: &a {rate: &r 2/s, page_size: 5}\n  walk_runs: {<<: *a, Page-Size: 7}\n  get_run: *r\n"
