@@ -26,8 +26,9 @@ def read_bytes(path: Path, where: str | None = None) -> bytes:
         if path.exists() and not path.is_file():
             raise InputError(f"{where}: this is a folder or a device. Name a pipeline's file.")
         with path.open("rb") as file:
-            _check_size(path.stat().st_size, where)
-            return file.read(MAX_UPLOAD)
+            size = path.stat().st_size
+            _check_size(size, where)
+            return file.read(size)
     except FileNotFoundError:
         raise InputError(f"{where}: there is no such file. Check the path.") from None
     except (OSError, ValueError) as error:

@@ -43,6 +43,7 @@ class Builtin(Struct, frozen=True, kw_only=True):
     parallelism: int = 0
     image: str = IMAGE
     resources: dict[str, int] = {}
+    caching: bool = False
 
     @property
     def title(self) -> str:
@@ -63,7 +64,11 @@ def configure(pipeline: Pipeline) -> Builtin:
     defaults = PARAMETERS[pipeline.source]
     given = check({name: _KINDS[name] for name in defaults}, pipeline.params)
     return Builtin(
-        name=pipeline.source, image=pipeline.image or IMAGE, resources=pipeline.resources, **(defaults | given)
+        name=pipeline.source,
+        image=pipeline.image or IMAGE,
+        resources=pipeline.resources,
+        caching=pipeline.caching,
+        **(defaults | given),
     )
 
 
@@ -92,6 +97,9 @@ def _v2(builtin: Builtin) -> Document:
     for resource, count in builtin.resources.items():
         accelerator = {"type": resource, "resourceType": resource, "count": str(count), "resourceCount": str(count)}
         container["resources"] = {"accelerator": accelerator}
+    if builtin.caching:
+        step = (components["comp-for-loop-2"]["dag"]["tasks"] if builtin.width else tasks)["step"]
+        step["cachingOptions"] = {"enableCache": True}
     if builtin.timed:
         spec["root"]["inputDefinitions"]["parameters"]["seconds"]["defaultValue"] = builtin.seconds
     if builtin.width:

@@ -43,7 +43,6 @@ def local_files(pipeline: Pipeline) -> list[Path]:
 def _load_builtin(pipeline: Pipeline, will_run: bool, form: Format) -> Package:
     chosen = builtin.configure(pipeline)
     spec = _SPECS[form](builtin.build(chosen, form))
-    spec.disable_caching()
     package = _package(spec, pipeline, {"seconds": chosen.seconds} if chosen.timed else {}, will_run)
     return msgspec.structs.replace(package, seconds=chosen.seconds)
 
@@ -51,8 +50,6 @@ def _load_builtin(pipeline: Pipeline, will_run: bool, form: Format) -> Package:
 def _load_file(pipeline: Pipeline, will_run: bool) -> Package:
     try:
         spec, compile_s = read_source(pipeline.source, pipeline.python)
-        if not pipeline.caching:
-            spec.disable_caching()
         package = _package(spec, pipeline, pipeline.params, will_run)
         # Names and counts came from the file: hold them to their types here, not in a worker.
         return msgspec.convert(msgspec.structs.asdict(package) | {"compile_s": compile_s}, Package)
@@ -67,6 +64,8 @@ def _load_file(pipeline: Pipeline, will_run: bool) -> Package:
 
 
 def _package(spec: Spec, pipeline: Pipeline, given: dict[str, Any], will_run: bool) -> Package:
+    if not pipeline.caching:
+        spec.disable_caching()
     declared = spec.parameters()
     values = check(declared, given, presets=spec.presets, complete=will_run)
     shape = spec.shape({name: parameter.default for name, parameter in declared.items()} | values)

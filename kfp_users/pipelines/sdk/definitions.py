@@ -27,7 +27,7 @@ def compile_builtin(builtin: Builtin) -> dict[str, Any]:
     component = dsl.container_component(body)
 
     def step(**inputs: float) -> Any:
-        task = component(**inputs).set_caching_options(False)
+        task = component(**inputs).set_caching_options(builtin.caching)
         for resource, count in builtin.resources.items():
             task.set_accelerator_type(resource).set_accelerator_limit(count)
         return task
