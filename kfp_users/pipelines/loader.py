@@ -68,6 +68,7 @@ def _package(spec: Spec, pipeline: Pipeline, given: dict[str, Any], will_run: bo
         spec.disable_caching()
     declared = spec.parameters()
     values = check(declared, given, presets=spec.presets, complete=will_run)
+    spec.embed(values)
     shape = spec.shape({name: parameter.default for name, parameter in declared.items()} | values)
     widest = max(shape.loops, key=lambda loop: loop.width or 0, default=Loop(None, None))
     if will_run and pipeline.pad_to and not pipeline.inline and spec.format != "v2":

@@ -58,6 +58,10 @@ class Spec(ABC):
     def parameters(self) -> dict[str, Parameter]: ...
 
     @abstractmethod
+    def embed(self, values: dict[str, Any]) -> None:
+        """Write a run's parameters into the spec, in the formats for which the server may ignore the run's own."""
+
+    @abstractmethod
     def disable_caching(self) -> None: ...
 
     @abstractmethod

@@ -47,6 +47,13 @@ class ArgoSpec(_Manifest):
             {each["name"]: "" if "valueFrom" in each else each.get("value", each.get("default")) for each in declared}
         )
 
+    def embed(self, values: dict[str, Any]) -> None:
+        # Through v2beta1, the server accepts parameters for a v1 pipeline and silently runs it with its defaults.
+        for each in lookup(self.document, "spec", "arguments", "parameters") or []:
+            if each["name"] in values:
+                each.pop("valueFrom", None)
+                each["value"] = values[each["name"]]
+
     def disable_caching(self) -> None:
         for template in self._templates().values():
             for each in (template, *(call["inline"] for call in _calls(template) if "inline" in call)):
@@ -134,6 +141,12 @@ class TektonSpec(_Manifest):
         spec = self.document["spec"]
         defaults = {each["name"]: each.get("default") for each in lookup(spec, "pipelineSpec", "params") or []}
         return self._parameters(defaults | {each["name"]: each.get("value") for each in spec.get("params") or []})
+
+    def embed(self, values: dict[str, Any]) -> None:
+        # The server refuses a run's parameter that isn't listed here.
+        if values:
+            kept = [each for each in self.document["spec"].get("params") or [] if each["name"] not in values]
+            self.document["spec"]["params"] = kept + [{"name": name, "value": value} for name, value in values.items()]
 
     def disable_caching(self) -> None:
         for task in _embedded_tasks(self.document["spec"].get("pipelineSpec") or {}):

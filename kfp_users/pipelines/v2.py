@@ -3,8 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
+from kfp_users.errors import InputError
 from kfp_users.pipelines.parameters import Kind, Parameter
 from kfp_users.pipelines.spec import Document, Loop, Shape, Spec, length, lookup, section, times, total
+from kfp_users.text import one_line
 
 _NUMBERS = ("NUMBER_INTEGER", "NUMBER_DOUBLE")
 _KINDS: dict[str, Kind] = {
@@ -14,6 +16,9 @@ _KINDS: dict[str, Kind] = {
     "STRING": "string",
     "LIST": "list",
     "STRUCT": "mapping",
+    # An exit handler's component, compiled alone. It can be uploaded, but not run.
+    "TASK_FINAL_STATUS": "mapping",
+    "TASK_CONFIG": "mapping",
     # Schema 2.0.0, under `type`.
     "INT": "integer",
     "DOUBLE": "number",
@@ -42,13 +47,16 @@ class V2Spec(Spec):
     def parameters(self) -> dict[str, Parameter]:
         return {
             name: Parameter(
-                _KINDS.get(declared.get("parameterType") or declared.get("type", ""), "text"),
+                _kind(name, declared),
                 required=not declared.get("isOptional") and "defaultValue" not in declared,
                 default=declared.get("defaultValue"),
                 choices=tuple(declared.get("literals") or ()),
             )
             for name, declared in _inputs(self.document["root"]).items()
         }
+
+    def embed(self, values: dict[str, Any]) -> None:
+        """The server honours a v2 run's parameters."""
 
     def disable_caching(self) -> None:
         for component in self._components():
@@ -92,6 +100,14 @@ class V2Spec(Spec):
             shape.loops.append(Loop(width, int(lookup(task, "iteratorPolicy", "parallelismLimit") or 0) or None))
             pods = total([1, times(width, pods)])
         return None if lookup(task, "triggerPolicy", "condition") else pods
+
+
+def _kind(name: str, declared: Document) -> Kind:
+    written = declared.get("parameterType") or declared.get("type")
+    if written not in _KINDS:
+        cause = one_line(f'parameter "{name}" has the unknown type {written!r}', 200)
+        raise InputError(f"{cause}. Compile the pipeline again.")
+    return _KINDS[written]
 
 
 def _tasks(component: Document) -> dict[str, Document]:

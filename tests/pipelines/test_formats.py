@@ -125,6 +125,7 @@ def test_values_keep_their_type_for_the_servers_parser(tmp_path):
     [
         ("# nothing\n", "the file is empty"),
         ("users: 3\n", "isn't a compiled pipeline"),
+        (V2.replace("LIST", "list"), "parameter \"shards\" has the unknown type 'list'"),
         ("- 1\n", "isn't a compiled pipeline"),
         ("implementation: {container: {}}\n", "a component, not a pipeline"),
         (ARGO.replace("kind: Workflow", "kind: CronWorkflow"), "this is a CronWorkflow"),

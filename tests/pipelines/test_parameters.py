@@ -1,6 +1,6 @@
 import pytest
 
-from tests.pipelines.samples import ARGO, TEKTON, V2, load, refusal, write
+from tests.pipelines.samples import ARGO, TEKTON, V2, load, refusal, uploaded, write
 
 
 @pytest.mark.parametrize(
@@ -65,3 +65,10 @@ def test_only_a_pipeline_that_runs_needs_its_parameters(tmp_path, text):
 def test_v1_parameters_are_strings(tmp_path):
     package = load(write(tmp_path, ARGO), will_run=True, params={"epochs": 3, "note": True, "shards": ["a"]})
     assert package.parameters == {"epochs": "3", "note": "True", "shards": '["a"]'}
+
+
+def test_v1_parameters_are_also_in_the_spec_because_v2beta1_drops_them(tmp_path):
+    argo, tekton = (uploaded(load(write(tmp_path, text), params={"epochs": 3}))["spec"] for text in (ARGO, TEKTON))
+    for parameters in (argo["arguments"]["parameters"], tekton["params"]):
+        assert {"name": "epochs", "value": "3"} in parameters
+        assert {"name": "shards", "value": "[1, 2, 3]"} in parameters

@@ -117,6 +117,7 @@ def test_a_module_of_a_package_can_import_relatively(tmp_path, old_sdk):
         ("import neighbour", "neighbour.py:2: ZeroDivisionError: division by zero. Correct the file."),
         ("import absent_module", "old.py:1: ModuleNotFoundError: No module named 'absent_module'. Install"),
         ("import sys; sys.exit(0)", "old.py:1: SystemExit: 0. Move"),
+        ("from kfp import kubernetes", "Install kfp-kubernetes for"),
         ("input()", "old.py:1: EOFError"),
         ("raise ValueError('two\\nlines \\x1b[2J')", "ValueError: two lines  [2J."),
         ("import os; os.kill(os.getpid(), 9)", "ended early, with signal 9"),

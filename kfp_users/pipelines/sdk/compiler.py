@@ -133,6 +133,8 @@ def explain(error: BaseException, path: Path, v1: bool) -> str:
     fix = "Correct the file."
     if isinstance(error, SystemExit):
         fix = 'Move what ends the program under `if __name__ == "__main__":`.'
+    elif isinstance(error, ImportError) and ("'kfp.kubernetes'" in cause or "'kubernetes' from 'kfp'" in cause):
+        fix = f"Install kfp-kubernetes for {sys.executable}, or set `python` to an interpreter that has it."
     elif not v1 and isinstance(error, (ImportError, AttributeError)) and any(sign in cause for sign in _V1_SIGNS):
         fix = "If it is written for the 1.8 SDK or kfp-tekton, set `python` to an interpreter that has it."
     elif isinstance(error, ImportError):
