@@ -27,7 +27,7 @@ _WATCH_PODS = "Give the test access to the cluster (--kubeconfig) and `observe: 
 
 def explain_parallelism(fanouts: list[Fanout]) -> tuple[list[Parallelism], Finding]:
     measured = [(fanout, measure(fanout)) for fanout in fanouts]
-    known = sorted((each for _, each in measured if each), key=_length)
+    known = sorted((each for _, each in measured if each), key=lambda each: (_length(each), each.row.requested or 0))
     finding = _diagnose(known)
     finding.evidence = [
         *map(_describe, known),
