@@ -1,16 +1,21 @@
 """Saving and opening result.json."""
 
+import json
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from kfp_users.errors import InputError
+from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import FORMAT, Result
 from kfp_users.text import one_line
 
 RESULT_FILE = "result.json"
+# 1.01 to this power is beyond any time or size.
+_LAST_BUCKET = 5000
 
 
 class _Header(msgspec.Struct):
@@ -39,7 +44,12 @@ def save_result(result: Result, folder: Path | str) -> Path:
     """Write result.json, making the folder if need be. Raises OSError."""
     path = Path(folder) / RESULT_FILE
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, msgspec.json.encode(result) + b"\n")
+    try:
+        data = msgspec.json.encode(result)
+    except UnicodeEncodeError:
+        # A file name that isn't UTF-8, or half a character in a server's message, must not cost the result.
+        data = json.dumps(msgspec.to_builtins(result), ensure_ascii=False).encode(errors="replace")
+    write_atomically(path, data + b"\n")
     return path
 
 
@@ -68,9 +78,38 @@ def load_result(folder_or_file: Path | str) -> Result:
     if header.format < 1:
         raise _damaged(path, f"there is no format {header.format}")
     try:
-        return msgspec.json.decode(data, type=Result)
+        result = msgspec.json.decode(data, type=Result)
+        _check(result)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
+    return result
+
+
+def _check(result: Result) -> None:
+    """Raise ValueError for values that have the right type but that no test can have written."""
+    if not 0 <= result.started_at < 1e11:
+        raise ValueError("started_at is not a date")
+    if not 1e-3 <= result.timeline.step_s < 1e9:
+        raise ValueError("timeline.step_s is not a length of time")
+    if not 0 <= result.duration_s < 1e9:
+        raise ValueError("duration_s is not a length of time")
+    for histogram in _histograms(result):
+        buckets = histogram.buckets
+        bounded = histogram.min is not None and histogram.max is not None and histogram.max < 1e18
+        sane = not buckets or (bounded and min(buckets.values()) > 0 and max(buckets) < _LAST_BUCKET)
+        if not sane or sum(buckets.values()) != histogram.count:
+            raise ValueError("a histogram's buckets don't agree with its count and bounds")
+
+
+def _histograms(value: object) -> Iterator[Histogram]:
+    if isinstance(value, Histogram):
+        yield value
+    elif isinstance(value, msgspec.Struct):
+        yield from _histograms(list(msgspec.structs.astuple(value)))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if isinstance(item, msgspec.Struct | dict | list):
+                yield from _histograms(item)
 
 
 def _read(path: Path, named: Path) -> bytes:

@@ -1,0 +1,88 @@
+"""kfp-load compare"""
+
+import re
+from collections.abc import Callable
+
+import click
+
+from kfp_users.errors import InputError
+
+_TAKE_A_VALUE = ("--to", "--min-effect", "--markdown", "--json", "--html")
+
+
+class _CompareCommand(click.Command):
+    """Click gives an option one value. This lets one --to take every folder after it, as a shell's * makes them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rewritten: list[str] = []
+        candidates = False
+        for index, argument in enumerate(args):
+            is_value = index > 0 and args[index - 1] in _TAKE_A_VALUE
+            if candidates and not is_value and not argument.startswith("-"):
+                rewritten.append("--to")
+            candidates = candidates or argument.partition("=")[0] == "--to"
+            rewritten.append(argument)
+        return super().parse_args(ctx, rewritten)
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "--to CANDIDATE..."]
+
+
+def _share(percent: str) -> float:
+    # A bare 0.1 could mean 10% or 0.1%.
+    if not re.fullmatch(r"0|\d{1,6}(\.\d+)? ?%", percent.strip()):
+        raise InputError(f"--min-effect {percent!r} is not a percentage. Write it with its sign, such as 10%.")
+    return float(percent.strip().rstrip("%")) / 100
+
+
+@click.command(cls=_CompareCommand, short_help="Say whether a candidate is slower than a baseline.")
+@click.argument("baselines", nargs=-1, required=True, metavar="BASELINE...")
+@click.option("--to", "candidates", multiple=True, required=True, metavar="CANDIDATE...", help="The results to judge.")
+@click.option("--min-effect", default="10%", show_default=True, metavar="PERCENT", help="Smaller changes don't count.")
+@click.option("--markdown", metavar="FILE", help="Write a comment for a pull request; - is standard output.")
+@click.option("--json", metavar="FILE", help="Write every figure as JSON; - is standard output.")
+@click.option("--html", metavar="FILE", help="Write a page with both sides overlaid.")
+def compare(
+    baselines: tuple[str, ...],
+    candidates: tuple[str, ...],
+    min_effect: str,
+    **files: str | None,
+) -> None:
+    """Compare the median, tail and failure rate of each operation and run phase.
+
+    BASELINE and CANDIDATE are result folders. Several on a side are repeats of one test.
+
+    Exits 0 if the candidate is unchanged, faster or inconclusive, 1 if it is slower or fails more, and 2 if the
+    tests are not comparable.
+    """
+    from rich.console import Console
+
+    from kfp_users.report.compare import judge, outputs
+    from kfp_users.report.compare.html import comparison_page
+    from kfp_users.report.files import check_output, open_tests, write_output
+
+    effect = _share(min_effect)
+    wanted = {kind: path for kind, path in files.items() if path is not None}
+    if len(set(wanted.values())) < len(wanted):
+        raise InputError("Two outputs go to the same place. Give --markdown, --json and --html a file each.")
+    for path in wanted.values():
+        check_output(path, baselines + candidates)
+    baseline, candidate = open_tests(baselines), open_tests(candidates)
+    comparison = judge.compare(baseline, candidate, effect)
+
+    console = Console(stderr="-" in wanted.values(), highlight=False)
+    if not console.is_terminal:
+        # A CI log has no width to fit.
+        console.width = 160
+    outputs.show(comparison, console)
+    writers: dict[str, Callable[[], bytes]] = {
+        "markdown": lambda: outputs.as_markdown(comparison),
+        "json": lambda: outputs.as_json(comparison),
+        "html": lambda: comparison_page(comparison, baseline, candidate),
+    }
+    for kind, path in wanted.items():
+        if path == "-":
+            click.echo(writers[kind](), nl=False)
+        else:
+            write_output(path, writers[kind]())
+    click.get_current_context().exit(1 if comparison.verdict == "slower" else 0)

@@ -1,0 +1,24 @@
+"""kfp-load report"""
+
+import click
+
+
+@click.command(short_help="Rebuild a test's HTML report, or draw the trend of several.")
+@click.argument("results", nargs=-1, required=True, metavar="DIR...")
+@click.option("-o", "--output", metavar="FILE", help="Where to write. [default: DIR/report.html, or trend.html]")
+def report(results: tuple[str, ...], output: str | None) -> None:
+    """Rebuild the HTML report from a result folder or its result.json.
+
+    With several results, draw their trend instead.
+    """
+    from kfp_users.report.files import check_output, open_tests, write_output
+    from kfp_users.report.html import REPORT_FILE, report_page
+    from kfp_users.report.trend import trend_page
+    from kfp_users.results.store import result_file
+
+    tests = open_tests(results)
+    if output is None:
+        output = "trend.html" if len(tests) > 1 else str(result_file(results[0]).with_name(REPORT_FILE))
+    check_output(output, results)
+    write_output(output, trend_page(tests) if len(tests) > 1 else report_page(tests[0].result))
+    click.echo(click.format_filename(output))

@@ -1,0 +1,89 @@
+"""A comparison for the terminal, for a pull request and for programs."""
+
+import re
+from typing import Literal
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kfp_users.report.compare import wording
+from kfp_users.report.compare.judge import Comparison, Row
+
+_STYLES = {"slower": "bold red", "faster": "bold green", "unchanged": "green", "inconclusive": "dim"}
+_NUMBERS = ("Baseline", "Candidate", "Ratio", "Interval")
+
+
+def as_json(comparison: Comparison) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(comparison)) + b"\n"
+
+
+def show(comparison: Comparison, console: Console) -> None:
+    """Every string goes in as Text, so that none is read as rich's markup."""
+
+    def say(*parts: str | tuple[str, str]) -> None:
+        console.print(Text.assemble(*parts), soft_wrap=True)
+
+    if comparison.simulated:
+        say((wording.SIMULATED, "bold yellow"))
+    say(("Baseline:  ", "bold"), wording.side(comparison.baseline))
+    say(("Candidate: ", "bold"), wording.side(comparison.candidate))
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in wording.HEADINGS:
+        justify: Literal["left", "right"] = "right" if heading in _NUMBERS else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading != "Subject")
+    previous = None
+    for row in wording.judged(comparison):
+        name, *middle, verdict = wording.cells(row)
+        verdict += "*" if row.note else ""
+        table.add_row(Text("" if name == previous else name), *map(Text, middle), Text(verdict, _STYLES[row.verdict]))
+        previous = name
+    if table.row_count:
+        console.print(table)
+    for note in dict.fromkeys(row.note for row in wording.judged(comparison) if row.note):
+        say((f"* The difference is {note}.", "dim"))
+    for sentence in (*wording.left_out(comparison), wording.method(comparison)):
+        say((sentence, "dim"))
+    for warning in comparison.warnings:
+        say(("Warning: ", "bold yellow"), warning)
+    say()
+    style = "bold" if comparison.verdict == "inconclusive" else _STYLES[comparison.verdict]
+    say((comparison.verdict.upper(), style), f"  {wording.headline(comparison)} {wording.tally(comparison)}")
+
+
+def as_markdown(comparison: Comparison) -> bytes:
+    """What changed comes first; the rest is folded, to keep a pull request readable."""
+    parts = [f"### kfp-load: {comparison.verdict}" + (" (simulated)" if comparison.simulated else "")]
+    if comparison.simulated:
+        parts.append(f"**{wording.SIMULATED}**")
+    parts.append(_plain(f"{wording.headline(comparison)} {wording.tally(comparison)}"))
+    sides = (("Baseline", comparison.baseline), ("Candidate", comparison.candidate))
+    parts.append("\n".join(f"- {name}: {_plain(wording.side(sources))}" for name, sources in sides))
+    parts += [f"> **Warning:** {_plain(warning)}" for warning in comparison.warnings]
+    changed = [row for row in comparison.rows if row.verdict in ("slower", "faster")]
+    rest = [row for row in wording.judged(comparison) if row.verdict not in ("slower", "faster")]
+    if changed:
+        parts.append(_table(changed))
+    parts.append(f"<details><summary>{'The other' if changed else 'All'} figures</summary>")
+    if rest:
+        parts.append(_table(rest))
+    parts += [*map(_plain, wording.left_out(comparison)), wording.method(comparison), "</details>"]
+    return ("\n\n".join(parts) + "\n").encode()
+
+
+def _table(rows: list[Row]) -> str:
+    lines = [wording.HEADINGS, ["---:" if heading in _NUMBERS else "---" for heading in wording.HEADINGS]]
+    for row in rows:
+        name, *middle, verdict = wording.cells(row)
+        verdict = f"**{verdict}**" if row.verdict in ("slower", "faster") else verdict
+        lines.append([_plain(name), *middle, f"{verdict} ({row.note})" if row.note else verdict])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _plain(foreign: str) -> str:
+    """Text that Markdown shows as it is."""
+    escaped = re.sub(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", foreign)
+    # GitHub makes mentions and links out of escaped text too. A word joiner, which has no width, stops it.
+    return re.sub(r"[@#]|:(?=\S)|\bwww(?=\.)", "\\g<0>\N{WORD JOINER}", escaped, flags=re.IGNORECASE)

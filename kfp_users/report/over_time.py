@@ -1,0 +1,263 @@
+"""The charts that share the test's time axis."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import ceil
+from statistics import median
+
+from kfp_users import text
+from kfp_users.report import plot
+from kfp_users.report.plot import Chart, Json
+from kfp_users.results.histogram import Histogram
+from kfp_users.results.model import Result, RunRecord, Series
+
+PHASES = (
+    ("submit", "Submit", plot.NAVY),
+    ("wait", "Wait", plot.AMBER),
+    ("execution", "Execution", plot.BLUE),
+    ("lag", "Lag", plot.TEAL),
+)
+_ERROR_COLOURS = (plot.RED, plot.AMBER, plot.VIOLET, "#db2777", "#92400e", plot.NAVY, plot.TEAL)
+# Steps are joined until a point holds about this many calls: 6/min in steps of a second would be a comb.
+_CALLS_PER_POINT = 8
+_FEWEST_POINTS, _MOST_POINTS = 12, 200
+
+
+@dataclass
+class Window:
+    """Neighbouring steps of the timeline, added up."""
+
+    start: float
+    seconds: float
+    scheduled: int = 0
+    ended_ok: int = 0
+    dropped: int = 0
+    errors: Counter[str] = field(default_factory=Counter)
+    latency: Histogram = field(default_factory=Histogram)
+
+    @property
+    def middle(self) -> float:
+        return self.start + self.seconds / 2
+
+
+def load_end(result: Result) -> float:
+    return max([result.duration_s, *(stage.end for stage in result.stages)])
+
+
+def operation_names(result: Result) -> list[str]:
+    seen = dict.fromkeys(name for step in result.timeline.steps for name in step.operations)
+    return [name for name in result.operations | seen if name in seen]
+
+
+def windows(result: Result, names: list[str]) -> list[Window]:
+    """The timeline of these operations together. No window reaches across the edge of a stage or the warm-up."""
+    steps, step_s = result.timeline.steps, result.timeline.step_s
+    slices = [[step.operations[name] for name in names if name in step.operations] for step in steps]
+    loaded = min(len(steps), ceil(load_end(result) / step_s - 0.1))
+    used = max([loaded, *(index + 1 for index, parts in enumerate(slices) if parts)])
+    calls = sum(part.scheduled for parts in slices for part in parts)
+    sparse = min(ceil(_CALLS_PER_POINT * loaded / max(calls, 1)), loaded // _FEWEST_POINTS)
+    size = max(1, sparse, ceil(used / _MOST_POINTS))
+
+    moments = [result.scenario.warmup, *(at for stage in result.stages for at in (stage.start, stage.end))]
+    edges = sorted({0, loaded, used, *(min(max(round(at / step_s), 0), used) for at in moments)})
+    found = []
+    for first, last in pairwise(edges):
+        count = max(1, (last - first) // size)
+        for begin, end in pairwise(first + (last - first) * index // count for index in range(count + 1)):
+            window = Window(begin * step_s, (end - begin) * step_s)
+            for part in (part for parts in slices[begin:end] for part in parts):
+                window.scheduled += part.scheduled
+                window.ended_ok += part.ended_ok
+                window.dropped += part.dropped
+                window.errors.update(part.errors)
+                window.latency.merge(part.latency)
+            found.append(window)
+    return found
+
+
+class TimeAxis:
+    """The x axis, with the stages, the warm-up and the drain marked on it."""
+
+    def __init__(self, result: Result) -> None:
+        self.load_end = load_end(result)
+        ends = [self.load_end, len(result.timeline.steps) * result.timeline.step_s, 2.0]
+        ends += [series.points[-1][0] for series in result.series.values() if series.points]
+        ends += [run.end for run in result.run_sample if run.end is not None]
+        self.end = plot.largest(ends)
+        self.factor, self.suffix = plot.time_unit(self.end)
+        self._shapes: list[Json] = []
+        self._headings: list[Json] = []
+        if result.scenario.warmup:
+            self._mark(0, min(result.scenario.warmup, self.load_end), "warm-up", "rgba(230,149,0,.10)")
+        if len(result.stages) > 1:
+            scaled = len({stage.scale for stage in result.stages}) > 1
+            for index, stage in enumerate(result.stages):
+                words = f"\N{MULTIPLICATION SIGN}{text.number(stage.scale)}" if scaled else f"stage {index + 1}"
+                shade = "rgba(37,99,235,.045)" if index % 2 else "rgba(0,0,0,0)"
+                if stage.verdict == "failed":
+                    shade = "rgba(209,52,47,.07)"
+                start = max(stage.start, min(result.scenario.warmup, stage.end))
+                self._mark(start, stage.end, "probe" if stage.probe else words, shade)
+                self._shapes.append(plot.rule(stage.end * self.factor))
+        if self.end > self.load_end:
+            self._mark(self.load_end, self.end, "drain", "rgba(152,162,179,.13)")
+
+    def _mark(self, start: float, end: float, words: str, shade: str) -> None:
+        self._shapes.append(plot.band(start * self.factor, end * self.factor, shade))
+        if end > start:
+            # charts.js leaves out a heading that is wider than its share of the axis.
+            share = {"share": (end - start) / self.end}
+            self._headings.append(plot.heading((start + end) / 2 * self.factor, words) | share)
+
+    def at(self, seconds: plot.Values) -> list[float | None]:
+        return plot.rounded(seconds, self.factor, digits=6)
+
+    def chart(self, title: str, traces: list[Json], y: Json, caption: str = "", height: int = 190) -> Chart:
+        x = plot.axis(self.suffix, range=[0, self.end * self.factor], showgrid=False)
+        layout = {"xaxis": x, "yaxis": y, "shapes": self._shapes, "annotations": self._headings}
+        return Chart(title, traces, layout, caption, height, timed=True)
+
+
+def charts(result: Result) -> list[Chart]:
+    """A trace with a `view` is shown when that operation is chosen; view 0 is all of them together."""
+    time = TimeAxis(result)
+    names = operation_names(result)
+    groups = [names, *([name] for name in names)] if len(names) > 1 else [names]
+    views = [windows(result, group) for group in groups] if names else []
+    found = [_rates(time, views), _latencies(time, views), _errors(time, views), *_levels(time, result)]
+    found += [_observed(time, series) for series in result.series.values()]
+    found.append(_runs(time, result.run_sample, result.runs.accepted))
+    return [chart for chart in found if any(y is not None for drawn in chart.traces for y in drawn["y"])]
+
+
+def _rates(time: TimeAxis, views: list[list[Window]]) -> Chart:
+    traces = []
+    for view, spans in enumerate(views):
+        # The load ended inside the last window, so dividing by all its seconds would draw a dip that never was.
+        whole = [w for w in spans if not w.start < time.load_end < w.start + 0.95 * w.seconds] or spans
+        target = [w.scheduled / w.seconds for w in whole]
+        achieved = [w.ended_ok / w.seconds for w in whole]
+        factor, suffix = plot.rate_unit(plot.largest(target + achieved))
+        x = time.at([w.middle for w in whole])
+        shared: Json = {"view": view, "yaxis_layout": plot.axis(suffix)}
+        filled: Json = {"fill": "tozeroy", "fillcolor": "rgba(37,99,235,.08)"}
+        traces.append(plot.line("Achieved", x, plot.rounded(achieved, factor), plot.BLUE, **shared, **filled))
+        traces.append(plot.line("Target", x, plot.rounded(target, factor), "#101828", dash="dot", **shared))
+    return time.chart("Rate", traces, {}, "Calls that were due, and calls that ended successfully", 210)
+
+
+def _latencies(time: TimeAxis, views: list[list[Window]]) -> Chart:
+    traces = []
+    for view, spans in enumerate(views):
+        if any(w.latency.count for w in spans):
+            x = time.at([w.middle for w in spans])
+            lines = [
+                plot.line(f"p{percent}", x, [w.latency.percentile(percent) for w in spans], color, view=view)
+                for percent, color in plot.PERCENTILES
+            ]
+            lines[0]["yaxis_layout"] = plot.time_lines(lines)
+            traces += lines
+    chart = time.chart("Latency", traces, {}, "Successful calls, from when they were due", 230)
+    chart.empty = "No call succeeded"
+    return chart
+
+
+def _errors(time: TimeAxis, views: list[list[Window]]) -> Chart:
+    totals = sum((w.errors for spans in views[:1] for w in spans), Counter[str]())
+    colours = {name: _ERROR_COLOURS[i % len(_ERROR_COLOURS)] for i, (name, _) in enumerate(totals.most_common())}
+    traces = []
+    for view, spans in enumerate(views):
+        classes = [(name, color, [w.errors[name] for w in spans]) for name, color in colours.items()]
+        for name, color, counts in [*classes, ("dropped", plot.GREY, [w.dropped for w in spans])]:
+            hit = [(w, count) for w, count in zip(spans, counts, strict=True) if count]
+            if hit:
+                bars = plot.trace(name, color, type="bar", view=view, marker={"color": color, "line": {"width": 0}})
+                bars["x"] = time.at([w.middle for w, _ in hit])
+                bars["y"] = plot.rounded(count / w.seconds for w, count in hit)
+                bars["width"] = time.at([w.seconds for w, _ in hit])
+                traces.append(bars)
+    chart = time.chart("Errors", traces, plot.axis("/s"), "Failed calls by class, and dropped arrivals", 170)
+    chart.empty = "No errors"
+    return chart
+
+
+def _levels(time: TimeAxis, result: Result) -> list[Chart]:
+    steps = result.timeline.steps
+    x = time.at([(index + 0.5) * result.timeline.step_s for index in range(len(steps))])
+    active, users = [step.active_runs for step in steps], [step.users for step in steps]
+    found = []
+    if any(active):
+        drawn = plot.line("Active runs", x, active, plot.TEAL)
+        caption = f"Started and not yet seen to end; the limit is {result.scenario.limits.active_runs:,}"
+        found.append(time.chart("Active runs", [drawn], _count_axis(active), caption, 160))
+    if len({count for count in users if count}) > 1:
+        found.append(time.chart("Users", [plot.line("Users", x, users, plot.VIOLET)], _count_axis(users), height=130))
+    return found
+
+
+def _count_axis(counts: plot.Values) -> Json:
+    return plot.axis(dtick=1) if plot.largest(counts) < 4 else plot.axis()
+
+
+def _observed(time: TimeAxis, series: Series) -> Chart:
+    usual = median([b[0] - a[0] for a, b in pairwise(series.points)] or [0.0])
+    rows: list[tuple[float, float | None, float | None]] = []
+    for point in series.points:
+        if rows and point[0] - rows[-1][0] > 2.5 * usual:
+            rows.append(((point[0] + rows[-1][0]) / 2, None, None))
+        rows.append(point)
+    x, means, peaks = time.at([row[0] for row in rows]), [row[1] for row in rows], [row[2] for row in rows]
+    units = {"seconds": plot.time_unit, "bytes": plot.byte_unit}
+    factor, suffix = units[series.unit](plot.largest(peaks)) if series.unit in units else (1, "")
+    traces = [plot.line(series.label, x, plot.rounded(means, factor), plot.VIOLET)]
+    if means != peaks:
+        traces = [
+            plot.line("Mean", x, plot.rounded(means, factor), plot.VIOLET),
+            plot.line("Highest", x, plot.rounded(peaks, factor), "#cdbcfb"),
+        ]
+    return time.chart(series.label, traces, plot.axis(suffix), "In cores" if series.unit == "cores" else "", 150)
+
+
+def _runs(time: TimeAxis, runs: list[RunRecord], accepted: int) -> Chart:
+    """One row a run. All pieces of one colour are a single broken line, which stays fast with thousands."""
+    height = min(360, max(130, 60 + 9 * len(runs)))
+    pieces: dict[tuple[str, str], tuple[list[float | None], list[int | None]]] = {}
+    for row, run in enumerate(runs, 1):
+        for name, color, start, end in _pieces(run, time.end):
+            x, y = pieces.setdefault((name, color), ([], []))
+            x += [start, end, None]
+            y += [row, row, None]
+    width = min(8.0, max(1.2, 0.7 * (height - 50) / max(len(runs), 1)))
+    traces = [
+        plot.trace(
+            name, color, x=time.at(x), y=y, mode="lines", hoverinfo="skip", line={"color": color, "width": width}
+        )
+        for (name, color), (x, y) in pieces.items()
+    ]
+    hover = [f"{plot.label(run.name)}<br>{run.outcome}, end to end {text.duration(run.end_to_end_s)}" for run in runs]
+    middles = time.at([(run.start + (time.end if run.end is None else run.end)) / 2 for run in runs])
+    rows = list(range(1, len(runs) + 1))
+    traces.append({"x": middles, "y": rows, "text": hover, "hoverinfo": "text", "mode": "markers", "opacity": 0})
+    caption = "One row a run" + (f"; an even sample of {len(runs):,} of {accepted:,}" if accepted > len(runs) else "")
+    chart = time.chart("Timeline of runs", traces, {"visible": False, "range": [len(runs) + 1, 0]}, caption, height)
+    chart.layout["hovermode"] = "closest"
+    return chart
+
+
+def _pieces(run: RunRecord, test_end: float) -> list[tuple[str, str, float, float]]:
+    end = test_end if run.end is None else run.end
+    if run.outcome != "succeeded":
+        color = {"failed": plot.RED, "lost": plot.VIOLET, "unfinished": plot.GREY}[run.outcome]
+        return [(run.outcome.capitalize(), color, run.start, end)]
+    lengths = [getattr(run, f"{phase}_s") for phase, _, _ in PHASES]
+    if None in lengths:
+        return [("Succeeded", plot.SKY, run.start, end)]
+    found, at = [], run.start
+    for (_, name, color), length in zip(PHASES, lengths, strict=True):
+        # The server's whole seconds can add up to more than the run took.
+        until = min(at + max(length, 0), end)
+        found.append((name, color, at, until))
+        at = until
+    return found

@@ -1,0 +1,69 @@
+"""Turns a template into one HTML file that needs no network."""
+
+from base64 import b64encode
+from datetime import UTC, datetime
+from functools import cache
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from kfp_users import text
+from kfp_users.errors import InputError
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render(template: str, **context: Any) -> bytes:
+    scripts = [_plotly(), (_TEMPLATES / "charts.js").read_text("utf-8")]
+    # The page's policy lets only these two scripts run, whatever a server's text may hold.
+    hashes = " ".join(f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'" for script in scripts)
+    page = _environment().get_template(template)
+    return page.render(scripts=[Markup(script) for script in scripts], hashes=Markup(hashes), **context).encode()
+
+
+def moment(unix_time: float) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def _plotly() -> str:
+    # Found without importing the package, which is slow.
+    spec = find_spec("plotly")
+    path = Path(spec.origin).parent / "package_data" / "plotly.min.js" if spec and spec.origin else None
+    if path is None or not path.is_file():
+        raise InputError("The plotly package's plotly.min.js is missing, so no page can be drawn. Reinstall plotly.")
+    return path.read_text("utf-8")
+
+
+def _shown(value: object) -> object:
+    """Every value that a template prints passes through here before it is escaped."""
+    if value is None:
+        return text.NOT_AVAILABLE
+    return text.one_line(value, 2000) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        number=text.number,
+        duration=text.duration,
+        rate=text.rate,
+        percent=text.percent,
+        size=text.size,
+        plural=text.plural,
+        moment=moment,
+        count_of=lambda count: text.NOT_AVAILABLE if count is None else f"{count:,}",
+    )
+    return environment

@@ -1,0 +1,107 @@
+"""Several results on one page, in the order in which they were made."""
+
+from collections.abc import Sequence
+
+from kfp_users import text
+from kfp_users.report import plot
+from kfp_users.report.charts import held_stage, target_rate
+from kfp_users.report.compare import likeness
+from kfp_users.report.compare.likeness import Test
+from kfp_users.report.page import render
+from kfp_users.report.plot import Chart, Json
+from kfp_users.results.histogram import Histogram
+from kfp_users.results.model import Result
+
+
+def trend_page(tests: Sequence[Test]) -> bytes:
+    tests = sorted(tests, key=lambda test: test.result.started_at)
+    # Figures that can't be trusted are gaps in the lines.
+    results = [None if likeness.flaw(test.result) else test.result for test in tests]
+    axis = _Axis([test.result for test in tests])
+    operations = dict.fromkeys(name for result in results if result for name in result.operations)
+    pipelines = dict.fromkeys(name for result in results if result for name in result.runs_by_pipeline)
+
+    latencies = [
+        axis.percentiles(
+            name, [r.operations[name].measured.latency if r and name in r.operations else None for r in results]
+        )
+        for name in operations
+    ]
+    by_pipeline = [result.runs_by_pipeline if result else {} for result in results]
+    runs = [
+        axis.percentiles(name, [test[name].measured.end_to_end if name in test else None for test in by_pipeline])
+        for name in pipelines
+    ]
+    failures = [
+        axis.line("Calls failed or dropped", [_failed_calls(r) if r else None for r in results], plot.RED),
+        axis.line("Runs that did not succeed", [_failed_runs(r) if r else None for r in results], plot.AMBER),
+    ]
+    capacity = [axis.line("Capacity", [_capacity(r) if r else None for r in results], plot.BLUE)]
+    stored = [axis.line("Stored runs", [test.result.server.stored_runs for test in tests], plot.TEAL)]
+    overall = [
+        axis.chart("Highest rate that held", capacity, plot.axis("/s")),
+        axis.chart("Failures", failures, plot.axis("%")),
+        axis.chart("Stored runs", stored, plot.axis()),
+    ]
+    sections = {"Latency": latencies, "Runs, end to end": runs, "Whole tests": overall}
+    return render(
+        "trend.html",
+        tests=tests,
+        simulated=any(test.result.simulated for test in tests),
+        warnings=_warnings(tests),
+        sections={title: [chart for chart in charts if chart.traces] for title, charts in sections.items()},
+    )
+
+
+class _Axis:
+    """Tests are evenly spaced and numbered as in the table. A line marks each change of the server's version."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self.x = list(range(1, len(results) + 1))
+        versions = [result.server.version for result in results]
+        self.changes = [index + 0.5 for index in range(1, len(results)) if versions[index] != versions[index - 1]]
+
+    def line(self, name: str, y: plot.Values, color: str) -> Json:
+        return plot.line(name, self.x, y, color, dots=len(self.x) <= 40)
+
+    def chart(self, title: str, lines: list[Json], y: Json) -> Chart:
+        x = {"title": plot.titled("Test"), "showgrid": False, "range": [0.7, len(self.x) + 0.3], "tickformat": "d"}
+        x["dtick"] = 1 + len(self.x) // 12
+        layout = {"xaxis": x, "yaxis": y, "shapes": [plot.rule(at, plot.VIOLET, "dash") for at in self.changes]}
+        drawn = [line for line in lines if any(value is not None for value in line["y"])]
+        return Chart(title, drawn, layout, height=210)
+
+    def percentiles(self, title: str, histograms: list[Histogram | None]) -> Chart:
+        lines = [
+            self.line(f"p{percent}", [h.percentile(percent) if h else None for h in histograms], color)
+            for percent, color in plot.PERCENTILES
+        ]
+        return self.chart(title, lines, plot.time_lines(lines))
+
+
+def _failed_calls(result: Result) -> float | None:
+    operations = result.operations.values()
+    scheduled = sum(operation.scheduled for operation in operations)
+    return 100 * sum(op.failed + op.dropped for op in operations) / scheduled if scheduled else None
+
+
+def _failed_runs(result: Result) -> float | None:
+    return 100 * (1 - result.runs.succeeded / result.runs.accepted) if result.runs.accepted else None
+
+
+def _capacity(result: Result) -> float | None:
+    stage = held_stage(result)
+    return target_rate(stage) if stage else None
+
+
+def _warnings(tests: Sequence[Test]) -> list[str]:
+    found = []
+    previous = None
+    for number, test in enumerate(tests, 1):
+        if flaw := likeness.flaw(test.result):
+            found.append(f"Test {number} is not drawn. It {flaw}.")
+            continue
+        if previous and (differences := likeness.differences(previous[1], test.result)):
+            found.append(f"Tests {previous[0]} and {number} are not alike. They differ in {'; '.join(differences)}.")
+        previous = (number, test.result)
+    return [text.one_line(warning, 600) for warning in found]
