@@ -13,10 +13,12 @@ from werkzeug.exceptions import HTTPException
 from kfp_users.errors import InputError
 from kfp_users.sim.faults import Delays, pick_fault, serve_with
 from kfp_users.sim.login import Gate
+from kfp_users.sim.next_routes import NEXT_PATHS, NextApi
 from kfp_users.sim.record import Entry, Record
 from kfp_users.sim.routes import PATHS, Api
 from kfp_users.sim.runs import Runs
 from kfp_users.sim.settings import Settings, updated
+from kfp_users.sim.specs import BadSpec
 from kfp_users.sim.status import ApiError, Code
 from kfp_users.sim.store import Store
 from kfp_users.sim.wire import Json
@@ -35,15 +37,16 @@ class Simulator:
         self.app = Flask(__name__, static_folder=None)
         self.app.before_request(self._arrive)
         self.app.after_request(self._leave)
-        self.app.register_error_handler(HTTPException, self._no_route)
+        self.app.register_error_handler(404, self._no_route)
+        self.app.register_error_handler(405, self._no_route)
         self._add_routes()
 
     def advance(self) -> None:
         self.store.timeline.advance(self._clock())
 
     def _add_routes(self) -> None:
-        new, old = Api(self.store, self.runs, "v2beta1"), Api(self.store, self.runs, "v1beta1")
-        for route, (method, new_path, old_path) in PATHS.items():
+        new, old = NextApi(self.store, self.runs, "v2beta1"), Api(self.store, self.runs, "v1beta1")
+        for route, (method, new_path, old_path) in (PATHS | NEXT_PATHS).items():
             for version, api, path in (("v2beta1", new, new_path), ("v1beta1", old, old_path)):
                 if path:
                     self._add_api_route(version, route, method, path, getattr(api, route))
@@ -57,7 +60,8 @@ class Simulator:
 
     def _add_api_route(self, version: str, route: str, method: str, path: str, handler: Handler) -> None:
         def view(**arguments: str) -> Response:
-            if version not in self.store.settings.apis:
+            settings = self.store.settings
+            if version not in settings.apis or (route in NEXT_PATHS and settings.flavour != "next"):
                 return self._no_route()
             return self._through_faults(route, functools.partial(self._serve, version, route, handler, arguments))
 
@@ -110,11 +114,14 @@ class Simulator:
         return _json(body, error.http_status)
 
     def _upload_error(self, error: ApiError) -> Response:
+        """Uploads bypass the gateway: nearly all their errors are 400, and only late ones are labelled JSON."""
+        duplicate = error.code == Code.ALREADY_EXISTS
         status = 400
-        if error.code == Code.ALREADY_EXISTS:
-            status = 500 if self.store.settings.legacy else 409
+        if duplicate or isinstance(error, BadSpec):
+            status = 500 if self.store.settings.legacy else 409 if duplicate else 400
         response = _json({"error_message": str(error), "error_details": str(error)}, status)
-        response.mimetype = "text/plain"
+        if not duplicate and not isinstance(error, BadSpec):
+            response.mimetype = "text/plain"
         return response
 
     def _no_route(self, error: HTTPException | None = None) -> Response:

@@ -19,7 +19,7 @@ class Timeline:
         self._order = itertools.count()
 
     def at(self, time: float, action: Callable[[], None]) -> None:
-        heapq.heappush(self._events, (max(time, self.now), next(self._order), action))
+        heapq.heappush(self._events, (max(self.now, time), next(self._order), action))
 
     def after(self, seconds: float, action: Callable[[], None]) -> None:
         self.at(self.now + seconds, action)
@@ -80,8 +80,10 @@ class Cluster:
             self._timeline.at(time, self._dispatch)
 
     def _dispatch(self) -> None:
-        self._wake_at = None
         settings, now = self._settings(), self._timeline.now
+        if self._wake_at is None or now < self._wake_at:
+            return  # An earlier call took this one's place.
+        self._wake_at = None
         while self._waiting_runs and _has_room(self._running_runs, settings.run_slots):
             execution = self._waiting_runs.popleft()
             if not execution.over:

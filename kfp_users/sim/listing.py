@@ -5,8 +5,10 @@ import bisect
 import heapq
 import json
 import operator
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import chain, compress, repeat
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote_plus
 
@@ -87,6 +89,10 @@ class Table(Generic[R]):
             if not rows:
                 del index[getattr(row, attribute)]
 
+    def remove_where(self, attribute: str, value: str) -> None:
+        for row in self.where(attribute, value)[::-1]:
+            self.remove(row)
+
     def get(self, identifier: str) -> R:
         if identifier not in self.rows:
             raise not_found(self.kind, identifier)
@@ -95,14 +101,14 @@ class Table(Generic[R]):
     def where(self, attribute: str, value: str) -> list[R]:
         return self._indexes[attribute].get(value, [])
 
-    def page(self, scope: Mapping[str, str], query: Query, fault: str | None = None) -> Page[R]:
+    def page(self, scope: Mapping[str, str | set[str]], query: Query, fault: str | None = None) -> Page[R]:
         if query.page_size < 0:
             raise invalid(f"The page size should be greater than 0. Got {query.page_size}")
-        size = min(query.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+        size = query.page_size or DEFAULT_PAGE_SIZE
         filter_text, sort_by, cursor = _resume(query)
         attribute, descending = self._order(sort_by)
-        predicates = [Predicate(name, "EQUALS", value) for name, value in scope.items()] + self._filter(filter_text)
-        matches = self._matching(predicates)
+        scoped = [Predicate(name, "IN" if isinstance(value, set) else "EQUALS", value) for name, value in scope.items()]
+        matches = self._matching(scoped + self._filter(filter_text))
         key = operator.attrgetter(attribute, "id")
         try:
             rows = _first(matches, key, descending, cursor, size + 2, presorted=attribute == "created_at")
@@ -118,25 +124,25 @@ class Table(Generic[R]):
 
     def _matching(self, predicates: list[Predicate]) -> list[R]:
         """The rows that satisfy every predicate, oldest first."""
-        rows, used = self._all, None
-        for predicate in predicates:
-            narrowed = self._look_up(predicate)
-            if narrowed is not None and len(narrowed) <= len(rows):
-                rows, used = narrowed, predicate
-        for predicate in predicates:
-            indexed = self._look_up(predicate) if predicate.attribute != "id" else None
-            if predicate is not used and (indexed is None or len(indexed) < len(self._all)):
+        looked_up = {index: rows for index, each in enumerate(predicates) if (rows := self._look_up(each)) is not None}
+        rows = min(looked_up.values(), key=len, default=self._all)
+        for index, predicate in enumerate(predicates):
+            if looked_up.get(index) is not rows and len(looked_up.get(index, ())) < len(self._all):
                 read, holds = operator.attrgetter(predicate.attribute), _OPERATIONS[predicate.operation]
-                rows = [row for row, value in zip(rows, map(read, rows), strict=True) if holds(value, predicate.value)]
+                rows = list(compress(rows, map(holds, map(read, rows), repeat(predicate.value))))
         return rows
 
     def _look_up(self, predicate: Predicate) -> list[R] | None:
-        if predicate.attribute == "id" and predicate.operation in ("IN", "EQUALS"):
-            wanted = predicate.value if predicate.operation == "IN" else [predicate.value]
+        """The rows that satisfy a predicate, if an index knows them."""
+        if predicate.operation not in ("IN", "EQUALS"):
+            return None
+        wanted = predicate.value if predicate.operation == "IN" else [predicate.value]
+        if predicate.attribute == "id":
             return sorted((self.rows[identifier] for identifier in wanted if identifier in self.rows), key=_AGE)
-        if predicate.attribute in self._indexes and predicate.operation == "EQUALS":
-            return self.where(predicate.attribute, predicate.value)
-        return None
+        if predicate.attribute not in self._indexes:
+            return None
+        found = [self.where(predicate.attribute, value) for value in wanted]
+        return found[0] if len(found) == 1 else sorted(chain(*found), key=_AGE)
 
     def _order(self, sort_by: str) -> tuple[str, bool]:
         key, *direction = sort_by.lower().split() or ["created_at"]
@@ -187,7 +193,9 @@ def _resume(query: Query) -> tuple[str, str, tuple[Any, ...] | None]:
         resumed = str(filter_text), str(sort_by), tuple(cursor)
     except (ValueError, TypeError):
         raise invalid("Invalid page token") from None
-    if (query.filter or query.sort_by) and (query.filter, query.sort_by) != (filter_text, sort_by):
+    # Lists and numbers change type inside a real token, so a filter that has them never equals the token's.
+    comparable = not re.search(r'"(\w+_values|(int|long|timestamp)_value)"', query.filter)
+    if (query.filter or query.sort_by) and not (comparable and (query.filter, query.sort_by) == resumed[:2]):
         raise invalid(
             "page token does not match the supplied sort by and/or filtering criteria. "
             "Either specify the same criteria or leave the latter empty if page token is specified"

@@ -92,9 +92,19 @@ class RecurringRun(Row):
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
+class Task(Row):
+    """A task of the `next` flavour, with the rest of its reply."""
+
+    run_id: str
+    parent_id: str
+    fields: dict[str, Any]
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
 class Artifact(Row):
     run_id: str
     task_id: str
+    task_name: str
     key: str
     type: str
-    number_value: float | None
+    fields: dict[str, Any]

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kfp_users.sim.model import Run
@@ -34,58 +34,90 @@ def workflow_name(run: Run) -> str:
 def step_times(run: Run, as_of: float) -> list[tuple[Step, float, float | None]]:
     """The steps that had started by `as_of`, each with its start and its end so far."""
     execution = run.execution
-    ended = {index: time for index, time in execution.ended.items() if time <= as_of or run.finished_at}
+    ended = {index: time for index, time in execution.ended.items() if time <= as_of}
     return [
         (execution.plan.steps[index], time, ended.get(index))
         for index, time in execution.started.items()
-        if time <= as_of or run.finished_at
+        if time <= as_of
     ]
 
 
-def argo_nodes(run: Run, as_of: float) -> list[Node]:
-    workflow, v2 = workflow_name(run), run.work.spec.format == "v2"
-    nodes: list[Node] = []
-    containers: dict[Step | None, Node] = {}
-
-    def add(parent: Node | None, name: str, kind: str, template: str, start: float, end: float | None) -> Node:
-        path = f"{parent.name}{'' if name.startswith('(') else '.'}{name}" if parent else name
-        shown = parent.display_name + name if parent and name.startswith("(") else name
-        identifier = f"{workflow}-{zlib.crc32(path.encode())}" if parent else workflow
-        nodes.append(Node(identifier, path, shown, kind, template, start, end, failed and "driver" not in template))
-        if parent:
-            parent.children.append(identifier)
-        return nodes[-1]
-
+def argo_nodes(run: Run, as_of: float, retries: bool) -> list[Node]:
+    graph = _Graph(run, retries)
     for step, start, end in step_times(run, as_of):
-        failed = step.index in run.execution.failed
-        parent = containers.get(step.parent)
-        if parent is None:
-            parent = containers[step] = add(None, workflow, "DAG", "entrypoint", start, end)
+        graph.add(step, start, end)
+    return graph.nodes
+
+
+class _Graph:
+    """Argo names a node after the DAG that holds it, but makes it the child of whatever ran before it.
+
+    With `retries`, the default of KFP 2, each pod and DAG is the first attempt, "(0)", under a Retry node.
+    """
+
+    def __init__(self, run: Run, retries: bool) -> None:
+        self.nodes: list[Node] = []
+        self._run = run
+        self._retries = retries
+        self._inner: dict[Step, Node] = {}
+
+    def add(self, step: Step, start: float, end: float | None) -> None:
+        failed = step.index in self._run.execution.failed
+
+        def node(holder: Node | None, name: str, kind: str, template: str, after: list[Node]) -> Node:
+            driver = template.endswith("-driver")
+            draft = Node("", "", name, kind, template, start, start if driver else end, failed and not driver)
+            return self._place(draft, holder, after)
+
+        v2, name = self._run.work.spec.format == "v2", step.name
+        if step.parent is None:
+            holder = self._inner[step] = node(None, workflow_name(self._run), "DAG", "entrypoint", [])
             if not v2:
-                continue
-        if not v2:
-            kind = {"task": "Pod", "loop": "TaskGroup"}.get(step.kind, "DAG")
-            name = f"({step.name}:{step.name})" if step.kind == "iteration" else step.name
-            containers[step] = add(parent, name, kind, step.name, start, end)
+                return
+        holder = self._inner[step.parent or step]
+        after = [last for earlier in step.after for last in self._last_nodes(earlier)] or [holder]
+        if step.kind == "iteration":
+            inner = node(holder, f"({name}:{name})", "DAG", "iteration", after)
+        elif not v2:
+            inner = node(holder, name, {"task": "Pod", "loop": "TaskGroup", "dag": "DAG"}[step.kind], name, after)
         elif step.kind == "task":
-            add(parent, f"{step.name}-driver", "Pod", "system-container-driver", start, start)
-            wrapper = add(parent, step.name, "DAG", "system-container-executor", start, end)
-            add(wrapper, "executor", "Pod", "system-container-impl", start, end)
+            driver = node(holder, f"{name}-driver", "Pod", "system-container-driver", after)
+            wrapper = node(holder, name, "DAG", "system-container-executor", [driver])
+            inner = node(wrapper, "executor", "Pod", "system-container-impl", [wrapper])
         elif step.kind == "dag":
-            add(parent, f"{step.name}-driver", "Pod", "system-dag-driver", start, start)
-            containers[step] = add(parent, step.name, "DAG", step.name, start, end)
-        elif step.kind == "loop":
-            loop = add(parent, step.name, "DAG", f"comp-{step.name}-{step.name}-iterator", start, end)
-            add(loop, "iteration-driver", "Pod", "system-dag-driver", start, start)
-            containers[step] = add(loop, "iteration-iterations", "TaskGroup", "iteration", start, end)
+            driver = node(holder, f"{name}-driver", "Pod", "system-dag-driver", after)
+            inner = node(holder, name, "DAG", name, [driver])
         else:
-            iteration = add(parent, f"({step.name}:{step.name})", "DAG", "iteration", start, end)
-            add(iteration, "iteration-item-driver", "Pod", "system-dag-driver", start, start)
-            containers[step] = add(iteration, "iteration-item", "DAG", "iteration-item", start, end)
-    return nodes
+            loop = node(holder, name, "DAG", f"comp-{name}-{name}-iterator", after)
+            driver = node(loop, "iteration-driver", "Pod", "system-dag-driver", [loop])
+            inner = node(loop, "iteration-iterations", "TaskGroup", f"comp-{name}", [driver])
+        self._inner[step] = inner
+
+    def _place(self, node: Node, holder: Node | None, after: list[Node]) -> Node:
+        if holder is None:
+            node.name = node.display_name
+        elif holder.type == "TaskGroup":
+            node.name, node.display_name = holder.name + node.display_name, holder.display_name + node.display_name
+        else:
+            node.name = f"{holder.name}.{node.display_name}"
+        if self._retries and node.type != "TaskGroup":
+            after = [self._link(replace(node, type="Retry", children=[]), after)]
+            node.name, node.display_name = f"{node.name}(0)", f"{node.display_name}(0)"
+        return self._link(node, after)
+
+    def _link(self, node: Node, after: list[Node]) -> Node:
+        node.id = f"{self.nodes[0].id}-{zlib.crc32(node.name.encode())}" if self.nodes else node.name
+        for earlier in after:
+            earlier.children.append(node.id)
+        self.nodes.append(node)
+        return node
+
+    def _last_nodes(self, step: Step) -> list[Node]:
+        last = [node for child in step.children if not child.before for node in self._last_nodes(child)]
+        return last or [self._inner[step]]
 
 
-def workflow_manifest(run: Run, status: str, as_of: float) -> str:
+def workflow_manifest(run: Run, status: str, as_of: float, retries: bool) -> str:
     """The Workflow or PipelineRun, as v1beta1 gives it in pipeline_runtime."""
     metadata = {
         "name": workflow_name(run),
@@ -100,13 +132,12 @@ def workflow_manifest(run: Run, status: str, as_of: float) -> str:
         "apiVersion": "tekton.dev/v1beta1" if tekton else "argoproj.io/v1alpha1",
         "metadata": metadata,
         "spec": spec.document.get("spec", {"entrypoint": "entrypoint"}),
-        "status": _tekton_status(run, status, as_of) if tekton else _argo_status(run, as_of),
+        "status": _tekton_status(run, status, as_of) if tekton else _argo_status(argo_nodes(run, as_of, retries)),
     }
     return json.dumps(manifest, default=str)
 
 
-def _argo_status(run: Run, as_of: float) -> dict[str, Any]:
-    nodes = argo_nodes(run, as_of)
+def _argo_status(nodes: list[Node]) -> dict[str, Any]:
     if not nodes:
         return {"startedAt": None, "finishedAt": None}
     described = {
@@ -144,12 +175,12 @@ def _tekton_status(run: Run, status: str, as_of: float) -> dict[str, Any]:
             "startTime": stamp(start),
             **({} if end is None else {"completionTime": stamp(end)}),
         }
+        name = f"{workflow_name(run)}-{step.name}-{step.index}"
         if step.parent is None:
             described = {**progress, "taskRuns": {}}
-        else:
-            name = f"{workflow_name(run)}-{step.name}"
-            described["taskRuns"][name] = {
-                "pipelineTaskName": step.name,
-                "status": {**progress, "podName": f"{name}-pod"},
-            }
+        elif step.kind == "task":
+            progress["podName"] = f"{name}-pod"
+            described["taskRuns"][name] = {"pipelineTaskName": step.name, "status": progress}
+        elif step.kind == "loop":
+            described.setdefault("runs", {})[name] = {"pipelineTaskName": step.name, "status": progress}
     return described

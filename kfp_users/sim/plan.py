@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -29,9 +30,9 @@ class Step:
 class Plan:
     """The steps of one spec, the root first. Conditions count as true."""
 
-    def __init__(self, spec: Spec, lists: dict[str, int]) -> None:
+    def __init__(self, spec: Spec, widths: dict[str, int]) -> None:
         self.steps: list[Step] = []
-        self._lists = lists
+        self._widths = widths
         self._document = spec.document
         root = self._add("root", "dag", None)
         if spec.format == "v2":
@@ -39,8 +40,7 @@ class Plan:
         elif spec.format == "argo":
             self._argo_template(root, spec.document["spec"]["entrypoint"])
         else:
-            tasks = {task["name"]: task for task in spec.document["spec"].get("pipelineSpec", {}).get("tasks", [])}
-            self._link({name: self._add(name, "task", root) for name in tasks}, tasks, "runAfter")
+            self._tekton_dag(root, spec.document["spec"])
         self.depth = max(1, _depth(root))
 
     def _add(self, name: str, kind: Kind, parent: Step | None) -> Step:
@@ -76,7 +76,7 @@ class Plan:
             if "raw" in items:
                 width = len(json.loads(items["raw"]))
             else:  # A list that a task computes has no length here, and gets one iteration.
-                width = self._lists.get(items["inputParameter"].removeprefix("pipelinechannel--"), 1)
+                width = self._widths.get(items["inputParameter"].removeprefix("pipelinechannel--"), 1)
             limit = int(task.get("iteratorPolicy", {}).get("parallelismLimit", 0))
             return self._loop(name, parent, width, limit, lambda iteration: self._v2_dag(iteration, component))
         step = self._add(name, "dag" if "dag" in component else "task", parent)
@@ -94,7 +94,10 @@ class Plan:
 
     def _argo_task(self, parent: Step, task: dict[str, Any], limit: int) -> Step:
         name, template = task["name"], task["template"]
-        width = len(task.get("withItems", [])) or int(task.get("withSequence", {}).get("count", 0))
+        count = str(task.get("withSequence", {}).get("count", 0))
+        if not count.isdigit():
+            count = str(self._widths.get(count.removesuffix("}}").rpartition(".")[2], 1))
+        width = len(task.get("withItems", [])) or int(count)
         if width:
             return self._loop(name, parent, width, limit, lambda iteration: self._argo_template(iteration, template))
         if "dag" not in self._argo_templates[template]:
@@ -102,6 +105,19 @@ class Plan:
         step = self._add(name, "dag", parent)
         self._argo_template(step, template)
         return step
+
+    def _tekton_dag(self, parent: Step, body: dict[str, Any]) -> None:
+        tasks = {task["name"]: task for task in body.get("pipelineSpec", {}).get("tasks", [])}
+        self._link({name: self._tekton_task(parent, task) for name, task in tasks.items()}, tasks, "runAfter")
+
+    def _tekton_task(self, parent: Step, task: dict[str, Any]) -> Step:
+        if task.get("taskSpec", {}).get("kind") != "PipelineLoop":
+            return self._add(task["name"], "task", parent)
+        loop = task["taskSpec"]["spec"]
+        items = next((each["value"] for each in task["params"] if each["name"] == loop.get("iterateParam")), "")
+        width = len(json.loads(items)) if items.startswith("[") else 1
+        limit = int(loop.get("parallelism", 1))
+        return self._loop(task["name"], parent, width, limit, lambda iteration: self._tekton_dag(iteration, loop))
 
     @functools.cached_property
     def _argo_templates(self) -> dict[str, Any]:
@@ -119,13 +135,16 @@ def _depth(step: Step) -> int:
 
 
 def plan_for(spec: Spec, parameters: dict[str, Any]) -> Plan:
-    lists = tuple((name, len(value)) for name, value in parameters.items() if isinstance(value, list))
-    return _cached_plan(spec, lists)
+    """A loop's width may come from a parameter: a list's length or, in Argo, a count."""
+    widths = {name: len(value) for name, value in parameters.items() if isinstance(value, list)}
+    if spec.format == "argo":
+        widths |= {name: int(value) for name, value in parameters.items() if re.fullmatch("[0-9]{1,9}", str(value))}
+    return _cached_plan(spec, tuple(widths.items()))
 
 
 @functools.lru_cache(maxsize=256)
-def _cached_plan(spec: Spec, lists: tuple[tuple[str, int], ...]) -> Plan:
+def _cached_plan(spec: Spec, widths: tuple[tuple[str, int], ...]) -> Plan:
     try:
-        return Plan(spec, dict(lists))
+        return Plan(spec, dict(widths))
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise invalid(f"Failed to compile the pipeline: {error!r}") from None

@@ -13,8 +13,8 @@ import msgspec
 
 from kfp_users.sim.store import Store
 
-LOG_LENGTH = 200_000
-_BUCKETS = (0.001, 0.01, 0.1, 0.3, 0.6, 1, 3, 6, 9, 20, 30, 60, 90, 120)
+LOG_LENGTH = 100_000
+_BUCKETS = (0.005, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 15, 30, 60, 120, 300)
 _SERVICES = {"recurring": "RecurringRun", "experiment": "Experiment", "pipeline": "Pipeline", "version": "Pipeline"}
 
 

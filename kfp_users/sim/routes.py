@@ -1,6 +1,6 @@
 """KFP's routes. A method's name is its route's name in the log and the settings, in both API versions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 from flask import Response, request
 
 from kfp_users.sim import v1, v2
-from kfp_users.sim.listing import Query, R, Table
+from kfp_users.sim.listing import MAX_PAGE_SIZE, Query, R, Table
 from kfp_users.sim.model import Experiment, Order, Run
 from kfp_users.sim.runs import Runs
 from kfp_users.sim.specs import Spec, unpack
@@ -17,8 +17,9 @@ from kfp_users.sim.status import ApiError, Code, invalid, not_found
 from kfp_users.sim.store import MAX_NAME_LENGTH, Store
 from kfp_users.sim.wire import Json, decode, integer, present, read_trigger
 
-# name: method, v2beta1 path, v1beta1 path
-PATHS = {
+# By route name: the method, the v2beta1 path and the v1beta1 path.
+Paths = dict[str, tuple[str, str | None, str | None]]
+PATHS: Paths = {
     "healthz": ("GET", "healthz", "healthz"),
     "upload_pipeline": ("POST", "pipelines/upload", "pipelines/upload"),
     "upload_version": ("POST", "pipelines/upload_version", "pipelines/upload_version"),
@@ -75,6 +76,7 @@ class Api:
                 "apiServerReady": True,
                 "apiServerTagName": "simulator",
                 "multi_user": settings.multi_user,
+                **({} if self.v1 else {"pipelineStore": settings.pipeline_store}),
             }
         health = {"commit_sha": "simulator", "tag_name": "simulator", "multi_user": settings.multi_user}
         return health if self.v1 else {**health, "pipeline_store": settings.pipeline_store}
@@ -114,8 +116,7 @@ class Api:
 
     def list_versions(self, pipeline_id: str = "") -> Json:
         pipeline_id = pipeline_id or request.args.get("resource_key.id", "")
-        if self.store.settings.multi_user:
-            self.find(self.store.pipelines, pipeline_id)
+        self.find(self.store.pipelines, pipeline_id)
         key = "versions" if self.v1 else "pipeline_versions"
         return self._list(key, "version", self.store.versions, {"pipeline_id": pipeline_id})
 
@@ -240,10 +241,18 @@ class Api:
     def show_run(self, run: Run) -> Json:
         return self._show("run_detail" if self.v1 else "run", run)
 
-    def page(self, key: str, show: Callable[[R], Json], table: Table[R], scope: dict[str, str]) -> Json:
+    def page(
+        self,
+        key: str,
+        show: Callable[[R], Json],
+        table: Table[R],
+        scope: Mapping[str, str | set[str]],
+        largest: int = MAX_PAGE_SIZE,
+    ) -> Json:
         given = request.args
-        size = integer(given.get("page_size") or 0)
-        query = Query(given.get("filter", ""), given.get("sort_by", ""), size, given.get("page_token", ""))
+        size = min(integer(given.get("page_size") or 0), largest)
+        order = given.get("sort_by") or given.get("order_by", "")
+        query = Query(given.get("filter", ""), order, size, given.get("page_token", ""))
         page = table.page(scope, query, self.store.settings.list_fault)
         return present(
             **{key: [show(row) for row in page.rows]}, total_size=page.total, next_page_token=page.next_token
@@ -253,7 +262,7 @@ class Api:
         namespace = self._scope_namespace()
         if self.store.settings.multi_user and not namespace:
             raise invalid("Namespace cannot be empty in multi-user mode")
-        return {"namespace": namespace}
+        return present(namespace=namespace)
 
     def run_scope(self) -> dict[str, str]:
         if recurring_id := self._reference("JOB"):
@@ -261,7 +270,7 @@ class Api:
         scope = self._experiment_scope()
         # A lookup by ID uses the primary key on a real server, and doesn't slow down with history.
         by_id = any(key in request.args.get("filter", "") for key in ('"run_id"', '"id"'))
-        if "namespace" in scope and not by_id and (each := self.store.settings.latency_per_stored_run):
+        if "experiment_id" not in scope and not by_id and (each := self.store.settings.latency_per_stored_run):
             gevent.sleep(each * len(self.store.runs.rows))
         return scope
 

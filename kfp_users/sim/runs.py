@@ -1,16 +1,19 @@
 """KFP's rules for runs and recurring runs, from creation to deletion."""
 
+import contextlib
 import re
 import zlib
+from dataclasses import replace
 from typing import Any
 
 from kfp_users.sim.cluster import Cluster, Execution
-from kfp_users.sim.model import Experiment, Order, RecurringRun, Run, Work
+from kfp_users.sim.model import Experiment, Order, RecurringRun, Run
 from kfp_users.sim.plan import plan_for
-from kfp_users.sim.status import ApiError, Code, internal, invalid
+from kfp_users.sim.status import ApiError, Code, invalid
 from kfp_users.sim.store import Store
 from kfp_users.sim.triggers import Trigger
 
+SERVER_NAMESPACE = "kubeflow"
 ENDED = ("SUCCEEDED", "FAILED")
 _TERMINATE_SECONDS = 1.0
 _SCHEDULE_CHECK_SECONDS = 1.0
@@ -26,10 +29,14 @@ class Runs:
         self.peak_active = 0
 
     def create(self, order: Order, experiment: Experiment) -> Run:
-        return self._start(order.name, order.description, experiment, self._store.resolve(order))
+        store = self._store
+        row = store.new_row(order.name, order.description, experiment.namespace)
+        run = self._start(Run(**row, experiment_id=experiment.id, work=store.resolve(order), scheduled_at=store.now))
+        experiment.last_run_created_at = store.now
+        return run
 
     def terminate(self, run: Run) -> None:
-        self._store.experiments.get(run.experiment_id)
+        self._need_experiment(run)
         if run.state not in ("PENDING", "RUNNING"):
             raise invalid(f"Failed to terminate a run {run.id}. Row not found")
         run.terminated = True
@@ -39,16 +46,15 @@ class Runs:
         self._store.timeline.after(delay, lambda: self.cluster.stop(execution))
 
     def retry(self, run: Run) -> None:
-        self._store.experiments.get(run.experiment_id)
+        self._need_experiment(run)
         if run.state != "FAILED":
             raise ApiError(Code.ABORTED, "BadRequestError: Workflow must be Failed/Error to retry")
         run.finished_at, run.terminated = 0, False
         self._execute(run)
 
     def delete(self, run: Run) -> None:
-        if not run.namespace and not self._store.settings.legacy:
-            # The real server asks the experiment for the namespace, so such a run outlives its experiment for good.
-            self._store.experiments.get(run.experiment_id)
+        if not run.namespace:
+            self._need_experiment(run)
         self._remove(run)
 
     def report_metric(self, run: Run, metric: dict[str, Any]) -> tuple[str, str]:
@@ -68,7 +74,7 @@ class Runs:
             raise invalid(f"Max concurrency of a recurring run must be at least 1 and at most 10. Got {concurrency}")
         store = self._store
         recurring = RecurringRun(
-            **store.new_row(order.name, order.description, experiment.namespace),
+            **store.new_row(order.name, order.description, experiment.namespace or SERVER_NAMESPACE),
             experiment_id=experiment.id,
             work=store.resolve(order),
             trigger=trigger,
@@ -77,7 +83,7 @@ class Runs:
             enabled=enabled,
             updated_at=store.now,
         )
-        store.timeline.after(0, lambda: self._keep_schedule(recurring, experiment))
+        store.timeline.after(0, lambda: self._keep_schedule(recurring))
         return store.recurring_runs.add(recurring)
 
     def delete_recurring(self, recurring: RecurringRun, orphan: bool) -> None:
@@ -87,7 +93,12 @@ class Runs:
             for run in self._store.runs.where("recurring_run_id", recurring.id):
                 self._abandon(run)
 
-    def _keep_schedule(self, recurring: RecurringRun, experiment: Experiment) -> None:
+    def _need_experiment(self, run: Run) -> None:
+        """KFP 2 asks the experiment for a run's namespace, so a run that outlives its experiment is stuck."""
+        if not self._store.settings.legacy:
+            self._store.experiments.get(run.experiment_id)
+
+    def _keep_schedule(self, recurring: RecurringRun) -> None:
         store, trigger = self._store, recurring.trigger
         slot = trigger.next_slot(recurring.created_at, recurring.last_slot)
         if slot is None or recurring.id not in store.recurring_runs.rows:
@@ -102,11 +113,11 @@ class Runs:
             ):
                 slot = later
             recurring.last_slot = slot
-            self._fill_slot(recurring, experiment, slot)
+            self._fill_slot(recurring, slot)
             again = store.timeline.now
-        store.timeline.at(again, lambda: self._keep_schedule(recurring, experiment))
+        store.timeline.at(again, lambda: self._keep_schedule(recurring))
 
-    def _fill_slot(self, recurring: RecurringRun, experiment: Experiment, slot: int) -> None:
+    def _fill_slot(self, recurring: RecurringRun, slot: int) -> None:
         store = self._store
         if store.chance(store.settings.slot_missed_share):
             return
@@ -114,22 +125,19 @@ class Runs:
             recurring.runs_made += 1
             # The server names these runs, from no more than 25 characters of the schedule's name.
             stem = f"{re.sub('[^a-z0-9-]', '', recurring.name.lower())[:25]}{recurring.id[:5]}-{recurring.runs_made}"
-            self._start(f"{stem}-{zlib.crc32(stem.encode())}", "", experiment, recurring.work, recurring.id, slot)
+            run = Run(
+                **store.new_row(f"{stem}-{zlib.crc32(stem.encode())}", "", recurring.namespace),
+                experiment_id=recurring.experiment_id,
+                work=replace(recurring.work, service_account=""),
+                recurring_run_id=recurring.id,
+                scheduled_at=slot,
+            )
+            self._start(run)
 
-    def _start(
-        self, name: str, description: str, experiment: Experiment, work: Work, recurring_id: str = "", slot: int = 0
-    ) -> Run:
+    def _start(self, run: Run) -> Run:
         store = self._store
-        run = Run(
-            **store.new_row(name, description, experiment.namespace),
-            experiment_id=experiment.id,
-            work=work,
-            recurring_run_id=recurring_id,
-            scheduled_at=slot or store.now,
-        )
         self._execute(run)
         self.created += 1
-        experiment.last_run_created_at = store.now
         if store.chance(store.settings.vanish_share):
             store.timeline.after(0, lambda: self._remove(run))
         return store.runs.add(run)
@@ -139,11 +147,9 @@ class Runs:
         parameters = spec.defaults | run.work.parameters
         plan = plan_for(spec, parameters)
         seconds = self._store.settings.run_seconds / plan.depth
-        if spec.name.startswith("kfp-load-") and parameters.get("seconds") is not None:
-            try:
+        if spec.name.startswith("kfp-load-"):
+            with contextlib.suppress(KeyError, TypeError, ValueError):
                 seconds = float(parameters["seconds"])
-            except (TypeError, ValueError):
-                raise internal(f"seconds is not a number: {parameters['seconds']!r}") from None
         fails = "fail" in spec.name.lower()
         run.execution = Execution(plan, seconds, fails, lambda state: self._report(run, state))
         self._enter(run, "PENDING")
@@ -184,5 +190,5 @@ class Runs:
         if run.state not in ENDED:
             self._count_active(run, -1)
         self._store.runs.remove(run)
-        for artifact in self._store.artifacts.where("run_id", run.id)[::-1]:
-            self._store.artifacts.remove(artifact)
+        self._store.tasks.remove_where("run_id", run.id)
+        self._store.artifacts.remove_where("run_id", run.id)

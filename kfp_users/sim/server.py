@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 import gevent
+import gevent.event
 import gevent.socket
 from gevent.pywsgi import WSGIHandler, WSGIServer
 
@@ -46,15 +47,16 @@ def serve(settings: Settings, bind: str, port: int, exit_with_stdin: bool = Fals
     simulator = Simulator(settings, time.time)
     server = WSGIServer(listener, simulator.app, log=None, handler_class=_Handler, environ={"SERVER_NAME": bind})
     server.start()
+    stopped = gevent.event.Event()
+    if exit_with_stdin:
+        gevent.get_hub().threadpool.spawn(_read_stdin).rawlink(lambda _: stopped.set())
+    else:
+        gevent.signal_handler(signal.SIGINT, stopped.set)
     host = f"[{bind}]" if ":" in bind else bind
     print(f"Simulated KFP, not a real server, at http://{host}:{listener.getsockname()[1]}", flush=True)
-    stdin_closed = gevent.get_hub().threadpool.spawn(_read_stdin) if exit_with_stdin else None
-    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)
-    with contextlib.suppress(KeyboardInterrupt):
-        while not (stdin_closed and stdin_closed.ready()):
-            # Events that fall due while nobody calls would otherwise all be charged to the next request.
-            simulator.advance()
-            gevent.wait([stdin_closed], _TICK_SECONDS) if stdin_closed else gevent.sleep(_TICK_SECONDS)
+    while not stopped.wait(_TICK_SECONDS):
+        # Events that fall due while nobody calls would otherwise all be charged to the next request.
+        simulator.advance()
     server.close()
 
 

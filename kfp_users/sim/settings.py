@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 import yaml
@@ -23,7 +23,8 @@ ROUTES = (
     *("unarchive_run", "report_metrics"),
     *("create_recurring_run", "get_recurring_run", "list_recurring_runs", "delete_recurring_run"),
     *("enable_recurring_run", "disable_recurring_run"),
-    *("list_tasks", "list_artifacts", "list_artifact_tasks", "create_artifact", "create_task", "metrics"),
+    *("create_task", "list_tasks", "create_artifact", "create_artifacts", "get_artifact", "list_artifacts"),
+    *("list_artifact_tasks", "metrics"),
 )
 
 
@@ -140,7 +141,9 @@ def _value(key: str, value: Any) -> Any:
     try:
         return msgspec.convert(value, _TYPES[key], strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"Simulator setting {key}: {error}. See docs/simulator.md for its values.") from None
+        choices = get_args(_TYPES[key]) if get_origin(_TYPES[key]) is Literal else ()
+        fix = f"Choose from: {', '.join(choices)}." if choices else "See docs/simulator.md for its values."
+        raise InputError(f"Simulator setting {key}: {error}. {fix}") from None
 
 
 def _suggest(word: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import yaml
 
-from kfp_users.sim.status import invalid
+from kfp_users.sim.status import ApiError, Code, invalid
 
 MAX_FILE_BYTES = 32 << 20
 _CACHE_SIZE = 256
@@ -25,6 +25,11 @@ _PARAMETER_TYPES: dict[str, tuple[type, ...]] = {
     "LIST": (list,),
     "STRUCT": (dict,),
 }
+
+
+class BadSpec(ApiError):
+    def __init__(self, message: str = "unknown template format") -> None:
+        super().__init__(Code.INVALID_ARGUMENT, message)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +93,8 @@ def _parse(content: bytes) -> Spec:
         if "pipeline_spec" in documents[0]:
             documents = [documents[0]["pipeline_spec"], documents[0].get("platform_spec")]
         return _recognise(documents[0], documents[1] if len(documents) > 1 else None, text)
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError):
-        raise invalid("unknown template format: pipeline spec is invalid") from None
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise BadSpec() from None
 
 
 def _recognise(document: dict[str, Any], platform: dict[str, Any] | None, text: str) -> Spec:
@@ -102,9 +107,9 @@ def _recognise(document: dict[str, Any], platform: dict[str, Any] | None, text: 
         return Spec("argo" if argo else "tekton", name, document, None, text, defaults)
     name, inputs = document["pipelineInfo"]["name"], _inputs(document)
     if document.get("schemaVersion") != "2.1.0":
-        raise invalid("KFP only supports schema version 2.1.0")
+        raise BadSpec("KFP only supports schema version 2.1.0")
     if not re.fullmatch("[a-z0-9][a-z0-9-]{0,127}", name):
-        raise invalid("pipeline's name must contain only lowercase alphanumeric characters or '-'")
+        raise BadSpec("pipeline's name must contain only lowercase alphanumeric characters or '-'")
     return Spec("v2", name, document, platform, text, {key: value.get("defaultValue") for key, value in inputs.items()})
 
 

@@ -1,5 +1,6 @@
 """The tables, and KFP's rules for pipelines, versions and experiments."""
 
+import math
 import random
 import re
 import uuid
@@ -7,15 +8,19 @@ from typing import Any
 
 from kfp_users.sim.cluster import Timeline
 from kfp_users.sim.listing import R, Table
-from kfp_users.sim.model import Artifact, Experiment, Order, Pipeline, RecurringRun, Run, Version, Work
+from kfp_users.sim.model import Artifact, Experiment, Order, Pipeline, RecurringRun, Run, Task, Version, Work
 from kfp_users.sim.plan import plan_for
 from kfp_users.sim.settings import Settings
-from kfp_users.sim.specs import Spec, SpecCache, check_parameters
+from kfp_users.sim.specs import BadSpec, Spec, SpecCache, check_parameters
 from kfp_users.sim.status import ApiError, Code, internal, invalid, not_found
 
 MAX_NAME_LENGTH = 128
 _RUN_KEYS = ("scheduled_at", "finished_at", "storage_state", "state", "experiment_id", "recurring_run_id")
 _FORMATS = {"2.17": ("v2", "argo"), "1.8": ("v2", "argo"), "next": ("v2", "argo"), "tekton": ("tekton",)}
+
+
+def task_table() -> Table[Task]:
+    return Table("Task", ("run_id",), {"task_id": "id", "create_time": "created_at"})
 
 
 class Store:
@@ -39,11 +44,18 @@ class Store:
         self.recurring_runs = Table[RecurringRun](
             "Job", ("experiment_id",), {"recurring_run_id": "id", "updated_at": "updated_at"}
         )
-        self.artifacts = Table[Artifact]("Artifact", ("run_id",), {"artifact_id": "id", "type": "type"})
+        self.tasks = task_table()
+        self.artifacts = Table[Artifact](
+            "Artifact", ("run_id",), {"artifact_id": "id", "type": "type", "run_id": "run_id", "task_id": "task_id"}
+        )
 
     @property
     def now(self) -> int:
         return int(self.timeline.now)
+
+    def reported_until(self, run: Run) -> float:
+        """How far the API server's knowledge of a run's steps reaches."""
+        return math.inf if run.finished_at else self.timeline.now - self.settings.report_lag
 
     def chance(self, share: float) -> bool:
         return share > 0 and self.dice.random() < share
@@ -54,7 +66,7 @@ class Store:
             "id": str(uuid.uuid4()),
             "name": name,
             "description": description,
-            "namespace": namespace if self.settings.multi_user else "",
+            "namespace": namespace,
             "created_at": self.now,
             "readable": not self.chance(self.settings.unreadable_share),
         }
@@ -95,14 +107,13 @@ class Store:
         versions = self.versions.where("pipeline_id", pipeline.id)
         if versions and not cascade and not self.settings.legacy:
             raise invalid(f"Failed to delete pipeline with id {pipeline.id} as it has existing pipeline versions")
-        for version in versions[::-1]:
-            self.versions.remove(version)
+        self.versions.remove_where("pipeline_id", pipeline.id)
         self.pipelines.remove(pipeline)
 
     def parse_spec(self, content: bytes) -> Spec:
         spec = self.specs.parse(content)
         if spec.format not in _FORMATS[self.settings.flavour]:
-            raise invalid("unknown template format: pipeline spec is invalid")
+            raise BadSpec()
         return spec
 
     def experiment_for(self, order: Order) -> Experiment:

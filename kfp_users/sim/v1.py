@@ -24,7 +24,7 @@ class Reference(Message):
 class NamedBody(Message):
     name: str = ""
     description: str = ""
-    resource_references: list[Reference] = []
+    resource_references: list[Reference] = msgspec.field(default_factory=list)
 
     def referenced(self, kind: str) -> str:
         return next((reference.key.id for reference in self.resource_references if reference.key.type == kind), "")
@@ -40,12 +40,12 @@ class SpecBody(Message):
     pipeline_name: str = ""
     workflow_manifest: str = ""
     pipeline_manifest: str = ""
-    parameters: list[Parameter] = []
+    parameters: list[Parameter] = msgspec.field(default_factory=list)
     runtime_config: RuntimeConfig = msgspec.field(default_factory=RuntimeConfig)
 
 
 class RunBody(NamedBody):
-    pipeline_spec: Json = {}
+    pipeline_spec: Json = msgspec.field(default_factory=dict)
     service_account: str = ""
 
 
@@ -65,7 +65,7 @@ class Metric(Message, omit_defaults=True):
 
 class MetricsBody(Message):
     run_id: str = ""
-    metrics: list[Metric] = []
+    metrics: list[Metric] = msgspec.field(default_factory=list)
 
 
 def read_order(store: Store, body: RunBody) -> Order:
@@ -109,13 +109,14 @@ def version(store: Store, row: Version) -> Json:
 
 def run(store: Store, row: Run) -> Json:
     limit = store.settings.metrics_limit
-    references = _references(row)
+    references, spec = _references(row), _spec(row.work)
     if row.recurring_run_id:
+        spec.setdefault("workflow_manifest", _workflow(store, row, 0))
         references.append(_reference("JOB", row.recurring_run_id, "CREATOR"))
     return present(
         **_named(row),
         storage_state=row.storage_state == "ARCHIVED" and "STORAGESTATE_ARCHIVED",
-        pipeline_spec=_spec(row.work),
+        pipeline_spec=spec,
         resource_references=references,
         service_account=row.work.service_account,
         scheduled_at=stamp(row.scheduled_at),
@@ -126,8 +127,13 @@ def run(store: Store, row: Run) -> Json:
 
 
 def run_detail(store: Store, row: Run) -> Json:
-    manifest = workflow_manifest(row, status(store.settings, row), store.timeline.now - store.settings.report_lag)
-    return {"run": run(store, row), "pipeline_runtime": {"workflow_manifest": manifest}}
+    """A v2 pipeline's Workflow is in pipeline_manifest as created, and in workflow_manifest once it is reported."""
+    v2 = row.work.spec.format == "v2"
+    runtime = present(
+        pipeline_manifest=v2 and _workflow(store, row, 0),
+        workflow_manifest=not (v2 and row.state == "PENDING") and _workflow(store, row, store.reported_until(row)),
+    )
+    return {"run": run(store, row), "pipeline_runtime": runtime}
 
 
 def recurring_run(store: Store, row: RecurringRun) -> Json:
@@ -151,6 +157,10 @@ def status(settings: Settings, row: Run) -> str:
     return {"SUCCEEDED": settings.succeeded_status, "CANCELING": "Terminating"}.get(row.state, row.state.title())
 
 
+def _workflow(store: Store, row: Run, as_of: float) -> str:
+    return workflow_manifest(row, status(store.settings, row), as_of, retries=not store.settings.legacy)
+
+
 def _named(row: Row) -> Json:
     return {"id": row.id, "name": row.name, "description": row.description, "created_at": stamp(row.created_at)}
 
@@ -163,6 +173,8 @@ def _references(row: Run | RecurringRun) -> list[Json]:
     references = [_reference("EXPERIMENT", row.experiment_id)]
     if row.namespace:
         references.append(_reference("NAMESPACE", row.namespace))
+    if row.work.pipeline_id and isinstance(row, RecurringRun):
+        references.append(_reference("PIPELINE", row.work.pipeline_id, "CREATOR"))
     if row.work.version_id:
         references.append(_reference("PIPELINE_VERSION", row.work.version_id, "CREATOR"))
     return references

@@ -1,10 +1,12 @@
 """The bodies of v2beta1's requests and replies."""
 
+import functools
 import zlib
 from typing import Any
 
 import msgspec
 
+from kfp_users.sim.cluster import Execution
 from kfp_users.sim.model import Experiment, Order, Pipeline, RecurringRun, Run, Version, Work
 from kfp_users.sim.nodes import Node, argo_nodes
 from kfp_users.sim.specs import Spec
@@ -84,7 +86,9 @@ def version(store: Store, row: Version) -> Json:
 
 
 def run(store: Store, row: Run) -> Json:
-    nodes = argo_nodes(row, store.timeline.now - store.settings.report_lag) if store.settings.flavour != "next" else []
+    details = None
+    if store.settings.flavour != "next":
+        details = (_final_details if row.finished_at else _details)(row, row.execution, store.reported_until(row))
     return present(
         experiment_id=row.experiment_id,
         run_id=row.id,
@@ -96,7 +100,7 @@ def run(store: Store, row: Run) -> Json:
         scheduled_at=stamp(row.scheduled_at),
         finished_at=stamp(row.finished_at),
         state=row.state,
-        run_details=present(task_details=[_task_detail(row, node) for node in nodes]),
+        run_details=details,
         recurring_run_id=row.recurring_run_id,
         state_history=[{"update_time": stamp(time), "state": state} for state, time in row.history],
     )
@@ -146,6 +150,15 @@ def _work(work: Work) -> dict[str, Any]:
         "runtime_config": present(parameters=work.parameters),
         "service_account": work.service_account,
     }
+
+
+def _details(row: Run, attempt: Execution, as_of: float) -> msgspec.Raw | None:
+    tasks = [_task_detail(row, node) for node in argo_nodes(row, as_of, retries=True)]
+    return msgspec.Raw(msgspec.json.encode({"task_details": tasks})) if tasks else None
+
+
+# Tasks are most of the cost of a list, and clients read the same few pages again and again.
+_final_details = functools.lru_cache(maxsize=1000)(_details)
 
 
 def _task_detail(row: Run, node: Node) -> Json:

@@ -66,7 +66,7 @@ def present(**fields: Any) -> Json:
 
 
 def read_trigger(body: TriggerBody | None) -> Trigger:
-    schedule = body and (body.periodic_schedule or body.cron_schedule)
+    schedule = (body.periodic_schedule or body.cron_schedule) if body else None
     if body is None or schedule is None:
         return Trigger()
     interval = integer(schedule.interval_second)
