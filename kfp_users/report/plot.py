@@ -64,6 +64,7 @@ def line(name: str, x: Values, y: Values, color: str, *, dash: str = "solid", do
     if dots or any(sizes):
         drawn["mode"] = "lines+markers"
         drawn["marker"] = {"color": color, "size": 7 if dots else sizes, "opacity": 1, "line": {"width": 0}}
+        drawn["cliponaxis"] = not dots
     return drawn | rest
 
 

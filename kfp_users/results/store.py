@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class _Header(msgspec.Struct):
     """What every format has, so that a newer file is told from a damaged one."""
 
     format: int
-    test_id: str
+    test_id: object = None
 
 
 def write_atomically(path: Path | str, data: bytes) -> None:
@@ -65,16 +66,18 @@ def load_result(folder_or_file: Path | str) -> Result:
     try:
         header = msgspec.json.decode(data, type=_Header)
     except msgspec.ValidationError:
-        raise InputError(f"{path} is not a kfp-load result. Name a result folder, or its {RESULT_FILE}.") from None
+        raise _foreign(path) from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         if not data.lstrip().startswith(b"{") and path.name != RESULT_FILE:
-            raise InputError(f"{path} is not a kfp-load result. Name a result folder, or its {RESULT_FILE}.") from None
+            raise _foreign(path) from None
         raise _damaged(path, error if data.strip() else "it is empty") from None
     if header.format > FORMAT:
         raise InputError(
             f"{path} has format {header.format}, and this kfp-load reads format {FORMAT}. "
             "It was written by a newer version: upgrade kfp-load."
         )
+    if header.test_id is None:
+        raise _foreign(path)
     if header.format < 1:
         raise _damaged(path, f"there is no format {header.format}")
     try:
@@ -114,7 +117,7 @@ def _histograms(value: object) -> Iterator[Histogram]:
 
 def _read(path: Path, named: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return path.read_bytes().removeprefix(BOM_UTF8)
     except FileNotFoundError:
         if path == named:
             raise InputError(f"{named} does not exist. Name the folder that a test wrote its results to.") from None
@@ -123,6 +126,10 @@ def _read(path: Path, named: Path) -> bytes:
         raise InputError(f"{named} holds no {RESULT_FILE}. {hint}") from None
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}. Check the path and its permissions.") from None
+
+
+def _foreign(path: Path) -> InputError:
+    return InputError(f"{path} is not a kfp-load result. Name a result folder, or its {RESULT_FILE}.")
 
 
 def _damaged(path: Path, why: object) -> InputError:

@@ -12,7 +12,7 @@ from kfp_users import text
 from kfp_users.errors import InputError
 from kfp_users.report.compare import likeness, statistics
 from kfp_users.report.compare.likeness import Test
-from kfp_users.report.compare.samples import Key, Samples, samples
+from kfp_users.report.compare.samples import SERVER_RESOLUTION_S, Key, Samples, samples
 from kfp_users.report.compare.statistics import Interval, Risk
 
 Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
@@ -143,7 +143,6 @@ def _row(key: Key, figure: Figure, a: list[Samples], b: list[Samples], staged: b
     """The row without a verdict."""
     row = Row(stage=key.stage if staged else None, subject=key.subject, phase=key.phase or None, figure=figure)
     if figure == "failure rate":
-        row.phase = None
         totals = [statistics.add_up([pair for test in side for pair in test.failures]) for side in (a, b)]
         row.baseline, row.candidate = (failed / tried if tried else None for failed, tried in totals)
         counts = [statistics.add_up(test.failures)[1] for test in a + b]
@@ -175,13 +174,18 @@ def _time(side: list[Samples], figure: Figure) -> float | None:
 
 def _judge_times(row: Row, a: list[Samples], b: list[Samples], risk: Risk, min_effect: float) -> None:
     interval = statistics.time_ratio(_estimates(a, row.figure), _estimates(b, row.figure), risk)
-    _decide(row, interval, min_effect)
     resolution = max(test.resolution_s for test in a + b)
     before, after = row.baseline or 0, row.candidate or 0
+    if resolution >= SERVER_RESOLUTION_S and before:
+        # Whole seconds often agree exactly, which doesn't make them exact.
+        low, high = max(after - resolution, 0) / before, (after + resolution) / before
+        interval = Interval(interval.ratio, min(interval.low, low), max(interval.high, high))
+    _decide(row, interval, min_effect)
     # The histogram's buckets may each be half a percent off.
     if row.verdict in ("slower", "faster") and abs(after - before) <= resolution + 0.01 * (after + before):
         row.verdict, row.note = "inconclusive", f"within the resolution of {text.duration(resolution)}"
     if not before or not after:
+        row.verdict = "inconclusive" if row.verdict == "unchanged" else row.verdict
         row.ratio = row.low = row.high = None
 
 

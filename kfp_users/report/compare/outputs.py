@@ -1,7 +1,6 @@
 """A comparison for the terminal, for a pull request and for programs."""
 
 import re
-from typing import Literal
 
 import msgspec
 from rich import box
@@ -30,18 +29,8 @@ def show(comparison: Comparison, console: Console) -> None:
         say((wording.SIMULATED, "bold yellow"))
     say(("Baseline:  ", "bold"), wording.side(comparison.baseline))
     say(("Candidate: ", "bold"), wording.side(comparison.candidate))
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in wording.HEADINGS:
-        justify: Literal["left", "right"] = "right" if heading in _NUMBERS else "left"
-        table.add_column(heading, justify=justify, overflow="fold", no_wrap=heading != "Subject")
-    previous = None
-    for row in wording.judged(comparison):
-        name, *middle, verdict = wording.cells(row)
-        verdict += "*" if row.note else ""
-        table.add_row(Text("" if name == previous else name), *map(Text, middle), Text(verdict, _STYLES[row.verdict]))
-        previous = name
-    if table.row_count:
-        console.print(table)
+    if rows := wording.judged(comparison):
+        console.print(_terminal_table(rows, narrow=console.width < 100))
     for note in dict.fromkeys(row.note for row in wording.judged(comparison) if row.note):
         say((f"* The difference is {note}.", "dim"))
     for sentence in (*wording.left_out(comparison), wording.method(comparison)):
@@ -51,6 +40,24 @@ def show(comparison: Comparison, console: Console) -> None:
     say()
     style = "bold" if comparison.verdict == "inconclusive" else _STYLES[comparison.verdict]
     say((comparison.verdict.upper(), style), f"  {wording.headline(comparison)} {wording.tally(comparison)}")
+
+
+def _terminal_table(rows: list[Row], narrow: bool) -> Table:
+    """In a narrow terminal, a subject gets a line of its own in place of a column."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for index, heading in enumerate(wording.HEADINGS[narrow:]):
+        table.add_column(
+            heading, justify="right" if heading in _NUMBERS else "left", overflow="fold", no_wrap=index > 0
+        )
+    previous = None
+    for row in rows:
+        name, figure, *numbers, verdict = wording.cells(row)
+        if narrow and name != previous:
+            table.add_row(Text(name, "bold"))
+        first = [f"  {figure}"] if narrow else ["" if name == previous else name, figure]
+        table.add_row(*map(Text, first + numbers), Text(verdict + ("*" if row.note else ""), _STYLES[row.verdict]))
+        previous = name
+    return table
 
 
 def as_markdown(comparison: Comparison) -> bytes:

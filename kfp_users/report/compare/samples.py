@@ -15,7 +15,7 @@ from kfp_users.results.model import Result, RunRecord, Slice
 BLOCKS = 10
 PHASES = ("end_to_end", "submit", "wait", "execution", "lag")
 # Timers are good to a millisecond, and KFP's timestamps are whole seconds.
-_CALL_RESOLUTION_S, _SERVER_RESOLUTION_S = 0.001, 1.0
+CALL_RESOLUTION_S, SERVER_RESOLUTION_S = 0.001, 1.0
 
 Item = TypeVar("Item")
 
@@ -43,7 +43,7 @@ class Samples:
 
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:
-        zero = min(self.resolution_s, _SERVER_RESOLUTION_S) / 10
+        zero = min(self.resolution_s, SERVER_RESOLUTION_S) / 10
         return {"median": estimate(self.times, median, zero), "tail": estimate(self.times, tail, zero)}
 
     def estimate(self, figure: str) -> Estimate:
@@ -92,7 +92,7 @@ def _blocks(items: Sequence[Item]) -> list[Sequence[Item]]:
 
 
 def _calls(slices: list[Slice]) -> Samples:
-    found = Samples(_CALL_RESOLUTION_S)
+    found = Samples(CALL_RESOLUTION_S)
     for block in _blocks([part for part in slices if part.latency.count]):
         found.times.append(Histogram())
         for part in block:
@@ -104,7 +104,7 @@ def _calls(slices: list[Slice]) -> Samples:
 
 
 def _runs(result: Result, runs: list[RunRecord], phase: str) -> Samples:
-    found = Samples(_CALL_RESOLUTION_S if phase == "submit" else _SERVER_RESOLUTION_S)
+    found = Samples(CALL_RESOLUTION_S if phase == "submit" else SERVER_RESOLUTION_S)
     if phase in ("end_to_end", "lag"):
         found.resolution_s = max(found.resolution_s, result.generator.polling_resolution_s or 0)
     times = [getattr(run, f"{phase}_s") for run in runs if run.outcome == "succeeded"]

@@ -1,0 +1,162 @@
+import json
+import re
+import subprocess
+import sys
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from kfp_users.report import charts, over_time
+from kfp_users.report.compare import likeness
+from kfp_users.report.html import report_page, run_link, write_report
+from kfp_users.report.trend import trend_page
+from kfp_users.results.histogram import Histogram
+from kfp_users.results.model import Series, Timeline
+from tests.support.results import Server, full_result, make_result
+
+
+def body(page):
+    return page.decode().partition("<body>")[2].partition("</main>")[0]
+
+
+def words(result):
+    without_data = re.sub(r"<script.*?</script>", "", body(report_page(result)))
+    return " ".join(re.sub(r"<[^>]*>", " ", without_data).split())
+
+
+def sections(result):
+    return re.findall(r'<section id="(.*?)"', body(report_page(result)))
+
+
+def lines(found, title, view=0):
+    (chart,) = [chart for chart in found if chart.title == title]
+    return {t["legend_text"]: t for t in chart.traces if t.get("view", view) == view and "legend_text" in t}
+
+
+def test_the_first_screen_tells_the_whole_story():
+    first_screen = words(full_result()).partition("Each stage is judged")[0]
+    for part in (
+        "Failed capacity In stage 4, list_runs p95 was 1.02 s",
+        "The server held 12.4 calls a second",
+        "The API server used 1.9 cores.",
+        "Raise the CPU limit",
+        "list_runs p95 &lt; 500ms stage 4 1.02 s",
+        "Metrics are read back No API. not available",
+        "Version 2.14.0",
+        "Stored runs 1,000",
+        "objects may be left on the server",
+        "kfp-load cleanup -H",
+        "The database was not observed.",
+    ):
+        assert part in first_screen
+    assert "imulated" not in first_screen
+
+
+def test_simulated_and_incomplete_results_say_so():
+    text = words(make_result(duration=20, simulated=True, complete=False, verdict="invalid"))
+    assert text.startswith("Simulated")
+    assert "Incomplete nightly This result was saved while the test was still going on" in text
+
+
+def test_sections_without_data_are_left_out():
+    assert sections(make_result(duration=20, rates={"get_run": 1})) == ["over-time", "operations"]
+    assert sections(make_result(duration=1, rates={}, duration_s=0, stages=[], timeline=Timeline())) == []
+    assert len(sections(full_result())) == 9
+
+
+def test_what_is_missing_is_not_zero():
+    result = make_result(1, Server(failing={"get_run": 1}), duration=20, rates={"get_run": 1})
+    result.server = replace(result.server, version=None, stored_runs=None)
+    text = words(result)
+    assert "Version not available" in text
+    assert "Stored runs not available" in text
+    assert "get_run 20 20 0 1/s 0/s not available not available not available" in text
+    assert "None" not in text
+
+
+def test_the_lines_show_what_was_measured():
+    result = make_result(1, Server(spread=0, wander=0, drift=0), rates={"a": 10, "b": 5}, duration=40, scales=(1, 2))
+    found = over_time.charts(result)
+    assert lines(found, "Rate")["Target"]["y"] == [15] * 20 + [30] * 20
+    assert set(lines(found, "Rate", view=2)["Achieved"]["y"]) == {5, 10}
+    assert set(lines(found, "Latency", view=1)["p95"]["y"]) == {40}
+    assert len({json.dumps(chart.layout["xaxis"]) for chart in found}) == 1
+
+
+def test_a_last_step_that_the_load_only_partly_filled_is_no_dip():
+    rate = lines(over_time.charts(make_result(rates={"a": 10}, duration=20.4)), "Rate")
+    assert set(rate["Target"]["y"]) == {10}
+
+
+def test_gaps_in_the_data_are_gaps_in_the_lines():
+    result = make_result(rates={"a": 10}, duration=20)
+    result.timeline.steps[5].operations["a"].latency = Histogram()
+    points = [(0, 1, 1), (1, 1, 1), (2, 1, 1), (3, 1, 1), (15, 2, 2)]
+    result.series = {"cpu": Series(label="CPU", points=points)}
+    found = over_time.charts(result)
+    assert [index for index, y in enumerate(lines(found, "Latency")["p50"]["y"]) if y is None] == [5]
+    cpu = lines(found, "CPU")["CPU"]
+    assert cpu["y"] == [1, 1, 1, 1, None, 2]
+    assert cpu["marker"]["size"][-1] > 0
+
+
+def test_the_knee_is_at_the_last_stage_that_held_and_probes_are_left_out():
+    result = full_result()
+    result.stages.append(replace(result.stages[0], probe=True))
+    latency = charts.capacity_charts(result)[0]
+    assert latency.traces[0]["x"] == [3.1, 6.2, 12.4, 24.8]
+    assert latency.layout["shapes"][0]["x0"] == pytest.approx(12.4)
+    result.findings[0].figures = {}
+    assert "shapes" not in charts.capacity_charts(result)[0].layout
+
+
+def test_latency_is_drawn_against_stored_runs_only_where_they_differ():
+    assert charts.history_charts(full_result())[0].traces[0]["x"] == [1000, 3000, 5000, 7000]
+    assert charts.history_charts(make_result(duration=20, scales=(1, 1))) == []
+
+
+@pytest.mark.parametrize(
+    ("ui_url", "link"),
+    [
+        ("https://kfp.example.com/pipeline/", "https://kfp.example.com/pipeline/#/runs/details/a%2F%22b"),
+        ("javascript:alert(1)//http://x", None),
+        ("//example.com", None),
+        (None, None),
+    ],
+)
+def test_runs_are_linked_only_over_http(ui_url, link):
+    assert run_link(ui_url, 'a/"b') == link
+
+
+def test_a_day_of_twenty_operations_stays_under_ten_megabytes(tmp_path):
+    rates = {f"operation_{number}": 0.03 for number in range(19)} | {"start_run": 0.03}
+    result = make_result(1, Server(spread=1.5), rates=rates, duration=86_400, scales=(1,) * 24)
+    random = Random(1)
+    for step in result.timeline.steps:
+        for part in step.operations.values():
+            part.scheduled += 100_000
+            part.errors = {f"HTTP {code}": random.randrange(1, 999) for code in (429, 500, 502, 503)}
+    for number in range(20):
+        points = [(at * 216.0, random.random(), 1 + random.random()) for at in range(400)]
+        result.series[f"query{number}"] = Series(label=f"Query {number}", points=points)
+    result.run_sample = [replace(run, name="n" * 63) for run in (result.run_sample * 2)[:2000]]
+    assert write_report(result, tmp_path).stat().st_size < 10_000_000
+
+
+def test_the_report_does_not_import_plotly():
+    code = "import sys, kfp_users.report.page as p, kfp_users.report.html; p._plotly(); print('plotly' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_trend_is_in_order_of_time_and_names_what_it_cannot_draw():
+    results = [
+        make_result(3, Server(spread=0, wander=0, drift=0, median_s=0.09), duration=20, rates={"get_run": 2}),
+        make_result(1, Server(spread=0, wander=0, drift=0, median_s=0.03), duration=20, rates={"get_run": 1}),
+        make_result(2, duration=20, rates={"get_run": 1}, verdict="invalid"),
+    ]
+    page = body(trend_page([likeness.Test("x", result) for result in results]))
+    figure = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    assert figure["traces"][0]["y"] == [30, None, 90]
+    assert "Test 2 is not drawn. It is invalid" in page
+    assert "Tests 1 and 3 are not alike. They differ in get_run: 1/s against 2/s" in page
