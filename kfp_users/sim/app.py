@@ -115,14 +115,10 @@ class Simulator:
 
     def _upload_error(self, error: ApiError) -> Response:
         """Uploads bypass the gateway: nearly all their errors are 400, and only late ones are labelled JSON."""
-        duplicate = error.code == Code.ALREADY_EXISTS
-        status = 400
-        if duplicate or isinstance(error, BadSpec):
-            status = 500 if self.store.settings.legacy else 409 if duplicate else 400
-        response = _json({"error_message": str(error), "error_details": str(error)}, status)
-        if not duplicate and not isinstance(error, BadSpec):
-            response.mimetype = "text/plain"
-        return response
+        late = isinstance(error, BadSpec) or error.code in (Code.ALREADY_EXISTS, Code.INTERNAL)
+        status = (500 if self.store.settings.legacy else error.http_status) if late else 400
+        body = msgspec.json.encode({"error_message": str(error), "error_details": str(error)})
+        return Response(body, status, mimetype="application/json" if late else "text/plain")
 
     def _no_route(self, error: HTTPException | None = None) -> Response:
         if error and error.code == 405:
@@ -150,6 +146,7 @@ class Simulator:
         state = {
             "names": names,
             "counts": {table: len(names[table]) for table in tables},
+            "artifacts": len(store.artifacts.rows),
             "run_states": Counter(run.state for run in store.runs.rows.values()),
             "runs_created": self.runs.created,
             "active_runs": self.runs.active,

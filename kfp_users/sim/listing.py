@@ -54,6 +54,8 @@ class Query:
     sort_by: str = ""
     page_size: int = 0
     page_token: str = ""
+    operation_key: str = "operation"
+    storage_prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Table(Generic[R]):
         filter_text, sort_by, cursor = _resume(query)
         attribute, descending = self._order(sort_by)
         scoped = [Predicate(name, "IN" if isinstance(value, set) else "EQUALS", value) for name, value in scope.items()]
-        matches = self._matching(scoped + self._filter(filter_text))
+        matches = self._matching(scoped + self._filter(filter_text, query))
         key = operator.attrgetter(attribute, "id")
         try:
             rows = _first(matches, key, descending, cursor, size + 2, presorted=attribute == "created_at")
@@ -152,35 +154,37 @@ class Table(Generic[R]):
             raise invalid(f'Invalid sorting field: "{key}" on listable type {self.kind}')
         return self._keys[key], direction == ["desc"]
 
-    def _filter(self, text: str) -> list[Predicate]:
+    def _filter(self, text: str, query: Query) -> list[Predicate]:
         try:
             # KFP decodes the filter a second time.
-            return [self._predicate(each) for each in json.loads(unquote_plus(text or "{}")).get("predicates", [])]
+            return [
+                self._predicate(each, query) for each in json.loads(unquote_plus(text or "{}")).get("predicates", [])
+            ]
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise invalid(f"failed to parse valid filter from {text!r}: {error!r}") from None
 
-    def _predicate(self, given: dict[str, Any]) -> Predicate:
+    def _predicate(self, given: dict[str, Any], query: Query) -> Predicate:
         if given["key"] not in self._keys:
             raise invalid(f'no support for filtering on unrecognized field "{given["key"]}"')
         attribute = self._keys[given["key"]]
-        operation = given.get("operation") or given["op"]
+        operation = given[query.operation_key]
         operation = _OPERATION_NUMBERS.get(operation, operation)
         ((kind, value),) = ((name.lower(), value) for name, value in given.items() if "value" in name.lower())
         if operation not in _OPERATIONS or (operation == "IN") != kind.endswith("values"):
             raise invalid(f"cannot use operation {operation} with {kind}")
         if operation == "IS_SUBSTRING" and attribute.endswith("_at"):
             raise invalid(f"cannot use operation {operation} on {given['key']}")
-        if operation == "IN":
-            return Predicate(attribute, operation, {_stored(attribute, kind, each) for each in value.get("values", [])})
-        return Predicate(attribute, operation, _stored(attribute, kind, value))
+        values = value.get("values", []) if operation == "IN" else [value]
+        stored = [_stored(attribute, kind, each, query.storage_prefix) for each in values]
+        return Predicate(attribute, operation, set(stored) if operation == "IN" else stored[0])
 
 
-def _stored(attribute: str, kind: str, value: Any) -> int | str:
+def _stored(attribute: str, kind: str, value: Any, storage_prefix: str) -> int | str:
     """A filter's value in the form in which its attribute is stored."""
     if attribute.endswith("_at"):
         return parse_stamp(value) if kind.startswith("timestamp") else int(value)
     if attribute in ("state", "storage_state"):
-        state = str(value).upper().removeprefix("STORAGESTATE_")
+        state = str(value).upper().removeprefix(storage_prefix)
         return _V1_STATES.get(state, state)
     return str(value)
 

@@ -47,6 +47,7 @@ class Order:
     version_id: str = ""
     spec: Spec | None = None
     parameters: dict[str, Any]
+    workflow_parameters: dict[str, str] = field(default_factory=dict)  # From v1beta1; a v2 pipeline ignores them.
     service_account: str = ""
 
 

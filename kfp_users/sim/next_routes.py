@@ -73,7 +73,9 @@ class NextApi(Api):
     def create_task(self, id: str) -> Json:
         run, body = self.find(self.store.runs, id), decode(request.get_data(), TaskBody)
         row = self.store.new_row(body.name, "", run.namespace)
-        task = Task(**row, run_id=run.id, parent_id=body.parent_task_id, fields=msgspec.to_builtins(body))
+        history = body.state and [{"update_time": stamp(self.store.now), "state": body.state}]
+        fields = msgspec.to_builtins(body) | present(state_history=history)
+        task = Task(**row, run_id=run.id, parent_id=body.parent_task_id, fields=fields)
         return self._show_task(self.store.tasks.add(task))
 
     def list_tasks(self, id: str) -> Json:

@@ -13,8 +13,8 @@ from kfp_users.sim.listing import MAX_PAGE_SIZE, Query, R, Table
 from kfp_users.sim.model import Experiment, Order, Run
 from kfp_users.sim.runs import Runs
 from kfp_users.sim.specs import Spec, unpack
-from kfp_users.sim.status import ApiError, Code, invalid, not_found
-from kfp_users.sim.store import MAX_NAME_LENGTH, Store
+from kfp_users.sim.status import ApiError, Code, internal, invalid, not_found
+from kfp_users.sim.store import MAX_NAME_LENGTH, MAX_VERSION_NAME_LENGTH, Store
 from kfp_users.sim.wire import Json, decode, integer, present, read_trigger
 
 # By route name: the method, the v2beta1 path and the v1beta1 path.
@@ -85,6 +85,8 @@ class Api:
         name, display_name, description, spec = self._upload()
         if len(name) > MAX_NAME_LENGTH:
             return Response(f"Pipeline.Name length cannot exceed {MAX_NAME_LENGTH}\n", 400, mimetype="text/plain")
+        if len(name) > MAX_VERSION_NAME_LENGTH:
+            raise internal("Failed to create a pipeline and a pipeline version")
         namespace = self.allow(request.args.get("namespace", ""))
         pipeline = self.store.create_pipeline(name, display_name, description, namespace)
         self.store.create_version(pipeline, name, display_name, description, spec)
@@ -108,7 +110,10 @@ class Api:
         return self._list("pipelines", "pipeline", self.store.pipelines, {"namespace": self._scope_namespace()})
 
     def get_pipeline(self, id: str) -> Json:
-        return self._show("pipeline", self.read(self.store.pipelines, id))
+        pipeline = self.read(self.store.pipelines, id)
+        if self.v1 and not self.store.settings.legacy and not self.store.latest_version(id):
+            raise not_found("PipelineVersion of pipeline", id)
+        return self._show("pipeline", pipeline)
 
     def delete_pipeline(self, id: str) -> None:
         cascade = not self.v1 and request.args.get("cascade", "").lower() == "true"
@@ -250,9 +255,15 @@ class Api:
         largest: int = MAX_PAGE_SIZE,
     ) -> Json:
         given = request.args
-        size = min(integer(given.get("page_size") or 0), largest)
-        order = given.get("sort_by") or given.get("order_by", "")
-        query = Query(given.get("filter", ""), order, size, given.get("page_token", ""))
+        query = Query(
+            filter=given.get("filter", ""),
+            sort_by=given.get("sort_by") or given.get("order_by", ""),
+            page_size=min(integer(given.get("page_size") or 0), largest),
+            page_token=given.get("page_token", ""),
+            operation_key="op" if self.v1 else "operation",
+            # KFP 2 stores ARCHIVED, and doesn't translate v1beta1's STORAGESTATE_ARCHIVED in a filter.
+            storage_prefix="STORAGESTATE_" if self.store.settings.legacy else "",
+        )
         page = table.page(scope, query, self.store.settings.list_fault)
         return present(
             **{key: [show(row) for row in page.rows]}, total_size=page.total, next_page_token=page.next_token

@@ -190,5 +190,4 @@ class Runs:
         if run.state not in ENDED:
             self._count_active(run, -1)
         self._store.runs.remove(run)
-        self._store.tasks.remove_where("run_id", run.id)
-        self._store.artifacts.remove_where("run_id", run.id)
+        self._store.tasks.remove_where("run_id", run.id)  # Artifacts stay: no route deletes them.

@@ -14,7 +14,7 @@ from kfp_users.sim.settings import Settings
 from kfp_users.sim.specs import BadSpec, Spec, SpecCache, check_parameters
 from kfp_users.sim.status import ApiError, Code, internal, invalid, not_found
 
-MAX_NAME_LENGTH = 128
+MAX_NAME_LENGTH, MAX_VERSION_NAME_LENGTH = 128, 127
 _RUN_KEYS = ("scheduled_at", "finished_at", "storage_state", "state", "experiment_id", "recurring_run_id")
 _FORMATS = {"2.17": ("v2", "argo"), "1.8": ("v2", "argo"), "next": ("v2", "argo"), "tekton": ("tekton",)}
 
@@ -87,14 +87,14 @@ class Store:
 
     def create_pipeline(self, name: str, display_name: str, description: str, namespace: str) -> Pipeline:
         name = name or display_name
-        self._check_name(name)
+        self._check_name(name, MAX_NAME_LENGTH)
         if self.settings.pipeline_store == "kubernetes" and self.settings.multi_user and not namespace:
             raise invalid("A namespace is required when pipelines are stored in Kubernetes")
         pipeline = Pipeline(**self.new_row(name, description, namespace), display_name=display_name or name)
         return _add_unique(self.pipelines, pipeline, "namespace")
 
     def create_version(self, pipeline: Pipeline, name: str, display_name: str, description: str, spec: Spec) -> Version:
-        self._check_name(name)
+        self._check_name(name, MAX_VERSION_NAME_LENGTH)
         row = self.new_row(name, description, pipeline.namespace)
         version = Version(**row, display_name=display_name or name, pipeline_id=pipeline.id, spec=spec)
         return _add_unique(self.versions, version, "pipeline_id")
@@ -138,21 +138,22 @@ class Store:
         spec = version.spec if version else order.spec
         if spec is None:
             raise invalid("Failed to fetch a template with an empty pipeline spec manifest")
-        check_parameters(spec, order.parameters)
-        plan_for(spec, spec.defaults | order.parameters)
+        parameters = order.parameters if spec.format == "v2" else order.parameters | order.workflow_parameters
+        check_parameters(spec, parameters)
+        plan_for(spec, spec.defaults | parameters)
         return Work(
             spec=spec,
             pipeline_id=version.pipeline_id if version else "",
             pipeline_name=version.name if version else "",
             version_id=version.id if version else "",
-            parameters=order.parameters,
+            parameters=parameters,
             service_account=order.service_account
             or ("default-editor" if self.settings.multi_user else "pipeline-runner"),
         )
 
-    def _check_name(self, name: str) -> None:
-        if not name or len(name) > MAX_NAME_LENGTH:
-            raise invalid(f"name must have 1 to {MAX_NAME_LENGTH} characters")
+    def _check_name(self, name: str, longest: int) -> None:
+        if not 1 <= len(name) <= longest:
+            raise invalid(f"name must have 1 to {longest} characters")
         if self.settings.pipeline_store == "kubernetes" and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?", name):
             raise invalid(f"Invalid name {name!r}: it must be a lowercase RFC 1123 subdomain")
 

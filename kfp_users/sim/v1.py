@@ -78,7 +78,8 @@ def read_order(store: Store, body: RunBody) -> Order:
         pipeline_id=source.pipeline_id or body.referenced("PIPELINE"),
         version_id=body.referenced("PIPELINE_VERSION"),
         spec=store.parse_spec(manifest.encode()) if manifest else None,
-        parameters={each.name: each.value for each in source.parameters} | source.runtime_config.parameters,
+        parameters=source.runtime_config.parameters,
+        workflow_parameters={each.name: each.value for each in source.parameters},
         service_account=body.service_account,
     )
 

@@ -38,7 +38,10 @@ def test_an_upload_makes_a_first_version_of_the_same_name(kfp):
     pipeline = ok(kfp.upload(name))
     (version,) = kfp.versions(kfp.id(pipeline, "pipeline"))
     assert pipeline[kfp.name_key] == version[kfp.name_key] == name
-    assert pipeline["default_version"]["id"] == version["id"] if kfp.v1 else version["pipeline_spec"] == spec()
+    if kfp.v1:
+        assert pipeline["default_version"]["id"] == version["id"]
+    else:
+        assert version["pipeline_spec"] == spec()
 
 
 @pytest.mark.parametrize(("filename", "pack"), [("a.json", bytes), ("a.zip", zipped), ("a.tar.gz", tarred)])
@@ -73,6 +76,19 @@ def test_a_pipeline_is_deleted_after_its_versions(kfp, source):
     assert ok(kfp.delete(kfp.version_path(*source))) == {}
     assert ok(kfp.delete(pipeline)) == {}
     assert (kfp.get(pipeline).status_code, kfp.delete(pipeline).status_code) == (404, 404)
+
+
+def test_a_pipeline_without_versions_is_listed_but_v1beta1_cannot_read_it(kfp, source):
+    name = ok(kfp.get(f"pipelines/{source[0]}"))["name"]
+    ok(kfp.delete(kfp.version_path(*source)))
+    page = ok(kfp.get("pipelines", **kfp.scope(), filter=kfp.where("name", "EQUALS", string_value=name)))
+    assert [kfp.id(row, "pipeline") for row in page["pipelines"]] == [source[0]]
+    assert kfp.get(f"pipelines/{source[0]}").status_code == (404 if kfp.v1 else 200)
+
+
+def test_the_longest_name_of_an_upload_is_127(kfp):
+    replies = [kfp.upload(kfp.unique().ljust(length, "x")) for length in (127, 128, 129)]
+    assert [reply.status_code for reply in replies] == [200, 500, 400]
 
 
 def test_only_v2beta1_cascades(kfp, source):

@@ -129,12 +129,19 @@ def test_a_page_token_carries_the_filter(kfp, experiment, source):
 def test_archived_runs_are_listed_unless_excluded(kfp, experiment, source):
     archived, kept = (kfp.start(experiment, source, seconds=LONG) for _ in range(2))
     assert ok(kfp.act("runs", archived, "archive")) == {}
-    word = "STORAGESTATE_ARCHIVED" if kfp.v1 else "ARCHIVED"
-    available = kfp.where("storage_state", "NOT_EQUALS", string_value=word)
     assert len(kfp.runs(experiment)) == 2
-    assert ids(kfp, kfp.runs(experiment, filter=available)) == [kept]
+    # v1beta1 shows its own word, but filters by the stored one.
+    for word, listed in (("ARCHIVED", {kept}), ("STORAGESTATE_ARCHIVED", {kept, archived})):
+        available = kfp.where("storage_state", "NOT_EQUALS", string_value=word)
+        assert set(ids(kfp, kfp.runs(experiment, filter=available))) == listed
     ok(kfp.act("experiments", experiment, "archive"))
-    assert kfp.run(kept)["storage_state"] == word
+    assert kfp.run(kept)["storage_state"] == ("STORAGESTATE_ARCHIVED" if kfp.v1 else "ARCHIVED")
+
+
+@pytest.mark.parametrize("kfp", ["v1beta1"], indirect=True)
+def test_a_v2_pipeline_ignores_v1_parameters(kfp, experiment, source):
+    body = kfp.run_body(experiment, source) | {"pipeline_spec": {"parameters": [{"name": "seconds", "value": "1"}]}}
+    assert "neither default value nor user provided value" in kfp.post("runs", body).json()["message"]
 
 
 @pytest.mark.parametrize("kfp", ["v1beta1"], indirect=True)

@@ -123,6 +123,8 @@ def test_next_keeps_metrics_as_artifacts(bench):
     assert sim.get(f"runs/{run}", view="FULL").json["tasks"][-1]["outputs"]["artifacts"][0]["artifacts"] == [made]
     assert [sim.get("artifact_tasks", run_ids=ids).json.get("total_size") for ids in ([run, other], other)] == [1, None]
     assert sim.post("artifacts", **body | {"producer_key": ""}).status_code == 400
+    sim.delete(f"runs/{run}")
+    assert sim.state()["artifacts"] == 1
 
 
 def test_the_kubernetes_store_wants_dns_names_and_has_no_v1_list(bench):
