@@ -6,7 +6,7 @@ from math import floor, log10
 
 from kfp_users import text
 from kfp_users.report import plot
-from kfp_users.report.over_time import PHASES
+from kfp_users.report.over_time import PHASES, REST
 from kfp_users.report.plot import Chart, Json
 from kfp_users.results.histogram import Histogram, bucket_value
 from kfp_users.results.model import OperationResult, Result, StageResult
@@ -85,7 +85,10 @@ def run_charts(result: Result) -> list[Chart]:
         if any(getattr(tally, phase).count for tally in tallies.values())
     ]
     if traces:
-        caption = "Means of successful runs"
+        known = [sum(getattr(tally, phase).mean or 0 for phase, _, _ in PHASES) for tally in tallies.values()]
+        rest = [max((t.end_to_end.mean or 0) - part, 0) for t, part in zip(tallies.values(), known, strict=True)]
+        traces.append(_bars(REST[0], list(tallies), plot.rounded(rest, factor), REST[1]))
+        caption = "Means. Other is polling, and what the server did not stamp"
         found.insert(0, _bar_chart("Where a run's time goes", list(tallies), traces, suffix, caption, "stack"))
     return found
 

@@ -18,6 +18,8 @@ PHASES = (
     ("execution", "Execution", plot.BLUE),
     ("lag", "Lag", plot.TEAL),
 )
+# What the phases leave of a run's end-to-end time: polling, rounding, and phases that the server didn't stamp.
+REST = ("Other", "#c3cad5")
 _ERROR_COLOURS = (plot.RED, plot.AMBER, plot.VIOLET, "#db2777", "#92400e", plot.NAVY, plot.TEAL)
 # Steps are joined until a point holds about this many calls: 6/min in steps of a second would be a comb.
 _CALLS_PER_POINT = 8
@@ -87,6 +89,7 @@ class TimeAxis:
         ends += [run.end for run in result.run_sample if run.end is not None]
         self.end = plot.largest(ends)
         self.factor, self.suffix = plot.time_unit(self.end)
+        self._loaded = [(stage.start, stage.end) for stage in result.stages] or [(0.0, self.load_end)]
         self._shapes: list[Json] = []
         self._headings: list[Json] = []
         if result.scenario.warmup:
@@ -110,6 +113,10 @@ class TimeAxis:
             # charts.js leaves out a heading that is wider than its share of the axis.
             share = {"share": (end - start) / self.end}
             self._headings.append(plot.heading((start + end) / 2 * self.factor, words) | share)
+
+    def loaded_share(self, window: Window) -> float:
+        overlaps = (min(end, window.start + window.seconds) - max(start, window.start) for start, end in self._loaded)
+        return sum(max(overlap, 0.0) for overlap in overlaps) / window.seconds
 
     def at(self, seconds: plot.Values) -> list[float | None]:
         return plot.rounded(seconds, self.factor, digits=6)
@@ -135,8 +142,8 @@ def charts(result: Result) -> list[Chart]:
 def _rates(time: TimeAxis, views: list[list[Window]]) -> Chart:
     traces = []
     for view, spans in enumerate(views):
-        # The load ended inside the last window, so dividing by all its seconds would draw a dip that never was.
-        whole = [w for w in spans if not w.start < time.load_end < w.start + 0.95 * w.seconds] or spans
+        # Where the load began or ended inside a window, dividing by all its seconds would draw a dip that never was.
+        whole = [w for w in spans if not 0 < time.loaded_share(w) < 0.95] or spans
         target = [w.scheduled / w.seconds for w in whole]
         achieved = [w.ended_ok / w.seconds for w in whole]
         factor, suffix = plot.rate_unit(plot.largest(target + achieved))
@@ -249,15 +256,15 @@ def _runs(time: TimeAxis, runs: list[RunRecord], accepted: int) -> Chart:
 def _pieces(run: RunRecord, test_end: float) -> list[tuple[str, str, float, float]]:
     end = test_end if run.end is None else run.end
     if run.outcome != "succeeded":
-        color = {"failed": plot.RED, "lost": plot.VIOLET, "unfinished": plot.GREY}[run.outcome]
+        color = {"failed": plot.RED, "lost": plot.VIOLET, "unfinished": "#92400e"}[run.outcome]
         return [(run.outcome.capitalize(), color, run.start, end)]
     lengths = [getattr(run, f"{phase}_s") for phase, _, _ in PHASES]
-    if None in lengths:
+    if run.wait_s is None or run.execution_s is None:
         return [("Succeeded", plot.SKY, run.start, end)]
     found, at = [], run.start
     for (_, name, color), length in zip(PHASES, lengths, strict=True):
         # The server's whole seconds can add up to more than the run took.
-        until = min(at + max(length, 0), end)
+        until = min(at + max(length or 0, 0), end)
         found.append((name, color, at, until))
         at = until
-    return found
+    return [*found, (*REST, at, end)]

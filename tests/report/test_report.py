@@ -160,3 +160,11 @@ def test_a_trend_is_in_order_of_time_and_names_what_it_cannot_draw():
     assert figure["traces"][0]["y"] == [30, None, 90]
     assert "Test 2 is not drawn. It is invalid" in page
     assert "Tests 1 and 3 are not alike. They differ in get_run: 1/s against 2/s" in page
+
+
+def test_the_parts_of_a_runs_time_add_up_to_the_whole_when_the_server_stamps_none():
+    result = make_result(duration=60)
+    result.runs.measured.wait = result.runs.measured.execution = Histogram()
+    parts = lines(charts.run_charts(result), "Where a run's time goes")
+    assert list(parts) == ["Submit", "Lag", "Other"]
+    assert sum(part["x"][0] for part in parts.values()) == pytest.approx(result.runs.end_to_end_s.mean, rel=0.01)

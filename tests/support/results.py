@@ -302,7 +302,7 @@ def _add_observations(result, foreign):
     result.parallelism = [Parallelism(pipeline="wide" + foreign, source="pods", peak=9, mean=7.5, **widths)]
     result.compile_s = {"train" + foreign: 1.9}
     result.generator = Generator(
-        workers=[WorkerHealth(name="worker-0" + foreign, calls=5500, peak_cpu=31.0, peak_memory_bytes=90_000_000)],
+        workers=[WorkerHealth(name="worker-0" + foreign, calls=5500, peak_cpu=0.31, peak_memory_bytes=90_000_000)],
         lateness_ms=Histogram.of([0.0004, 0.001, 0.003]).summary(1000),
         other_requests={"polling": 480, "cleanup": 190},
         polling_resolution_s=1.1,

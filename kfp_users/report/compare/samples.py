@@ -105,7 +105,7 @@ def _calls(slices: list[Slice]) -> Samples:
 
 def _runs(result: Result, runs: list[RunRecord], phase: str) -> Samples:
     found = Samples(CALL_RESOLUTION_S if phase == "submit" else SERVER_RESOLUTION_S)
-    if phase in ("end_to_end", "lag"):
+    if phase == "end_to_end":
         found.resolution_s = max(found.resolution_s, result.generator.polling_resolution_s or 0)
     times = [getattr(run, f"{phase}_s") for run in runs if run.outcome == "succeeded"]
     found.times = [Histogram.of(block) for block in _blocks([time for time in times if time is not None])]
