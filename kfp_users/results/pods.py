@@ -74,15 +74,27 @@ def summarise_pods(records: Iterable[PodRecord]) -> PodsResult:
     return result
 
 
-def task_spans(records: Iterable[PodRecord]) -> list[Span]:
-    """When the user's containers ran. One that still runs lasts until after everything else that is known."""
+def task_spans(records: Iterable[PodRecord], seconds: float | None = None) -> list[Span]:
+    """When the user's containers ran. One that still runs lasts until after everything else that is known.
+
+    Give the tasks' length if it is known: on a busy node, Argo's executor holds a started container for many
+    seconds before the user's code begins. The finish stamp is good to a second, which is allowed for.
+    """
     pods = list(records)
     now = _after(pods)
-    return [
+    spans = [
         Span(pod.name, pod.started, now if pod.finished is None else pod.finished)
         for pod in pods
         if pod.user_task and pod.started is not None
     ]
+    return at_work(spans, seconds and seconds + 1)
+
+
+def at_work(spans: list[Span], seconds: float | None) -> list[Span]:
+    """Without the wait that the API's task times include: a task of known length worked only at the end of its span."""
+    if not seconds:
+        return spans
+    return [Span(span.name, max(span.start, span.end - seconds), span.end) for span in spans]
 
 
 def life_spans(records: Iterable[PodRecord]) -> list[Span]:

@@ -36,6 +36,11 @@ def test_task_spans_leave_out_drivers_and_waiting_pods_and_keep_running_ones():
     assert task_spans(records) == [Span("done", 4, 9), Span("running", 9, 10)]
 
 
+def test_a_task_of_known_length_is_not_running_while_its_container_is_only_starting():
+    records = [PodRecord(name="pod", created=0, started=5, finished=end) for end in (7, 12, 17)]
+    assert (peak(task_spans(records)), peak(task_spans(records, seconds=2))) == (3, 1)
+
+
 def test_start_up_is_split_into_parts_that_add_up_whatever_the_clocks_skew():
     pod = PodRecord(name="a", created=1000, scheduled=1002, started=1012, pull_s=7, seen_created=5, seen_running=17.5)
     result = summarise_pods([pod])

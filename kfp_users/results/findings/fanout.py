@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from kfp_users.results.model import Parallelism, Span
-from kfp_users.results.pods import PodRecord, busy_periods, life_spans, peak, task_spans
+from kfp_users.results.pods import PodRecord, at_work, busy_periods, life_spans, peak, task_spans
 
 
 class FanoutRun(Struct):
@@ -40,10 +40,10 @@ def measure(fanout: Fanout) -> Measured | None:
     watched = [run.pods for run in fanout.runs if run.pods and any(pod.user_task for pod in run.pods)]
     if watched:
         lives = [life_spans(pods) for pods in watched]
-        works = [task_spans(pods) for pods in watched]
+        works = [task_spans(pods, fanout.seconds) for pods in watched]
     else:
         lives = [run.tasks for run in fanout.runs if run.tasks]
-        works = [_at_work(tasks, fanout.seconds) for tasks in lives]
+        works = [at_work(tasks, fanout.seconds) for tasks in lives]
     if not lives:
         return None
     tasks = max(map(len, lives))
@@ -63,13 +63,6 @@ def measure(fanout: Fanout) -> Measured | None:
     )
     pods = [pod for pods in watched for pod in pods if pod.user_task]
     return Measured(fanout=fanout, row=row, existing=max(map(peak, lives)), tasks=tasks, pods=pods)
-
-
-def _at_work(tasks: list[Span], seconds: float | None) -> list[Span]:
-    """The API's times include the pod's wait. A task of known length worked for only the last part of them."""
-    if not seconds:
-        return tasks
-    return [Span(task.name, max(task.start, task.end - seconds), task.end) for task in tasks]
 
 
 def _mean_running(spans: list[Span]) -> float:
