@@ -43,7 +43,7 @@ class Observers:
         self.readings: dict[str, Readings] = {}
         self._scenario = scenario
         self._no_cluster = simulated and not kubeconfig
-        self._namespaces = namespaces or scenario.namespaces
+        self._namespaces = list(filter(None, namespaces)) or scenario.namespaces
         self._clock = clock
         self._scrape = scrape
         self._prometheus = prometheus

@@ -97,7 +97,7 @@ def _pods_waited(each: Measured) -> bool:
 
 
 def _waiting(each: Measured) -> Finding:
-    opening = f"Only {_of(each)} tasks ran at once: up to {each.existing} pods existed, but they waited"
+    opening = f"{_only(each)}: up to {each.existing} pods existed, but they waited"
     if not each.pods:
         return _finding(each, f"{opening} to start.", "pods waiting", f"{_WATCH_PODS}, to see what they wait for.")
     waits = [_wait_of(pod) for pod in each.pods]
@@ -181,8 +181,8 @@ def _cap_or_rate(worst: Measured, peers: list[Measured]) -> Finding:
 def _start_rate(each: Measured, proof: str) -> Finding:
     return _finding(
         each,
-        f"Only {_of(each)} tasks of {text.duration(_length(each))} ran at once, because pods start at about "
-        f"{text.rate(each.row.starts_per_second)} and the first end before the last begin. {proof}",
+        f"{_only(each)}, because pods start at about {text.rate(each.row.starts_per_second)} "
+        f"and the first end before the last begin. {proof}",
         "pod start rate",
         "Look at what creates pods: the Argo controller's --qps, resourceRateLimit and DEFAULT_REQUEUE_TIME, "
         "admission webhooks, and v2's driver pods. Fewer, longer tasks avoid the problem.",
@@ -210,7 +210,7 @@ def _describe(each: Measured) -> str:
 def _sources(known: list[Measured]) -> list[str]:
     lines = []
     if any(each.pods for each in known):
-        lines.append("Counted pods, by their containers' own start and finish. Drivers are left out.")
+        lines.append("Counted pods, while their containers were at work. Drivers are left out.")
     if unwatched := [each for each in known if not each.pods]:
         which = f" for {', '.join(each.row.pipeline for each in unwatched)}" if lines else ""
         caution = (
@@ -220,6 +220,11 @@ def _sources(known: list[Measured]) -> list[str]:
         )
         lines.append(f"Counted the API's task times{which}, not pods. They include a pod's wait, {caution}.")
     return lines
+
+
+def _only(each: Measured) -> str:
+    length = f" of {text.duration(_length(each))}" if _length(each) else ""
+    return f"Only {_of(each)} tasks{length} ran at once"
 
 
 def _of(each: Measured) -> str:
