@@ -49,6 +49,9 @@ class Ledger:
     def by_run(self) -> dict[str, list[PodRecord]]:
         return {run_id: list(records) for run_id, records in self._records.items() if run_id in self._ours}
 
+    def pods_of(self, run_id: str) -> list[PodRecord]:
+        return list(self._records.get(run_id, []))
+
     def counts(self) -> dict[str, float]:
         """Our pods at this moment, drivers included. The unschedulable are among the waiting."""
         pods = [entry.record for entry in self._active.values() if entry.run_id in self._ours]

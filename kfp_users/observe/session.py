@@ -106,6 +106,9 @@ class Observers:
         """By run, for the runs that had any. None until one is seen: we may be watching the wrong cluster."""
         return (self._watcher.ledger.by_run() or None) if self._watcher else None
 
+    def pods_of(self, run_id: str) -> list[PodRecord]:
+        return self._watcher.ledger.pods_of(run_id) if self._watcher else []
+
     def _note(self, topic: str, message: str) -> None:
         self._notes.setdefault(topic, message)
 

@@ -28,7 +28,7 @@ class Watched:
 
     @property
     def records(self):
-        return self.ledger.by_run()["run"]
+        return self.ledger.pods_of("run")
 
 
 @pytest.fixture
