@@ -88,7 +88,7 @@ def run_charts(result: Result) -> list[Chart]:
         known = [sum(getattr(tally, phase).mean or 0 for phase, _, _ in PHASES) for tally in tallies.values()]
         rest = [max((t.end_to_end.mean or 0) - part, 0) for t, part in zip(tallies.values(), known, strict=True)]
         traces.append(_bars(REST[0], list(tallies), plot.rounded(rest, factor), REST[1]))
-        caption = "Means. Other is polling, and what the server did not stamp"
+        caption = "Means; Other is polling and unstamped time"
         found.insert(0, _bar_chart("Where a run's time goes", list(tallies), traces, suffix, caption, "stack"))
     return found
 
@@ -123,7 +123,8 @@ def achieved_rate(stage: StageResult) -> float | None:
 
 def held_stage(result: Result) -> StageResult | None:
     """The last stage of a capacity test that held."""
-    held = next((f.figures["stage"] for f in result.findings if f.question == "capacity" and "stage" in f.figures), -1)
+    findings = result.findings if result.scenario.find == "capacity" else []
+    held = next((finding.figures["stage"] for finding in findings if "stage" in finding.figures), -1)
     return result.stages[int(held)] if 0 <= held < len(result.stages) else None
 
 

@@ -249,7 +249,7 @@ def _add_judgements(result, listing, foreign):
     result.reasons = [f"In stage 4, {listing} p95 was 1.02 s; expected p95 < 500ms."]
     result.findings = [
         Finding(
-            question="capacity",
+            question="How much can it take?",
             headline="The server held 12.4 calls a second with 5,000 stored runs. Listing gave way first." + foreign,
             cause="resources" + foreign,
             evidence=["The API server used 1.9 cores." + foreign, "Alone, at a low rate, listing took 41 ms."],
