@@ -1,0 +1,31 @@
+# One test against multi-user Kubeflow, from a profile's namespace. Name it in both places below.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: kubeflow-user-example-com
+resources:
+  - manifests.yaml
+
+images:
+  - name: kfp-load
+    newName: registry.example/kfp-load
+    newTag: "0.1.0"
+
+configMapGenerator:
+  - name: kfp-load-multi-user
+    behavior: merge
+    literals:
+      - HOST=http://ml-pipeline.kubeflow:8888
+      - WORKERS=2
+      - SCENARIO=scenario.yaml
+      - OPTIONS=--namespace kubeflow-user-example-com
+  # List the pipelines and user classes that the scenario names, too.
+  - name: kfp-load-multi-user-files
+    behavior: merge
+    files:
+      - scenario.yaml
+
+replacements:
+  - source: {kind: ConfigMap, name: kfp-load-multi-user, fieldPath: data.WORKERS}
+    targets:
+      - select: {kind: Job, name: kfp-load-multi-user-worker}
+        fieldPaths: [spec.completions, spec.parallelism]

@@ -1,0 +1,36 @@
+# A test every night. The last seven that passed and the last seven that didn't keep their results.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: kubeflow
+resources:
+  - manifests.yaml
+
+images:
+  - name: kfp-load
+    newName: registry.example/kfp-load
+    newTag: "0.1.0"
+
+configMapGenerator:
+  - name: kfp-load-nightly
+    behavior: merge
+    literals:
+      - HOST=http://ml-pipeline.kubeflow:8888
+      - WORKERS=2
+      - SCENARIO=scenario.yaml
+  # List the pipelines and user classes that the scenario names, too.
+  - name: kfp-load-nightly-files
+    behavior: merge
+    files:
+      - scenario.yaml
+
+replacements:
+  - source: {kind: ConfigMap, name: kfp-load-nightly, fieldPath: data.WORKERS}
+    targets:
+      - select: {kind: CronJob, name: kfp-load-nightly-worker}
+        fieldPaths: [spec.jobTemplate.spec.completions, spec.jobTemplate.spec.parallelism]
+
+patches:
+  # The master and the workers must start together.
+  - target: {kind: CronJob}
+    patch: |
+      - {op: replace, path: /spec/schedule, value: "0 2 * * *"}

@@ -1,0 +1,30 @@
+# One test against a standalone KFP.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: kubeflow
+resources:
+  - manifests.yaml
+
+images:
+  - name: kfp-load
+    newName: registry.example/kfp-load
+    newTag: "0.1.0"
+
+configMapGenerator:
+  - name: kfp-load-standalone
+    behavior: merge
+    literals:
+      - HOST=http://ml-pipeline.kubeflow:8888
+      - WORKERS=2
+      - SCENARIO=scenario.yaml
+  # List the pipelines and user classes that the scenario names, too.
+  - name: kfp-load-standalone-files
+    behavior: merge
+    files:
+      - scenario.yaml
+
+replacements:
+  - source: {kind: ConfigMap, name: kfp-load-standalone, fieldPath: data.WORKERS}
+    targets:
+      - select: {kind: Job, name: kfp-load-standalone-worker}
+        fieldPaths: [spec.completions, spec.parallelism]

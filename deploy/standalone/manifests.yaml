@@ -1,0 +1,301 @@
+# Written by deploy/regenerate. Make your changes in kustomization.yaml.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kfp-load-standalone
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: settings
+data:
+  VERSION: "0.1.0"
+  INSTANCE: standalone
+  TEST_ID: ""
+  HOST: http://ml-pipeline.kubeflow:8888
+  SCENARIO: smoke
+  WORKERS: "2"
+  START_TIMEOUT: "300"
+  OPTIONS: ""
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kfp-load-standalone
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: access
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-standalone
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: access
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-standalone
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: access
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-standalone
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-standalone
+  namespace: default
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kfp-load-standalone-files
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: files
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: kfp-load-standalone-master
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: master
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: kfp-load
+      app.kubernetes.io/instance: standalone
+      app.kubernetes.io/component: master
+  policyTypes:
+  - Ingress
+  ingress:
+  - from:
+    - podSelector:
+        matchLabels:
+          app.kubernetes.io/name: kfp-load
+          app.kubernetes.io/instance: standalone
+          app.kubernetes.io/component: worker
+    ports:
+    - protocol: TCP
+      port: 5557
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kfp-load-standalone-master
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: master
+spec:
+  selector:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: master
+  publishNotReadyAddresses: true
+  ports:
+  - name: tcp-locust
+    appProtocol: tcp
+    port: 5557
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: kfp-load-standalone-master
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: master
+spec:
+  backoffLimit: 0
+  podReplacementPolicy: Failed
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kfp-load
+        app.kubernetes.io/instance: standalone
+        app.kubernetes.io/component: master
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+        karpenter.sh/do-not-disrupt: 'true'
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 1260
+      serviceAccountName: kfp-load-standalone
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: kfp-load
+        image: kfp-load
+        command:
+        - python
+        - "-m"
+        - kfp_users.cluster.pod
+        args:
+        - master
+        envFrom:
+        - prefix: KFP_LOAD_POD_
+          configMapRef:
+            name: kfp-load-standalone
+        resources:
+          requests:
+            cpu: "500m"
+            memory: "1Gi"
+          limits:
+            cpu: "500m"
+            memory: "1Gi"
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - name: work
+          mountPath: /work
+        - name: tmp
+          mountPath: /tmp
+        - name: files
+          mountPath: /etc/kfp-load/files
+        - name: pod
+          mountPath: /etc/kfp-load/pod
+      volumes:
+      - name: work
+        emptyDir: {}
+      - name: tmp
+        emptyDir: {}
+      - name: files
+        projected:
+          sources:
+          - configMap:
+              name: kfp-load-standalone-files
+      - name: pod
+        downwardAPI:
+          items:
+          - path: namespace
+            fieldRef:
+              fieldPath: metadata.namespace
+          - path: job
+            fieldRef:
+              fieldPath: metadata.labels['batch.kubernetes.io/job-name']
+          - path: job-uid
+            fieldRef:
+              fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+          - path: stops
+            fieldRef:
+              fieldPath: metadata.annotations['kfp-load/stops']
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: kfp-load-standalone-worker
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: standalone
+    app.kubernetes.io/component: worker
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  backoffLimitPerIndex: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kfp-load
+        app.kubernetes.io/instance: standalone
+        app.kubernetes.io/component: worker
+        sidecar.istio.io/inject: 'false'
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+        karpenter.sh/do-not-disrupt: 'true'
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 1260
+      serviceAccountName: kfp-load-standalone
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+      - name: kfp-load
+        image: kfp-load
+        command:
+        - python
+        - "-m"
+        - kfp_users.cluster.pod
+        args:
+        - worker
+        envFrom:
+        - prefix: KFP_LOAD_POD_
+          configMapRef:
+            name: kfp-load-standalone
+        resources:
+          requests:
+            cpu: "1"
+            memory: "512Mi"
+          limits:
+            cpu: "1"
+            memory: "512Mi"
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - name: work
+          mountPath: /work
+        - name: tmp
+          mountPath: /tmp
+        - name: files
+          mountPath: /etc/kfp-load/files
+      volumes:
+      - name: work
+        emptyDir: {}
+      - name: tmp
+        emptyDir: {}
+      - name: files
+        projected:
+          sources:
+          - configMap:
+              name: kfp-load-standalone-files

@@ -1,0 +1,30 @@
+# Locust's web UI: kubectl -n kubeflow port-forward job/kfp-load-web-master 8089
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: kubeflow
+resources:
+  - manifests.yaml
+
+images:
+  - name: kfp-load
+    newName: registry.example/kfp-load
+    newTag: "0.1.0"
+
+configMapGenerator:
+  - name: kfp-load-web
+    behavior: merge
+    literals:
+      - HOST=http://ml-pipeline.kubeflow:8888
+      - WORKERS=2
+      - SCENARIO=scenario.yaml
+  # List the pipelines and user classes that the scenario names, too.
+  - name: kfp-load-web-files
+    behavior: merge
+    files:
+      - scenario.yaml
+
+replacements:
+  - source: {kind: ConfigMap, name: kfp-load-web, fieldPath: data.WORKERS}
+    targets:
+      - select: {kind: Job, name: kfp-load-web-worker}
+        fieldPaths: [spec.completions, spec.parallelism]

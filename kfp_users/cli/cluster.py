@@ -1,0 +1,214 @@
+"""kfp-load cluster"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kfp_users.errors import InputError
+
+if TYPE_CHECKING:
+    from kfp_users.cluster.kube import Kube
+    from kfp_users.cluster.launch import Launch, Object
+
+Command = Callable[..., None]
+
+
+def _options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_CLUSTER = _options(
+    click.option("-n", "--namespace", help="Where the pods run.  [default: the context's]"),
+    click.option("--kubeconfig", metavar="FILE", help="[default: $KUBECONFIG or ~/.kube/config]"),
+    click.option("--context", metavar="NAME", help="[default: the current one]"),
+)
+_RESULTS = click.option(
+    "--results", type=click.Path(path_type=Path), metavar="DIR", help="Where results go.  [default: results/TEST]"
+)
+_TEST = _options(
+    click.argument("scenario"),
+    click.argument("locust_options", nargs=-1, metavar="[-- LOCUST_OPTIONS]"),
+    click.option("-H", "--host", required=True, metavar="URL", help="KFP, as the pods reach it."),
+    click.option("--image", required=True, metavar="IMAGE", help="Built from deploy/Dockerfile."),
+    click.option("--workers", type=click.IntRange(1, 1000), metavar="N", default=2, show_default=True),
+    click.option("-u", "--users", type=click.IntRange(1), metavar="N", help="Overrides the scenario."),
+    click.option("-r", "--spawn-rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Users a second."),
+    click.option("-t", "--run-time", metavar="TIME", help="Overrides the scenario's duration."),
+    click.option("--web", is_flag=True, help="Keep the master up with Locust's web UI."),
+    click.option("--keep", is_flag=True, help="Leave the test's objects on KFP."),
+    click.option("--insecure", is_flag=True, help="Don't verify KFP's certificate."),
+    click.option(
+        "--include",
+        multiple=True,
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        help="Also ship this file, which your user classes read. Repeatable.",
+    ),
+    click.option("--multi-user", is_flag=True, help="Log in with a projected token, and grant it KFP's rights."),
+    click.option("--istio", is_flag=True, help="Run with Istio's sidecar."),
+    click.option("--service-account", metavar="NAME", help="Use this account, and make no roles."),
+    click.option("--secret", metavar="NAME", help="A Secret with KFP's credentials."),
+    click.option("--worker-cpu", metavar="CPU", default="1", show_default=True),
+    click.option("--worker-memory", metavar="BYTES", default="512Mi", show_default=True),
+    click.option("--master-cpu", metavar="CPU", default="500m", show_default=True),
+    click.option("--master-memory", metavar="BYTES", default="1Gi", show_default=True),
+    click.option("--node-selector", multiple=True, metavar="KEY=VALUE", help="Repeatable."),
+    click.option("--toleration", multiple=True, metavar="KEY[=VALUE][:EFFECT]", help="Repeatable."),
+    click.option("--pull-secret", multiple=True, metavar="NAME", help="Repeatable."),
+    click.option("--pull-policy", type=click.Choice(["Always", "IfNotPresent", "Never"], case_sensitive=False)),
+    click.option("--start-timeout", metavar="TIME", default="5m", show_default=True, help="For all pods to run."),
+)
+
+
+@click.group()
+def cluster() -> None:
+    """Run a test in Kubernetes, with a master pod and worker pods."""
+
+
+@cluster.command()
+@_TEST
+@_CLUSTER
+@_RESULTS
+@click.option("--detach", is_flag=True, help="Return once the pods run; see status, fetch and stop.")
+def run(kubeconfig: str | None, context: str | None, results: Path | None, detach: bool, **given: Any) -> None:
+    """Run SCENARIO in the cluster, bring back its results and remove the pods.
+
+    The exit code is the test's. Ctrl-C stops the test in good order.
+    """
+    from kfp_users.cluster import commands
+    from kfp_users.lifecycle.names import new_test_id
+
+    if detach and results:
+        raise InputError("--results has no effect with --detach. Give it to `kfp-load cluster fetch` or `stop`.")
+    test_id = new_test_id()
+    folder = Path() if detach else commands.results_folder(results, test_id)
+    kube = _connect(kubeconfig, context, given["namespace"])
+    launch, objects = _objects(given | {"namespace": kube.namespace}, test_id, test_id)
+    _exit(commands.run(kube, launch, objects, folder, detach, _say))
+
+
+@cluster.command()
+@_TEST
+@click.option("-n", "--namespace", required=True, help="Where the pods run.")
+@click.option("--name", help="Name the objects after this, and give each execution its own test ID.")
+@click.option("--schedule", metavar="CRON", help="Make CronJobs, such as '0 2 * * *'. Needs --name.")
+def render(name: str | None, **given: Any) -> None:
+    """Print the manifests that `run` would create. No cluster is needed."""
+    from kfp_users.cluster.launch import MAX_NAME, checked_name
+    from kfp_users.cluster.manifests import as_yaml
+    from kfp_users.lifecycle.names import new_test_id
+
+    if given["schedule"] is not None and (name is None or given["web"]):
+        raise InputError("--schedule needs --name, such as --name nightly, and doesn't go with --web.")
+    test_id = new_test_id() if name is None else ""
+    _, objects = _objects(given, test_id or checked_name(name or "", "--name", MAX_NAME), test_id)
+    click.echo(as_yaml(objects), nl=False)
+
+
+@cluster.command()
+@click.argument("test", required=False)
+@_CLUSTER
+def status(test: str | None, **where: Any) -> None:
+    """List the tests in a namespace, or show the pods and progress of one."""
+    from kfp_users.cluster import commands
+
+    _exit(commands.status(_connect(**where), test, _say))
+
+
+@cluster.command()
+@click.argument("test")
+@_CLUSTER
+@_RESULTS
+@click.option("--wait", is_flag=True, help="Show progress until the test has ended.")
+def fetch(test: str, results: Path | None, wait: bool, **where: Any) -> None:
+    """Copy the results of TEST, and change nothing in the cluster.
+
+    The exit code is the test's, or 3 while it goes on.
+    """
+    from kfp_users.cluster import commands
+
+    _exit(commands.fetch(_connect(**where), test, results, wait, _say))
+
+
+@cluster.command()
+@click.argument("test")
+@_CLUSTER
+@_RESULTS
+@click.option("--force", is_flag=True, help="Don't wait for runs, and remove it even if fetching or cleaning fails.")
+def stop(test: str, results: Path | None, force: bool, **where: Any) -> None:
+    """End TEST in good order, fetch its results, and remove it from KFP and Kubernetes.
+
+    The exit code is 0 when nothing is left, whatever the verdict.
+    """
+    from kfp_users.cluster import commands
+
+    _exit(commands.stop(_connect(**where), test, results, force, _say))
+
+
+def _connect(kubeconfig: str | None, context: str | None, namespace: str | None) -> "Kube":
+    from kfp_users.cluster.kube import Kube
+    from kfp_users.cluster.launch import checked_name
+
+    # An unset shell variable must not send load to whichever cluster is the current one.
+    for option, value in (("--kubeconfig", kubeconfig), ("--context", context)):
+        if value is not None and not value.strip():
+            raise InputError(f"{option} is empty. Name one, or leave the option out.")
+    return Kube.connect(kubeconfig, context, None if namespace is None else checked_name(namespace, "--namespace"))
+
+
+def _objects(given: dict[str, Any], instance: str, test_id: str) -> "tuple[Launch, list[Object]]":
+    from kfp_users.cluster import bundle, launch, manifests
+    from kfp_users.scenario.loader import load_scenario
+
+    chosen = launch.Launch(
+        instance=instance,
+        test_id=test_id,
+        namespace=launch.checked_name(given["namespace"], "--namespace"),
+        host=launch.checked_host(given["host"]),
+        image=launch.checked_image(given["image"]),
+        workers=given["workers"],
+        options=_run_options(given),
+        start_timeout=launch.parse_seconds(given["start_timeout"], "--start-timeout"),
+        schedule=launch.checked_schedule(given.get("schedule")),
+        multi_user=given["multi_user"],
+        istio=given["istio"],
+        service_account=launch.checked_reference(given["service_account"], "--service-account"),
+        secret=launch.checked_reference(given["secret"], "--secret"),
+        master=launch.parse_size(given["master_cpu"], given["master_memory"], "master"),
+        worker=launch.parse_size(given["worker_cpu"], given["worker_memory"], "worker"),
+        pull_policy=given["pull_policy"],
+        pull_secrets=list(given["pull_secret"]),
+        node_selector=launch.parse_node_selector(given["node_selector"]),
+        tolerations=[launch.parse_toleration(text) for text in given["toleration"]],
+    )
+    scenario = load_scenario(given["scenario"])
+    return chosen, manifests.manifests(chosen, scenario, bundle.pack(scenario, given["include"]))
+
+
+def _run_options(given: dict[str, Any]) -> list[str]:
+    from kfp_users.cluster.launch import checked_options, parse_seconds
+
+    run_time = None if given["run_time"] is None else f"{parse_seconds(given['run_time'], '--run-time')}s"
+    values = {"-u": given["users"], "-r": given["spawn_rate"], "-t": run_time}
+    options = [word for option, value in values.items() if value is not None for word in (option, str(value))]
+    options += [f"--{flag}" for flag in ("web", "keep", "insecure") if given[flag]]
+    return options + checked_options(given["locust_options"])
+
+
+def _say(line: str) -> None:
+    try:
+        click.echo(line)
+    except BrokenPipeError:
+        # Ctrl-C also ends a `| tee`, and the test must still be stopped and fetched.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
+def _exit(code: int) -> None:
+    click.get_current_context().exit(code)

@@ -1,0 +1,149 @@
+"""Everything that the manifests are made from, and the checks on what people typed."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from kfp_users.api.host import ip_address, parse_host
+from kfp_users.errors import InputError
+from kfp_users.scenario import quantities
+from kfp_users.scenario.words import Invalid
+from kfp_users.text import one_line
+
+Object = dict[str, Any]
+
+# A CronJob's name has at most 52 characters, and ours adds 16.
+MAX_NAME = 36
+_OUR_OPTIONS = {
+    *("-H", "--host", "--scenario", "--results", "--test-id", "--processes", "--master", "--worker"),
+    *("--master-bind-host", "--master-bind-port", "--expect-workers", "--expect-workers-max-wait", "--web-port"),
+}
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
+_QUANTITY = re.compile(r"(\d+\.?\d*|\.\d+)(m|[kMGT]|[KMGT]i)?")
+_TOLERATION = re.compile(
+    r"(?P<key>[\w./-]+)(=(?P<value>[\w.-]*))?(:(?P<effect>NoSchedule|PreferNoSchedule|NoExecute))?"
+)
+
+
+class Size(Struct, frozen=True):
+    cpu: str
+    memory: str
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    # What the objects are named after: the test's ID, or a name for manifests that run more than once.
+    instance: str
+    test_id: str = ""
+    namespace: str
+    host: str
+    image: str
+    workers: int = 2
+    # Options of `kfp-load run`.
+    options: list[str] = []
+    start_timeout: int = 300
+    schedule: str | None = None
+    multi_user: bool = False
+    istio: bool = False
+    # An existing account. With it, no account, role or binding is made.
+    service_account: str | None = None
+    secret: str | None = None
+    master: Size = Size("500m", "1Gi")
+    worker: Size = Size("1", "512Mi")
+    pull_policy: str | None = None
+    pull_secrets: list[str] = []
+    node_selector: dict[str, str] = {}
+    tolerations: list[dict[str, str]] = []
+
+
+def checked_name(text: str, option: str, limit: int = 63) -> str:
+    if len(text) > limit or not _LABEL.fullmatch(text):
+        raise InputError(
+            f"{option} {_quoted(text)} can't be used. Write up to {limit} small letters, digits and dashes."
+        )
+    return text
+
+
+def checked_reference(text: str | None, option: str) -> str | None:
+    if text is not None and not all(map(_LABEL.fullmatch, text.split("."))):
+        raise InputError(f"{option} {_quoted(text)} isn't a name in Kubernetes. Use small letters, digits and dashes.")
+    return text
+
+
+def checked_image(text: str) -> str:
+    if not re.fullmatch(r"[\w][\w./:@-]*", text):
+        raise InputError(f"--image {_quoted(text)} isn't an image's name. Write it like registry.example/kfp-load:1.")
+    return text
+
+
+def checked_host(text: str) -> str:
+    """The host's URL, unless it means something else in a pod than on the laptop."""
+    host = parse_host(text)
+    address = ip_address(host.name)
+    if (address.is_loopback or address.is_unspecified) if address else host.name.split(".")[-1] == "localhost":
+        raise InputError(
+            f"--host {_quoted(host.url)}: in a pod, that address is the pod itself. "
+            "Name KFP as the cluster knows it, such as http://ml-pipeline.kubeflow:8888."
+        )
+    return host.url
+
+
+def checked_options(words: Sequence[str]) -> list[str]:
+    for option in (word.partition("=")[0] for word in words):
+        if option == "--namespace":
+            raise InputError(
+                "--namespace can't follow `--`. Put `namespaces` in the scenario, so that rights are granted."
+            )
+        if option in _OUR_OPTIONS:
+            raise InputError(f"{option} can't follow `--`: the launcher sets it. See `kfp-load cluster run --help`.")
+    return list(words)
+
+
+def checked_schedule(text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"@\w+|[\w*/,?-]+( +[\w*/,?-]+){4}", text.strip()):
+        raise InputError(f"--schedule {_quoted(text)} isn't a schedule. Write cron's five fields, such as '0 2 * * *'.")
+    return text and text.strip()
+
+
+def parse_seconds(text: str, option: str) -> int:
+    """A bare number is seconds, as it is for Locust."""
+    try:
+        return math.ceil(quantities.positive_seconds(f"{text}s" if text.isdigit() else text))
+    except Invalid as error:
+        raise InputError(f"{option}: {error}") from None
+
+
+def parse_size(cpu: str, memory: str, role: str) -> Size:
+    if not (found := _QUANTITY.fullmatch(cpu)) or found[2] not in (None, "m") or float(found[1]) == 0:
+        raise InputError(f"--{role}-cpu {_quoted(cpu)} isn't an amount of CPU. Write it like 1 or 500m.")
+    # Kubernetes takes `512m` and `512` for half a byte and 512 bytes.
+    if not (found := _QUANTITY.fullmatch(memory)) or found[2] in (None, "m") or float(found[1]) == 0:
+        raise InputError(f"--{role}-memory {_quoted(memory)} isn't an amount of memory. Write it like 512Mi or 2Gi.")
+    return Size(cpu, memory)
+
+
+def parse_node_selector(pairs: Iterable[str]) -> dict[str, str]:
+    selected = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not key.strip() or not equals:
+            raise InputError(f"--node-selector {_quoted(pair)} isn't a label. Write KEY=VALUE.")
+        selected[key.strip()] = value.strip()
+    return selected
+
+
+def parse_toleration(text: str) -> dict[str, str]:
+    """A taint as `kubectl taint` spells it."""
+    if not (found := _TOLERATION.fullmatch(text.strip())):
+        raise InputError(
+            f"--toleration {_quoted(text)} isn't a taint. Write KEY, KEY=VALUE or KEY=VALUE:EFFECT, "
+            "where EFFECT is NoSchedule, PreferNoSchedule or NoExecute."
+        )
+    given = {key: value for key, value in found.groupdict().items() if value is not None}
+    return given | {"operator": "Equal" if "value" in given else "Exists"}
+
+
+def _quoted(text: str) -> str:
+    return f'"{one_line(text, 100)}"'

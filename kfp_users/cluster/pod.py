@@ -1,0 +1,265 @@
+"""The first process of every pod: lays out the scenario, runs kfp-load, and sees the master's results home."""
+
+import argparse
+import contextlib
+import http.client
+import io
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from kfp_users import __version__
+from kfp_users.cluster import layout, parcel
+from kfp_users.cluster.interrupts import Interrupts
+from kfp_users.cluster.launch import Object
+from kfp_users.cluster.layout import Settings
+from kfp_users.cluster.parcel import Ending
+from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.lifecycle.names import new_test_id
+from kfp_users.results.store import RESULT_FILE, load_result
+from kfp_users.scenario.loader import load_scenario
+from kfp_users.text import one_line, size
+
+SCENARIO = layout.WORK / "scenario"
+RESULTS = layout.WORK / "results"
+ENDING = layout.WORK / "ending.json"
+ISTIO_PORT = 15020
+STORE_ATTEMPTS = 6
+
+
+def read_settings(environment: Mapping[str, str]) -> Settings:
+    given = {
+        key.removeprefix(layout.ENV_PREFIX): value
+        for key, value in environment.items()
+        if key.startswith(layout.ENV_PREFIX)
+    }
+    try:
+        return msgspec.convert(given, Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The settings ConfigMap can't be used: {error}. Render the manifests again.") from None
+
+
+def check(settings: Settings) -> None:
+    if settings.version != __version__:
+        raise InputError(
+            f"The image holds kfp-load {__version__}, but the manifests are of version {one_line(settings.version)}. "
+            "Build the image from the same version."
+        )
+    if not settings.host.strip():
+        raise InputError("HOST is empty. In a cluster a host is required, such as http://ml-pipeline.kubeflow:8888.")
+
+
+def lay_out(mounted: Path, folder: Path) -> None:
+    """Unpack a bundle, or copy the plain files of a kustomization."""
+    folder.mkdir(parents=True, exist_ok=True)
+    # The names that start with two dots are the kubelet's.
+    files = sorted(path for path in mounted.iterdir() if not path.name.startswith(".."))
+    if parts := [path.read_bytes() for path in files if path.name.startswith(layout.BUNDLE_PART)]:
+        zipfile.ZipFile(io.BytesIO(b"".join(parts))).extractall(folder)
+    for path in files:
+        if not path.name.startswith(layout.BUNDLE_PART):
+            shutil.copyfile(path, folder / path.name)
+
+
+def credential_files(folder: Path) -> dict[str, str]:
+    """The Secret's keys that are used as files. Its others are in the environment already."""
+    keys = {"KFP_TOKEN_FILE": "token", "KFP_CA_FILE": "ca.crt"}
+    return {variable: str(folder / key) for variable, key in keys.items() if (folder / key).exists()}
+
+
+def options(settings: Settings) -> list[str]:
+    try:
+        return shlex.split(settings.options)
+    except ValueError as error:
+        raise InputError(f"OPTIONS can't be read: {error}. Quote it as for a shell.") from None
+
+
+def master_arguments(settings: Settings, test_id: str) -> list[str]:
+    return [
+        *("run", settings.scenario, "-H", settings.host, "--master", "--master-bind-host", "*"),
+        *("--expect-workers", settings.workers, "--expect-workers-max-wait", settings.start_timeout),
+        *("--results", str(RESULTS), "--test-id", test_id, *options(settings)),
+    ]
+
+
+def cleanup_arguments(settings: Settings, test_id: str) -> list[str] | None:
+    """None when the test was told to keep its objects."""
+    scenario, given = load_scenario(settings.scenario), options(settings)
+    if scenario.cleanup == "never" or "--keep" in given:
+        return None
+    arguments = ["cleanup", "-H", settings.host, "--test-id", test_id]
+    named = [value for option, value in pairwise(given) if option == "--namespace"]
+    arguments += [word for namespace in named or scenario.namespaces for word in ("--namespace", namespace)]
+    return arguments + (["--insecure"] if "--insecure" in given else [])
+
+
+def supervise(command: list[str], stops: Callable[[], int]) -> int:
+    """Run a command, and send it one SIGTERM for each stop that is asked for."""
+    passed = 0
+    with subprocess.Popen(command) as child:
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return child.wait(0.25)
+            if passed < stops():
+                child.terminate()
+                passed += 1
+
+
+def judge(code: int, folder: Path, web: bool, stopped: bool) -> Ending:
+    """How the master ended. Python also exits with 1 when it crashes, which must not read as a verdict."""
+    try:
+        results = [load_result(path) for path in folder.rglob(RESULT_FILE)]
+    except InputError:
+        return Ending(3, left_over=True)
+    if not results:
+        # It is either idle or in its first moments, when a signal simply ends it.
+        harmless = code == 2 or (web and code == 0) or (stopped and code == -signal.SIGTERM)
+        return Ending(0 if web and code == 0 else 2, left_over=not harmless)
+    whole = code in (0, 1, 2, 3) and all(result.complete for result in results)
+    left_over = any(result.cleanup.status in ("pending", "incomplete") for result in results)
+    return Ending(code if whole else 3, left_over)
+
+
+def _pod_info(name: str) -> str:
+    return (layout.POD_INFO / name).read_text().strip()
+
+
+def _stops_asked() -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return int(_pod_info("stops"))
+    return 0
+
+
+def _create(settings: Settings, config_map: Object) -> None:
+    # Here, because a worker's pod has no use for the client and its memory.
+    from kfp_users.cluster.kube import ClusterError, Kube
+
+    kube = Kube.in_cluster(_pod_info("namespace"))
+    config_map["metadata"]["namespace"] = kube.namespace
+    if not settings.test_id:
+        # No launcher will remove it, so it goes with its Job: by `kubectl delete`, or a CronJob's history limit.
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": _pod_info("job"), "uid": _pod_info("job-uid")}
+        config_map["metadata"]["ownerReferences"] = [owner]
+    for attempt in range(1, STORE_ATTEMPTS + 1):
+        try:
+            kube.create(config_map)
+            return
+        except ClusterError as error:
+            # A conflict means that an attempt whose answer was lost got through.
+            if error.status == 409 and attempt > 1:
+                return
+            if not error.passing or attempt == STORE_ATTEMPTS:
+                raise
+            time.sleep(2**attempt)
+
+
+def _own_test_id(settings: Settings, key: str) -> str:
+    test_id = new_test_id()
+    try:
+        _create(settings, parcel.id_config_map(settings.instance, key, test_id))
+    except KfpLoadError as error:
+        print(f"{error} If this pod is lost, clean up with: kfp-load cleanup --test-id {test_id}", flush=True)
+    return test_id
+
+
+def _store(settings: Settings, key: str, ending: Ending) -> None:
+    with tempfile.TemporaryFile() as archive:
+        parcel.write_archive(RESULTS, ending, archive)
+        if archive.tell() > parcel.MAX_STORED_BYTES:
+            raise KfpLoadError(f"The results are {size(archive.tell())}, too much for the cluster's etcd.")
+        archive.seek(0)
+        for config_map in parcel.config_maps(archive, ending, settings.instance, key):
+            _create(settings, config_map)
+
+
+def _prepare() -> None:
+    lay_out(layout.FILES, SCENARIO)
+    os.chdir(SCENARIO)
+    os.environ.update(credential_files(layout.CREDENTIALS))
+
+
+def _master(settings: Settings, signals: Interrupts) -> int:
+    key = settings.key_for(_pod_info("job-uid"))
+    test_id = settings.test_id or _own_test_id(settings, key)
+
+    def stops() -> int:
+        return max(signals.count, _stops_asked())
+
+    try:
+        check(settings)
+        _prepare()
+        if stops():
+            raise KfpLoadError("Stopped before the test began.")
+        code = supervise(["kfp-load", *master_arguments(settings, test_id)], stops)
+        if code < 0:
+            print(f"The master was ended by {signal.Signals(-code).name}.", flush=True)
+        ending = judge(code, RESULTS, "--web" in options(settings), stops() > 0)
+    except KfpLoadError as error:
+        print(error, file=sys.stderr, flush=True)
+        ending = Ending(2, left_over=False)
+    ENDING.write_bytes(msgspec.json.encode(ending))
+    try:
+        _store(settings, key, ending)
+    except (KfpLoadError, OSError) as error:
+        print(f"{error}\n{layout.HOLDING} until `kfp-load cluster stop` fetches them.", flush=True)
+        while not signals.count:
+            time.sleep(0.25)
+    return ending.exit_code
+
+
+def _run(role: str, test_id: str) -> int:
+    signals = Interrupts()
+    settings = read_settings(os.environ)
+    if role == "master":
+        return _master(settings, signals)
+    _prepare()
+    if role == "worker":
+        arguments = ["worker", "--master-host", layout.object_name(settings.instance, "master")]
+    elif not (arguments := cleanup_arguments(settings, test_id) or []):
+        print(f"The test keeps its objects on KFP, as asked. `kfp-load cleanup --test-id {test_id}` removes them.")
+        return 0
+    code = supervise(["kfp-load", *arguments], lambda: signals.count)
+    return code if code >= 0 else 128 - code
+
+
+def end_sidecar(port: int = ISTIO_PORT) -> None:
+    """An Istio proxy that isn't a native sidecar would keep the Job running for ever."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("POST", "/quitquitquit")
+        connection.getresponse()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("role", choices=["master", "worker", "cleanup", "export"])
+    parser.add_argument("--istio", action="store_true")
+    parser.add_argument("--test-id", default="")
+    given = parser.parse_args()
+    if given.role == "export":
+        ending = msgspec.json.decode(ENDING.read_bytes(), type=Ending) if ENDING.exists() else None
+        parcel.write_archive(RESULTS, ending, sys.stdout.buffer)
+        return 0
+    try:
+        return _run(given.role, given.test_id)
+    except KfpLoadError as error:
+        print(error, file=sys.stderr)
+        return 2
+    finally:
+        if given.istio:
+            end_sidecar()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,278 @@
+"""Real pods on the cluster that --kubeconfig names, with the simulator as a pod."""
+
+import json
+import random
+import re
+import shutil
+import signal
+import time
+
+import pytest
+import yaml
+
+from tests.cluster.support import OVERLAYS, ROOT, Namespace, SimulatorPod, invoke, need_kubectl, until
+
+pytestmark = pytest.mark.cluster
+
+LONG = "duration: 10m\ndrain: 20s\nload: {create_pipeline: 1/s, start_run: 2/s}\n"
+PIPELINE = """
+from kfp import dsl
+from words import WORD
+
+@dsl.container_component
+def say():
+    return dsl.ContainerSpec(image="alpine", command=["echo", WORD])
+
+@dsl.pipeline
+def hello():
+    say()
+"""
+AUDITOR = """
+from pathlib import Path
+from kfp_users import KfpUser, operation
+from sizes import BALLAST
+
+class Auditor(KfpUser):
+    @operation
+    def audit(self):
+        assert Path(__file__).with_name("ballast.bin").stat().st_size == BALLAST
+        self.kfp.list_recurring_runs()
+"""
+
+
+@pytest.fixture(scope="module")
+def image(request, kubeconfig):
+    need_kubectl()
+    return request.config.getoption("--image") or pytest.skip("no image named: pass --image IMAGE")
+
+
+@pytest.fixture(scope="module")
+def sim(kubeconfig, image):
+    home = Namespace(kubeconfig, image, None)
+    try:
+        yield SimulatorPod(home)
+    finally:
+        home.close()
+
+
+@pytest.fixture
+def namespace(kubeconfig, image, tmp_path):
+    made = Namespace(kubeconfig, image, tmp_path)
+    yield made
+    made.close()
+
+
+def start_long(namespace, sim, *options):
+    """A test that is sending load, and its ID."""
+    (namespace.folder / "long.yaml").write_text(LONG)
+    before = sim.count("create_run")
+    command = namespace.start("run", "long.yaml", *namespace.options(sim.url), *options)
+    until(lambda: sim.count("create_run") >= before + 8 or command.process.poll(), "load")
+    return command, re.search(r"Test (\S+):", command.output)[1]
+
+
+def result_of(namespace, test_id):
+    return json.loads((namespace.folder / "results" / test_id / "result.json").read_text())
+
+
+def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, tmp_path):
+    files = {"hello.py": PIPELINE, "words.py": "WORD = 'hi'", "auditor.py": AUDITOR, "sizes.py": "BALLAST = 1500000"}
+    files["mix.yaml"] = """
+        users: 10
+        duration: 8s
+        users_from: auditor.py
+        load:
+          start_run: {rate: 2/s, pipeline: hello.py}
+          list_experiments: 5/s
+          audit: 3/s
+        expect: {run: failed == 0}
+    """
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "ballast.bin").write_bytes(random.Random(0).randbytes(1_500_000))
+    runs_before = sim.count("create_run")
+
+    code, output = namespace.call("run", "mix.yaml", *namespace.options(sim.url), "--include", "ballast.bin")
+
+    test_id = re.search(r"Test (\S+):", output)[1]
+    result = result_of(namespace, test_id)
+    operations = {name: (each["ok"], each["failed"]) for name, each in result["operations"].items()}
+    assert operations == {"start_run": (16, 0), "list_experiments": (40, 0), "audit": (24, 0)}
+    assert result["runs"]["accepted"] == result["runs"]["succeeded"] == 16
+    assert result["runs"]["accepted"] + result["setup_runs"] == sim.count("create_run") - runs_before
+    assert [worker["calls"] > 0 for worker in result["generator"]["workers"]] == [True, True]
+    assert code == {"passed": 0, "invalid": 3}[result["verdict"]]
+    assert result["verdict"] == "passed" or result["generator"]["saturated"]
+    arrived = {path.name for path in (tmp_path / "results" / test_id).iterdir()}
+    assert arrived >= {"result.json", "report.html", "runs.csv", "junit.xml"}
+    assert (sim.names(test_id), namespace.left()) == ([], [])
+
+
+def test_a_deleted_worker_makes_the_test_invalid_and_ctrl_c_stops_it_in_good_order(namespace, sim):
+    command, test_id = start_long(namespace, sim)
+    victim, survivor = (pod["metadata"]["name"] for pod in namespace.get("pods", "worker"))
+    namespace.kubectl("delete", "pod", victim)
+    sent = sim.count("create_run")
+    until(lambda: sim.count("create_run") >= sent + 4, "load from the other worker")
+    assert [pod["metadata"]["name"] for pod in namespace.get("pods", "worker")] == [survivor]
+
+    command.process.send_signal(signal.SIGINT)
+
+    assert command.wait() == 3
+    result = result_of(namespace, test_id)
+    assert (result["verdict"], result["complete"]) == ("invalid", True)
+    assert sorted(worker["lost"] for worker in result["generator"]["workers"]) == [False, True]
+    assert result["operations"]["start_run"]["ok"] >= 4
+    assert result["runs"]["succeeded"] > 0
+    assert (sim.names(test_id), namespace.left()) == ([], [])
+
+
+def test_after_the_master_is_killed_no_worker_sends_and_stop_cleans_everything(namespace, sim):
+    command, test_id = start_long(namespace, sim, "--detach")
+    assert command.wait() == 0
+    code, output = namespace.call("status", test_id)
+    assert code == 0
+    assert re.search(rf"{test_id} .* running", output)
+    (master,) = namespace.get("pods", "master")
+    # Frozen first, so that it can't use the moment that even a forced deletion leaves it.
+    freeze = "import psutil; [child.suspend() for child in psutil.Process(1).children()]"
+    namespace.kubectl("exec", master["metadata"]["name"], "--", "python", "-c", freeze)
+    namespace.kubectl("delete", "pod", master["metadata"]["name"], "--grace-period=1")
+
+    def is_quiet():
+        before = sim.count("create_run")
+        time.sleep(3)
+        return sim.count("create_run") == before
+
+    until(is_quiet, "silence")
+    assert [pod["status"]["phase"] for pod in namespace.get("pods", "worker")] == ["Running", "Running"]
+    assert namespace.get("pods", "master") == []
+    assert sim.names(test_id)
+    assert "lost" in namespace.call("status")[1]
+
+    assert namespace.call("stop", test_id)[0] == 0
+    assert (sim.names(test_id), namespace.left()) == ([], [])
+
+
+def test_results_outlive_a_deleted_master(namespace, sim):
+    _, test_id = start_long(namespace, sim, "--detach", "--workers", "1")
+    namespace.kubectl("delete", "pod", "-l", "app.kubernetes.io/component=master")
+
+    assert namespace.call("fetch", test_id)[0] == 3
+    result = result_of(namespace, test_id)
+    assert (result["complete"], result["cleanup"]["status"]) == (True, "done")
+    assert (namespace.get("pods", "master"), sim.names(test_id)) == ([], [])
+    assert namespace.call("stop", test_id)[0] == 0
+    assert namespace.left() == []
+
+
+def test_results_too_large_for_etcd_wait_in_the_pod(namespace, sim):
+    _, test_id = start_long(namespace, sim, "--detach", "--workers", "1")
+    (master,) = namespace.get("pods", "master")
+    grow = "import random; open('/work/results/large.bin', 'wb').write(random.Random(0).randbytes(40_000_000))"
+    namespace.kubectl("exec", master["metadata"]["name"], "--", "python", "-c", grow)
+
+    code, output = namespace.call("stop", test_id)
+
+    assert code == 0
+    assert "too much for the cluster's etcd" in output
+    arrived = namespace.folder / "results" / test_id / "large.bin"
+    assert arrived.read_bytes() == random.Random(0).randbytes(40_000_000)
+    assert result_of(namespace, test_id)["complete"]
+    assert (sim.names(test_id), namespace.left()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--image", "localhost/absent:1", "--pull-policy", "Never"], "The image localhost/absent:1 was not found"),
+        (["--node-selector", "pool=absent", "--start-timeout", "5s"], "pod is unschedulable"),
+        (["--secret", "absent"], 'secret "absent" not found'),
+        (["--service-account", "absent"], 'serviceaccount "absent" not found'),
+    ],
+)
+def test_what_keeps_pods_from_starting_is_named(namespace, sim, options, said):
+    code, output = namespace.call("run", "smoke", *namespace.options(sim.url), *options)
+    assert (code, namespace.left()) == (2, [])
+    assert said in output
+    assert "Cleaning up KFP" not in output
+
+
+def test_a_quota_is_named(namespace, sim):
+    namespace.kubectl("create", "quota", "small", "--hard=requests.cpu=100m")
+    until(lambda: "0/100m" in namespace.kubectl("get", "quota"), "the quota")
+    code, output = namespace.call("run", "smoke", *namespace.options(sim.url))
+    assert (code, namespace.left()) == (2, [])
+    assert "quota refuses" in output
+    assert "requests.cpu=100m" in output
+
+
+def test_missing_rights_are_named_before_anything_is_made(namespace, sim, tmp_path):
+    namespace.kubectl("create", "serviceaccount", "guest")
+    config = yaml.safe_load(namespace.kubectl("config", "view", "--raw", "--minify", "--flatten"))
+    config["users"][0]["user"] = {"token": namespace.kubectl("create", "token", "guest").strip()}
+    (tmp_path / "guest").write_text(yaml.safe_dump(config))
+    code, output = namespace.call("run", "smoke", *namespace.options(sim.url), "--kubeconfig", "guest")
+    assert (code, namespace.left()) == (2, [])
+    assert "RBAC" in output
+    assert "create, list, delete on jobs" in output
+
+
+def test_a_job_with_a_sidecar_ends_and_a_test_that_could_not_run_is_not_repeated(namespace, sim):
+    """The sidecar stands in for Istio's: like it, it runs until it is asked to quit."""
+    proxy = (
+        "from http.server import *\n"
+        "class Quit(BaseHTTPRequestHandler):\n"
+        "    def do_POST(self): self.send_response(200); self.end_headers()\n"
+        "HTTPServer(('127.0.0.1', 15020), Quit).handle_request()"
+    )
+    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "mesh", "--istio"]
+    objects = list(yaml.safe_load_all(invoke("render", "smoke", *options).stdout))[:-1]
+    objects[0]["data"]["VERSION"] = "0.0.1"
+    containers = objects[-1]["spec"]["template"]["spec"]["containers"]
+    containers.insert(0, containers[0] | {"name": "istio-proxy", "command": ["python", "-c", proxy], "args": []})
+    namespace.create(*objects)
+
+    namespace.kubectl("wait", "--for=condition=Failed", "job/kfp-load-mesh-master", "--timeout=120s")
+
+    assert len(namespace.get("pods", "master")) == 1
+    assert "the manifests are of version 0.0.1" in namespace.call("status", "mesh")[1]
+
+
+def adapted(overlay, namespace, host):
+    """A copy of an overlay, edited as the manual says."""
+    folder = shutil.copytree(ROOT / "deploy" / overlay, namespace.folder / overlay)
+    kustomization = yaml.safe_load((folder / "kustomization.yaml").read_text())
+    name, _, tag = namespace.image.rpartition(":")
+    kustomization |= {"namespace": namespace.name, "images": [{"name": "kfp-load", "newName": name, "newTag": tag}]}
+    kustomization["configMapGenerator"][0]["literals"] = [
+        f"HOST={host}",
+        "WORKERS=1",
+        "SCENARIO=scenario.yaml",
+        "OPTIONS=-t 6s",
+    ]
+    (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    return folder
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_every_overlay_passes_a_dry_run_in_a_restricted_namespace(namespace, overlay):
+    folder = adapted(overlay, namespace, "http://ml-pipeline:8888")
+    # Pod Security only warns about a Job's template.
+    made = namespace.kubectl("apply", "-k", folder, "--dry-run=server", "--warnings-as-errors")
+    assert f"job.batch/kfp-load-{overlay}-master created (server dry run)" in made
+
+
+def test_kubectl_apply_runs_the_standalone_overlay_to_its_end(namespace, sim):
+    folder = adapted("standalone", namespace, sim.url)
+    (folder / "scenario.yaml").write_text("load: {start_run: 1/s, list_runs: 2/s}")
+    namespace.kubectl("apply", "-k", folder)
+
+    code, _ = namespace.call("fetch", "standalone", "--wait", "--results", "out")
+
+    result = json.loads((namespace.folder / "out" / "result.json").read_text())
+    assert (code, result["verdict"], result["runs"]["succeeded"]) == (0, "passed", 6)
+    namespace.kubectl("wait", "--for=condition=Complete", "jobs", "--all", "--timeout=120s")
+    assert sim.names(result["test_id"]) == []
+    namespace.kubectl("delete", "-k", folder)
+    until(lambda: not namespace.left(), "the removal of the results with their Job")

@@ -1,0 +1,166 @@
+"""What runs in the pods, and the results' way back."""
+
+import io
+import random
+import signal
+import sys
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from msgspec.structs import replace
+
+from kfp_users.cluster import commands, layout, parcel, pod
+from kfp_users.cluster.parcel import Ending
+from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.results.model import Cleanup
+from kfp_users.results.store import save_result
+from tests.cluster.support import HOST, render
+from tests.support.results import make_result
+
+
+def settings_of(*options):
+    return pod.read_settings({layout.ENV_PREFIX + key: value for key, value in render(*options)[0]["data"].items()})
+
+
+@pytest.fixture(scope="module")
+def result():
+    return replace(make_result(duration=5.0), cleanup=Cleanup(status="done"))
+
+
+def test_the_master_gets_what_was_typed():
+    arguments = pod.master_arguments(settings_of("--workers", "3", "-u", "9"), "abc")
+    assert arguments[:4] == ["run", "smoke", "-H", HOST]
+    assert " --expect-workers 3 --expect-workers-max-wait 300 " in " ".join(arguments)
+    assert arguments[-4:] == ["--test-id", "abc", "-u", "9"]
+
+
+def test_each_execution_of_named_manifests_stores_its_results_apart():
+    named, single = settings_of("--name", "nightly"), settings_of()
+    assert named.key_for("0123abcd-ef") != named.key_for("4567abcd-ef")
+    assert single.key_for("0123abcd-ef") == single.instance
+
+
+@pytest.mark.parametrize(("change", "said"), [({"version": "0.0.1"}, "version 0.0.1"), ({"host": ""}, "HOST is empty")])
+def test_settings_that_cannot_work_are_named(change, said):
+    with pytest.raises(InputError, match=said):
+        pod.check(replace(settings_of(), **change))
+
+
+def test_cleanup_covers_the_scenarios_namespaces_and_respects_keeping(tmp_path):
+    path = tmp_path / "own.yaml"
+    path.write_text("namespaces: [a, b]\nload: {list_runs: 1/s}")
+    settings = replace(settings_of("--insecure"), scenario=str(path))
+    expected = f"cleanup -H {HOST} --test-id abc --namespace a --namespace b --insecure"
+    assert pod.cleanup_arguments(settings, "abc") == expected.split()
+    assert pod.cleanup_arguments(settings_of("--multi-user"), "abc")[-2:] == ["--namespace", "load"]
+    assert pod.cleanup_arguments(replace(settings, options="--keep"), "abc") is None
+    path.write_text("cleanup: never\nload: {list_runs: 1/s}")
+    assert pod.cleanup_arguments(settings, "abc") is None
+
+
+def test_a_secrets_files_are_used_when_they_are_there(tmp_path):
+    (tmp_path / "ca.crt").touch()
+    assert pod.credential_files(tmp_path) == {"KFP_CA_FILE": str(tmp_path / "ca.crt")}
+
+
+def test_each_stop_is_one_signal(tmp_path):
+    tally = tmp_path / "tally"
+    child = f"""
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+for _ in range(2):
+    with open({str(tally)!r}, "a") as file: file.write("x")
+    signal.sigwait([signal.SIGTERM])
+raise SystemExit(7)
+"""
+    assert pod.supervise([sys.executable, "-c", child], lambda: tally.stat().st_size if tally.exists() else 0) == 7
+
+
+@pytest.mark.parametrize(
+    ("code", "change", "expected"),
+    [
+        (0, {}, Ending(0, False)),
+        (1, {}, Ending(1, False)),
+        (0, {"cleanup": Cleanup(status="kept")}, Ending(0, False)),
+        (0, {"cleanup": Cleanup(status="incomplete")}, Ending(0, True)),
+        (1, {"complete": False, "cleanup": Cleanup()}, Ending(3, True)),
+        (-signal.SIGKILL, {"cleanup": Cleanup()}, Ending(3, True)),
+        (2, None, Ending(2, False)),
+        (1, None, Ending(2, True)),
+        (-signal.SIGKILL, None, Ending(2, True)),
+    ],
+)
+def test_a_crash_never_reads_as_a_verdict(tmp_path, result, code, change, expected):
+    if change is not None:
+        save_result(replace(result, **change), tmp_path)
+    assert pod.judge(code, tmp_path, web=False, stopped=False) == expected
+
+
+def test_the_sidecar_is_told_to_quit():
+    paths = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            paths.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        thread = threading.Thread(target=server.handle_request)
+        thread.start()
+        pod.end_sidecar(server.server_port)
+        thread.join()
+    assert paths == ["/quitquitquit"]
+
+
+def archive_of(folder, ending=None):
+    archive = io.BytesIO()
+    parcel.write_archive(folder, ending, archive)
+    archive.seek(0)
+    return archive
+
+
+def test_the_whole_folder_comes_back_through_config_maps(tmp_path):
+    files = {"runs.csv": random.Random(0).randbytes(2_500_000), "second test/é.json": b"{}"}
+    for name, data in (files | {".save.tmp": b"half"}).items():
+        (tmp_path / "pod" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pod" / name).write_bytes(data)
+    ending = Ending(1, False)
+    *parts, record = parcel.config_maps(archive_of(tmp_path / "pod", ending), ending, "name", "abc")
+
+    assert parcel.read_record(record) == Ending(1, False, parts=3)
+    assert max(len(parcel.read_part(part)) for part in parts) <= 2**20
+    names, arrived = parcel.unpack(io.BytesIO(b"".join(map(parcel.read_part, parts))), tmp_path / "laptop")
+    assert arrived == ending
+    assert {name: (tmp_path / "laptop" / name).read_bytes() for name in names} == files
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-40], lambda data: data[:100] + b"!" + data[101:], lambda _: b""]
+)
+def test_a_damaged_transfer_leaves_earlier_results_whole(tmp_path, damage):
+    (tmp_path / "runs.csv").write_bytes(random.Random(0).randbytes(1000))
+    damaged = io.BytesIO(damage(archive_of(tmp_path).read()))
+    (tmp_path / "runs.csv").write_text("earlier")
+    with pytest.raises(KfpLoadError, match="damaged"):
+        parcel.unpack(damaged, tmp_path)
+    assert (tmp_path / "runs.csv").read_text() == "earlier"
+
+
+def test_nothing_is_written_outside_the_results_folder(tmp_path):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as writer:
+        writer.comment = b"null"
+        writer.writestr("../outside", "x")
+    with pytest.raises(KfpLoadError, match="damaged"):
+        parcel.unpack(archive, tmp_path / "results")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_another_tests_results_are_not_overwritten(tmp_path, result):
+    save_result(result, tmp_path)
+    assert commands.results_folder(tmp_path, result.test_id) == tmp_path
+    with pytest.raises(InputError, match=f"holds the results of test {result.test_id}"):
+        commands.results_folder(tmp_path, "another")
+    with pytest.raises(InputError, match="isn't a folder"):
+        commands.results_folder(tmp_path / "result.json" / "inside", "another")
