@@ -7,9 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kfp_users.api.failures import CallFailed
-    from kfp_users.load.user import KfpUser, operation
-    from kfp_users.load.users import MetricsReader, PipelineAuthor, RunBrowser, RunSubmitter, ScheduleOwner
+    from kfp_users.load.public import (
+        CallFailed,
+        KfpUser,
+        MetricsReader,
+        PipelineAuthor,
+        RunBrowser,
+        RunSubmitter,
+        ScheduleOwner,
+        operation,
+        run_finished,
+        test_judged,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,12 +30,12 @@ __all__ = [
     "RunSubmitter",
     "ScheduleOwner",
     "operation",
+    "run_finished",
+    "test_judged",
 ]
-
-_HOMES = {"CallFailed": "api.failures", "KfpUser": "load.user", "operation": "load.user"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'load.users')}"), name)
+    return getattr(import_module("kfp_users.load.public"), name)

@@ -7,6 +7,14 @@ from msgspec import Struct, field, structs
 
 from kfp_users.results.histogram import Histogram
 
+# Why an arrival was dropped.
+ACTIVE_RUNS = "limits.active_runs"
+IN_FLIGHT = "limits.in_flight"
+TOO_LATE = "generator too late"
+NO_MASTER = "no master"
+NO_TARGET = "nothing to act on"
+STOPPED = "test stopped"
+
 
 class Mergeable(Struct):
     """A struct of counts, dicts of counts and histograms."""

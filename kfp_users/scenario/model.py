@@ -102,6 +102,8 @@ class Expectation(Struct, frozen=True, kw_only=True):
 class Observe(Struct, frozen=True, kw_only=True):
     pods: bool = False
     apiserver: bool = False
+    # Fetch each run's task times when it ends.
+    tasks: bool = False
     # PromQL by name.
     queries: dict[str, str] = {}
 
@@ -127,6 +129,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     arrivals: Literal["even", "poisson"] = "even"
     seed: int = 0
     namespaces: list[str] = []
+    # How the name of the test's experiment ends.
+    experiment: str = "load"
     # Absolute paths.
     users_from: list[str] = []
     # Holds every name that `load` and the preloads use, built-ins included.

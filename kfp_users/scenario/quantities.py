@@ -3,6 +3,7 @@
 import re
 from decimal import Decimal
 
+from kfp_users.errors import InputError
 from kfp_users.scenario.model import Rate
 from kfp_users.scenario.words import Invalid, quote, tidy
 
@@ -127,6 +128,14 @@ def positive_seconds(text: str) -> float:
     if (value := seconds(text)) == 0:
         raise Invalid(f"{quote(text)} is no time at all. Write a time above zero, such as `30s`.")
     return value
+
+
+def time_option(text: str, place: str) -> float:
+    """A time typed outside a scenario. A bare number is seconds, as in Locust's own options."""
+    try:
+        return positive_seconds(f"{text}s" if is_bare(_typed(text)) else text)
+    except Invalid as problem:
+        raise InputError(f"{place}: {problem}") from None
 
 
 def rate(text: str) -> Rate:

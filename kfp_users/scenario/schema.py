@@ -181,7 +181,11 @@ def _definitions() -> dict[str, Schema]:
 def schema() -> Schema:
     observers = _object(
         "Observers, and PromQL queries by name.",
-        {"pods": _flag("Watch the runs' pods."), "apiserver": _flag("Scrape the API server's /metrics.")},
+        {
+            "pods": _flag("Watch the runs' pods."),
+            "apiserver": _flag("Scrape the API server's /metrics."),
+            "tasks": _flag("Fetch each run's task times when it ends."),
+        },
         _text("A PromQL query."),
     )
     condition = {**_text("A condition, such as p95 < 500ms."), "pattern": r"^[a-z][a-z0-9_.]* ?(<=?|>=?|==) ?\S"}
@@ -205,7 +209,7 @@ def schema() -> Schema:
         "load": _load(),
         "limits": _ref("limits"),
         "abort": _either("When to stop for the server's sake.", _ref("abort"), {"const": "never"}),
-        "observe": _several("What else to measure.", {"anyOf": [{"enum": ["pods", "apiserver"]}, observers]}),
+        "observe": _several("What else to measure.", {"anyOf": [{"enum": ["pods", "apiserver", "tasks"]}, observers]}),
         "wait_for": _several("Workloads that must be ready first, as KIND/NAMESPACE/NAME.", workload),
         "expect": _object("Conditions by subject.", {}, _several("What must hold.", condition)),
         "checks": _flag("Check the server's answers; on by default."),

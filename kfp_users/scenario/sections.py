@@ -13,7 +13,7 @@ from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, choose, fold, match, quote, suggest, tidy
 
 MAX_SCALE = 10_000
-_OBSERVERS = ("pods", "apiserver")
+_OBSERVERS = ("pods", "apiserver", "tasks")
 _NEVER = ("never", "false", "no", "off")
 _LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 
@@ -158,7 +158,7 @@ def read_observe(node: Node, loads: list[str]) -> Observe:
             attempt(key, _observer, "observe")
         elif name := attempt(key, fields.scalar(subject_name), "observe"):
             queries[name] = attempt(value, text, name) or ""
-    return Observe(pods=switches.get("pods", False), apiserver=switches.get("apiserver", False), queries=queries)
+    return Observe(**{name: on for name, on in switches.items() if name}, queries=queries)
 
 
 def read_stages(node: Node, preloads: Preloads) -> list[Stage | None]:

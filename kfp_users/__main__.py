@@ -1,0 +1,3 @@
+from kfp_users.cli import main
+
+main()

@@ -1,0 +1,121 @@
+"""Credentials, which each process reads from its own environment and files."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from math import inf
+from pathlib import Path
+from time import monotonic
+
+import gevent
+
+from kfp_users.api import dex
+from kfp_users.api.failures import CallFailed
+from kfp_users.api.http import Pool
+from kfp_users.errors import InputError
+from kfp_users.scenario.files import read_text
+
+PROJECTED_TOKEN = "/var/run/secrets/kubeflow/pipelines/token"
+_SESSION_COOKIES = ("oauth2_proxy_kubeflow", "authservice_session")
+# A refused login is not tried again at the rate of the load.
+_LOGIN_PAUSE = 2.0
+
+
+class Credentials:
+    def __init__(self, environ: Mapping[str, str], pool: Pool) -> None:
+        self._pool = pool
+        self._secrets: deque[str] = deque(maxlen=50)
+        self._token = self._cookie = self._token_file = ""
+        self._token_stamp: tuple[int, int, int] | None = None
+        self._username, self._password = environ.get("KFP_USERNAME", "").strip(), environ.get("KFP_PASSWORD", "")
+        self._login: gevent.Greenlet | None = None
+        self._login_began, self._renew_at = -inf, inf
+        if bool(self._username) != bool(self._password):
+            raise InputError("KFP_USERNAME and KFP_PASSWORD go together, and one is empty. Set both, or neither.")
+        if cookie := environ.get("KFP_COOKIE", "").strip():
+            self._set_cookie(_named_cookie(_one_header("KFP_COOKIE", cookie, "cookie:")))
+        if token := environ.get("KFP_TOKEN", "").strip():
+            self._set_token("KFP_TOKEN", token)
+        elif path := environ.get("KFP_TOKEN_FILE") or self._projected_token(environ):
+            self._token_file = os.path.expanduser(path)
+            try:
+                self._read_token_file()
+            except OSError as error:
+                raise InputError(f"KFP_TOKEN_FILE: {path}: {error.strerror}. Name a file with a token.") from None
+
+    @property
+    def sources(self) -> list[str]:
+        token = self._token and (f"the token in {self._token_file}" if self._token_file else "KFP_TOKEN")
+        session = "KFP_USERNAME" if self._username else self._cookie and "KFP_COOKIE"
+        return [source for source in (token, session) if source]
+
+    def headers(self) -> str:
+        if self._token_file:
+            # While the file is being replaced, the last token serves.
+            with suppress(OSError, InputError):
+                self._read_token_file()
+        if self._username and monotonic() > self._renew_at:
+            self.renew()
+        return self._token + self._cookie
+
+    def log_in(self) -> None:
+        """Raises CallFailed. Does nothing without a user name."""
+        if not self._username:
+            return
+        self._login_began = monotonic()
+        login = dex.log_in(self._pool, self._username, self._password)
+        self._set_cookie(dex.cookie_header(login.cookies))
+        # Well before the end, so that no measured call meets an expired session.
+        self._renew_at = self._login_began + login.lifetime / 2 if login.lifetime else inf
+
+    def renew(self) -> gevent.Greenlet | None:
+        """Starts a new login in the background, if there is a password and none has just begun."""
+        if self._username and not self._login and monotonic() > self._login_began + _LOGIN_PAUSE:
+            self._login = gevent.spawn(self._log_in_quietly)
+        return self._login
+
+    def redact(self, text: str) -> str:
+        """Servers and proxies sometimes echo what they refuse."""
+        for secret in (self._password, *self._secrets):
+            if len(secret) >= 4:
+                text = text.replace(secret, "[redacted]")
+        return text
+
+    def _log_in_quietly(self) -> None:
+        # The calls that go on failing are the report.
+        with suppress(CallFailed, InputError):
+            self.log_in()
+
+    def _projected_token(self, environ: Mapping[str, str]) -> str:
+        path = environ.get("KF_PIPELINES_SA_TOKEN_PATH") or PROJECTED_TOKEN
+        return path if environ and not (self._username or self._cookie) and os.path.isfile(path) else ""
+
+    def _read_token_file(self) -> None:
+        status = os.stat(self._token_file)
+        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+        if stamp != self._token_stamp:
+            self._set_token(self._token_file, read_text(Path(self._token_file), 100_000).strip())
+            self._token_stamp = stamp
+
+    def _set_token(self, place: str, token: str) -> None:
+        token = _one_header(place, token, "(authorization: *)?bearer ")
+        self._secrets.append(token)
+        self._token = f"Authorization: Bearer {token}\r\n"
+
+    def _set_cookie(self, cookie: str) -> None:
+        self._secrets.extend(part.partition("=")[2] for part in cookie.split(";"))
+        self._cookie = f"Cookie: {cookie}\r\n" if cookie else ""
+
+
+def _one_header(place: str, value: str, pasted_prefix: str) -> str:
+    value = re.sub(f"^{pasted_prefix}", "", value, flags=re.IGNORECASE).strip()
+    if not re.fullmatch("[ -~]+", value):
+        raise InputError(f"{place} is empty, or holds a line break or a character outside ASCII. Copy it again.")
+    return value
+
+
+def _named_cookie(cookie: str) -> str:
+    """A bare value is offered under both names that Kubeflow has used."""
+    return cookie if "=" in cookie.split("|")[0].rstrip("=") else "; ".join(f"{n}={cookie}" for n in _SESSION_COOKIES)

@@ -1,0 +1,80 @@
+"""The ways in which a call fails, each with the name of its class."""
+
+import re
+from urllib.parse import urlsplit
+
+import msgspec
+
+from kfp_users.text import one_line
+
+REFUSED = "connection refused"
+UNREACHABLE = "unreachable"
+TLS = "tls"
+RESET = "connection reset"
+TIMEOUT = "timeout"
+TOO_LARGE = "reply too large"
+REDIRECT = "redirect"
+LOGIN_PAGE = "login page"
+BAD_REPLY = "bad reply"
+AUTH = "auth"
+
+_NEVER_ARRIVED = (REFUSED, UNREACHABLE, TLS)
+_UPLOAD_DENIED = re.compile("authoriz|authenticat|PermissionDenied", re.IGNORECASE)
+
+
+class CallFailed(Exception):
+    """A call did not give what was asked for. Other statuses than those named above have the class "http <status>"."""
+
+    def __init__(self, error_class: str, message: str, status: int | None = None) -> None:
+        super().__init__(error_class, message)
+        self.error_class = error_class
+        self.message = one_line(message, 600)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"{self.error_class}: {self.message}"
+
+    @property
+    def wants_login(self) -> bool:
+        return self.error_class in (AUTH, REDIRECT, LOGIN_PAGE)
+
+    @property
+    def may_have_applied(self) -> bool:
+        """Whether the server could have done the work all the same."""
+        refused = self.status is not None and 400 <= self.status < 500 and self.status not in (408, 409, 499)
+        return not refused and self.error_class not in _NEVER_ARRIVED
+
+    @property
+    def transient(self) -> bool:
+        if self.status is not None and self.status >= 400:
+            return self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+        return self.error_class in (REFUSED, UNREACHABLE, RESET, TIMEOUT, BAD_REPLY)
+
+
+def is_html(body: bytes) -> bool:
+    return body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+
+
+def failure_of(status: int, location: str, body: bytes) -> CallFailed:
+    """The failure that a reply outside 2xx stands for."""
+    if 300 <= status < 400:
+        # The query of a login redirect holds one-time secrets.
+        target = urlsplit(location.replace("[", "%5B").replace("]", "%5D"))._replace(query="", fragment="").geturl()
+        return CallFailed(REDIRECT, f"HTTP {status} to {target or 'nowhere'}", status)
+    message = _message(body)
+    # The upload routes answer 400 where the others answer 401 or 403.
+    if status in (401, 403) or (status == 400 and b"error_message" in body and _UPLOAD_DENIED.search(message)):
+        return CallFailed(AUTH, f"HTTP {status}: {message}", status)
+    return CallFailed(f"http {status}", message, status)
+
+
+def _message(body: bytes) -> str:
+    try:
+        fields = msgspec.json.decode(body, type=dict[str, object])
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        fields = {}
+    for key in ("message", "error_message", "error"):
+        if isinstance(text := fields.get(key), str) and text:
+            return text
+    text = body[:4000].decode(errors="replace")
+    return " ".join(re.sub("<[^>]*>", " ", text).split() if is_html(body) else text.split()) or "(empty reply)"

@@ -1,0 +1,156 @@
+"""HTTP/1.1 over a pool of kept-alive connections: one attempt a request, no redirects, one deadline.
+
+The usual clients resend failed GETs unseen, time out per read, or lose keep-alive above file descriptor 1,023.
+Each of those falsifies a load test, so this one is built directly on httptools' parser.
+"""
+
+import select
+from time import monotonic
+
+import gevent
+from gevent.monkey import get_original
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from kfp_users import __version__
+from kfp_users.api.failures import BAD_REPLY, RESET, TIMEOUT, TOO_LARGE, CallFailed
+from kfp_users.api.route import Route
+from kfp_users.text import duration, size
+
+MAX_REPLY_BYTES = 128_000_000
+# Below the keep-alive time of Node, which serves KFP's UI, so that it never closes a connection as we reuse it.
+_IDLE_SECONDS = 4.0
+_poll = get_original("select", "poll")
+
+
+class Reply:
+    """Filled in by the parser's callbacks."""
+
+    __slots__ = ("chunks", "complete", "headers", "keep_alive", "status")
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.chunks: list[bytes] = []
+        self.complete = False
+        self.keep_alive = False
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.chunks)
+
+    def values(self, header: bytes) -> list[str]:
+        return [value.decode("latin-1") for name, value in self.headers if name.lower() == header]
+
+    def value(self, header: bytes) -> str:
+        return next(iter(self.values(header)), "")
+
+
+class _Connection:
+    def __init__(self, route: Route) -> None:
+        self._socket = route.connect()
+        self._poller = _poll()
+        self._poller.register(self._socket.fileno(), select.POLLIN)
+        self._reply = Reply()
+        self._parser = HttpResponseParser(self)
+        self.idle_since = 0.0
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._reply.headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        self._reply.status = self._parser.get_status_code()
+
+    def on_body(self, chunk: bytes) -> None:
+        self._reply.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        reply = self._reply
+        reply.complete = reply.status >= 200
+        reply.keep_alive = self._parser.should_keep_alive()
+
+    def closed_by_peer(self) -> bool:
+        return bool(self._poller.poll(0))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def exchange(self, request: bytes) -> Reply:
+        reply = self._reply = Reply()
+        self._socket.sendall(request)
+        received = 0
+        while True:
+            data = self._socket.recv(65536)
+            if not data:
+                return _ended_by_close(reply)
+            self._parser.feed_data(data)
+            if reply.complete:
+                self._reply = _NO_REPLY
+                return reply
+            announced = reply.value(b"content-length") if not received else ""
+            received += len(data)
+            if received > MAX_REPLY_BYTES or (announced.isdigit() and int(announced) > MAX_REPLY_BYTES):
+                raise CallFailed(TOO_LARGE, f"the reply is over {size(MAX_REPLY_BYTES)}; ask for smaller pages")
+            if len(data) == 65536:
+                # A long reply that is always ready to read would keep every other call waiting.
+                gevent.sleep(0)
+
+
+_NO_REPLY = Reply()
+
+
+def _ended_by_close(reply: Reply) -> Reply:
+    if not reply.status:
+        raise CallFailed(RESET, "the server closed the connection without a reply")
+    if reply.value(b"content-length") or reply.value(b"transfer-encoding"):
+        raise CallFailed(BAD_REPLY, "the reply was cut off")
+    return reply
+
+
+class Pool:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self._headers = f"{route.headers}User-Agent: kfp-load/{__version__}\r\n"
+        self._idle: list[_Connection] = []
+
+    def request(self, method: str, path: str, headers: str, body: bytes, timeout: float) -> Reply:
+        """`headers` are whole lines. Raises CallFailed unless a whole reply, of any status, arrives in time."""
+        length = f"Content-Length: {len(body)}\r\n" if method == "POST" else ""
+        head = f"{method} {self.route.target_prefix}{path} HTTP/1.1\r\n{self._headers}{headers}{length}\r\n"
+        connection = None
+        deadline = gevent.Timeout(timeout)
+        deadline.start()
+        try:
+            connection = self._take()
+            reply = connection.exchange(head.encode() + body)
+            if reply.keep_alive:
+                connection.idle_since = monotonic()
+                self._idle.append(connection)
+                connection = None
+            return reply
+        except gevent.Timeout as expired:
+            if expired is not deadline:
+                raise
+            raise CallFailed(TIMEOUT, f"no whole reply within {duration(timeout)}") from None
+        except OSError as error:
+            raise CallFailed(RESET, error.strerror or str(error)) from None
+        except (HttpParserError, HttpParserUpgrade) as error:
+            raise CallFailed(BAD_REPLY, f"the reply is not HTTP ({error})") from None
+        finally:
+            deadline.close()
+            if connection is not None:
+                connection.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _take(self) -> _Connection:
+        idle, oldest_allowed = self._idle, monotonic() - _IDLE_SECONDS
+        while idle and idle[0].idle_since < oldest_allowed:
+            idle.pop(0).close()
+        while idle:
+            connection = idle.pop()
+            if not connection.closed_by_peer():
+                return connection
+            connection.close()
+        return _Connection(self.route)

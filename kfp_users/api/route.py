@@ -1,0 +1,105 @@
+"""How a connection reaches a host: directly or through a proxy, in the clear or over TLS."""
+
+import base64
+import ipaddress
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from gevent import socket, ssl
+
+from kfp_users.api.failures import REFUSED, TLS, UNREACHABLE, CallFailed
+from kfp_users.api.host import Host, ip_address
+from kfp_users.errors import InputError
+
+
+class Proxy(NamedTuple):
+    name: str
+    port: int
+    variable: str
+    # A whole header line, or nothing.
+    authorization: str
+
+
+def proxy_for(host: Host, environ: Mapping[str, str]) -> Proxy | None:
+    names = (f"{host.scheme}_proxy", f"{host.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    variable = next((name for name in names if environ.get(name)), None)
+    exempt = (environ.get("no_proxy") or environ.get("NO_PROXY") or "").lower().replace(",", " ").split()
+    if variable is None or any(_matches(host, pattern) for pattern in exempt):
+        return None
+    value = environ[variable].strip()
+    with suppress(ValueError):
+        parts = urlsplit(value if "://" in value else f"http://{value}")
+        if parts.scheme == "http" and parts.hostname:
+            login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
+            header = f"Proxy-Authorization: Basic {login}\r\n" if parts.username else ""
+            return Proxy(parts.hostname, parts.port or 80, variable, header)
+    raise InputError(f"{variable} is not an http:// proxy. Correct it, or add {host.name} to NO_PROXY.")
+
+
+def _matches(host: Host, pattern: str) -> bool:
+    if address := ip_address(host.name):
+        with suppress(ValueError):
+            return address in ipaddress.ip_network(pattern.strip("[]"), strict=False)
+    domain = pattern.lstrip("*.")
+    return pattern == "*" or any(name == domain or name.endswith(f".{domain}") for name in (host.name, host.address))
+
+
+class Route:
+    def __init__(self, host: Host, *, insecure: bool = False, direct: bool = False) -> None:
+        self.host = host
+        self.proxy = None if direct else proxy_for(host, os.environ)
+        self._tls = _tls_context(insecure) if host.scheme == "https" else None
+        # A proxy relays plain http by the full URL; TLS goes through a tunnel.
+        relayed = self.proxy if self._tls is None else None
+        self.target_prefix = host.origin if relayed else ""
+        self.headers = f"Host: {host.authority}\r\n" + (relayed.authorization if relayed else "")
+
+    def connect(self) -> Any:
+        peer = self.proxy or self.host
+        where = f"the proxy in {self.proxy.variable}" if self.proxy else self.host.address
+        try:
+            sock = socket.create_connection((peer.name, peer.port), timeout=None)
+        except ConnectionRefusedError:
+            raise CallFailed(REFUSED, f"nothing listens at {where}") from None
+        except OSError as error:
+            raise CallFailed(UNREACHABLE, f"{where}: {error.strerror or error}") from None
+        try:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._tls is None:
+                return sock
+            if self.proxy:
+                self._tunnel(sock, self.proxy)
+            return self._tls.wrap_socket(sock, server_hostname=self.host.name)
+        except BaseException as error:
+            sock.close()
+            if isinstance(error, ssl.SSLError):
+                raise CallFailed(TLS, getattr(error, "verify_message", None) or str(error)) from None
+            raise
+
+    def _tunnel(self, sock: Any, proxy: Proxy) -> None:
+        address = self.host.address
+        sock.sendall(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{proxy.authorization}\r\n".encode())
+        head = b""
+        while b"\r\n\r\n" not in head and len(head) < 65536 and (chunk := sock.recv(4096)):
+            head += chunk
+        status = head.split(b"\r\n")[0].decode(errors="replace")
+        if status.split()[1:2] != ["200"]:
+            raise CallFailed(UNREACHABLE, f"the proxy in {proxy.variable} answered {status or 'nothing'}")
+
+
+def _tls_context(insecure: bool) -> Any:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif path := os.environ.get("KFP_CA_FILE"):
+        try:
+            context.load_verify_locations(os.path.expanduser(path))
+        except OSError as error:
+            raise InputError(f"KFP_CA_FILE: can't load {path} ({error.strerror}). Name a PEM file.") from None
+    else:
+        context.load_default_certs()
+    return context

@@ -1,0 +1,211 @@
+"""Finding out what a server is and offers, by reading only."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kfp_users.api import failures
+from kfp_users.api.client import Kfp
+from kfp_users.api.failures import CallFailed
+from kfp_users.api.transport import Caller, Errand, Request, Target, Transport
+from kfp_users.api.v1 import KfpV1
+from kfp_users.api.v2 import KfpV2
+from kfp_users.errors import ServerError
+from kfp_users.text import one_line
+
+Api = Literal["v2beta1", "v1beta1"]
+
+_TIMEOUT = 10.0
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_UI_KEYS = {"apiServerReady", "apiServerTagName", "frontendTagName"}
+_API_KEYS = {"commit_sha", "tag_name", "multi_user", "pipeline_store"}
+
+
+class Server(msgspec.Struct, frozen=True, kw_only=True):
+    target: Target
+    api: Api
+    version: str | None = None
+    multi_user: bool = False
+    # [""] on a single-user server.
+    namespaces: list[str] = msgspec.field(default_factory=lambda: [""])
+    # Where run metrics are listed, if anywhere.
+    metrics: Literal["v1beta1", "artifacts"] | None = None
+    artifact_api: bool = False
+    through_ui: bool = False
+    kubernetes_store: bool = False
+    tekton: bool = False
+    # The server's clock minus ours, good to a second.
+    clock_offset: float = 0.0
+
+    def client(self, call: Caller, namespace: str = "", prefix: str = "") -> Kfp:
+        return (KfpV2 if self.api == "v2beta1" else KfpV1)(call, namespace, prefix)
+
+    def distrusted(self) -> "Server":
+        return msgspec.structs.replace(self, target=msgspec.structs.replace(self.target, trusted=False))
+
+    @property
+    def simulated(self) -> bool:
+        """The embedded simulator, or one that was started on its own."""
+        return self.target.simulated or self.version == "simulator"
+
+    @property
+    def why_no_metric_writes(self) -> str | None:
+        if self.metrics != "v1beta1":
+            return "this server has no v1beta1 API, the only one that takes run metrics"
+        return "the UI's proxy refuses reportMetrics" if self.through_ui else None
+
+
+def connect(
+    target: Target, namespaces: Sequence[str], timeout: float, counts: Counter[str], api: Api | None = None
+) -> tuple[Transport, Server]:
+    """Raises ServerError, saying what is wrong, unless a KFP answers and lets us list in every namespace."""
+    transport = Transport(target, timeout)
+    try:
+        transport.credentials.log_in()
+        try:
+            return transport, _examine(transport, namespaces, counts, api)
+        except _NotKfp as not_kfp:
+            if transport.host.prefix:
+                raise
+            # Full Kubeflow serves its dashboard at the root.
+            with suppress(_NotKfp, CallFailed):
+                inner = Transport(msgspec.structs.replace(target, url=f"{transport.host.url}/pipeline"), timeout)
+                inner.credentials = transport.credentials
+                return inner, _examine(inner, namespaces, counts, api)
+            raise not_kfp from None
+    except _NotKfp as not_kfp:
+        raise ServerError(
+            f"{target.url} answers, but not as KFP does ({not_kfp}). Give the address of the API server "
+            "(ml-pipeline, port 8888) or of the UI, with its path, such as /pipeline."
+        ) from None
+    except CallFailed as failure:
+        raise ServerError(explain(failure, transport)) from None
+
+
+def explain(failure: CallFailed, transport: Transport) -> str:
+    """Why the server can't be used, and what to do."""
+    url = transport.target.url
+    if failure.wants_login:
+        if not transport.target.trusted:
+            return f"{url} wants a login ({failure}). Credentials go only to the host given at start: restart with -H."
+        if sources := transport.credentials.sources:
+            used = " and ".join(sources)
+            return f"{url} refused the credentials from {used} ({failure}). Renew them, or check their rights."
+        choices = "KFP_TOKEN, KFP_TOKEN_FILE, KFP_COOKIE, or KFP_USERNAME with KFP_PASSWORD"
+        return f"{url} refused us without credentials ({failure}). Set {choices}."
+    if failure.error_class == failures.TLS:
+        fix = "Name its CA in KFP_CA_FILE, or pass --insecure; if it doesn't speak TLS, write http://."
+        return f"TLS to {url} failed ({failure.message}). {fix}"
+    if failure.status is not None:
+        return f"{url} is not serving ({failure}). Look at the API server's pod and its database."
+    return f"{url} is unreachable ({failure}). Check the address and its scheme, and any port-forward or proxy."
+
+
+class _NotKfp(Exception):
+    pass
+
+
+def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], api: Api | None) -> Server:
+    health, offset = _health(transport, counts)
+    if health.get("apiServerReady") is False:
+        raise ServerError(f"The UI at {transport.target.url} can't reach its API server. Look at the ml-pipeline pod.")
+    multi_user = bool(health.get("multi_user") or health.get("apiServerMultiUser"))
+    namespaces = _namespaces(wanted, transport.target.url) if multi_user else [""]
+    call = Errand(transport, counts, "preflight", attempts=3)
+    v1, v2 = KfpV1(call, namespaces[0]), KfpV2(call, namespaces[0])
+    has_v1 = _offers(lambda: v1.list_experiments(page_size=1))
+    has_v2 = api != "v1beta1" and _offers(lambda: v2.list_experiments(page_size=1))
+    if api and not (has_v1 if api == "v1beta1" else has_v2):
+        raise ServerError(f"{transport.target.url} does not serve {api}. Leave out --api.")
+    if not (has_v1 or has_v2):
+        raise _NotKfp("it has no list of experiments")
+    artifact_api = False
+    # Our role may not cover artifacts.
+    with suppress(CallFailed):
+        artifact_api = has_v2 and _offers(lambda: v2.list_metric_artifacts(page_size=1))
+    version = one_line(str(health.get("tag_name") or health.get("apiServerTagName") or ""), 60)
+    server = Server(
+        target=transport.target,
+        api="v2beta1" if has_v2 else "v1beta1",
+        version=version if version not in ("", "unknown") else None,
+        multi_user=multi_user,
+        namespaces=namespaces,
+        metrics="v1beta1" if has_v1 else "artifacts" if artifact_api else None,
+        artifact_api=artifact_api,
+        through_ui=bool(_UI_KEYS & set(health)),
+        kubernetes_store="kubernetes" in (health.get("pipeline_store"), health.get("pipelineStore")),
+        tekton=not has_v2 and ("tekton" in version.lower() or _stores_tekton(call, namespaces[0])),
+        clock_offset=offset,
+    )
+    for namespace in namespaces[1:]:
+        server.client(call, namespace).list_experiments(page_size=1)
+    return server
+
+
+def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, object], float]:
+    why = "HTTP 404"
+    for api in ("v2beta1", "v1beta1", "v2beta1"):
+        counts["preflight"] += 1
+        try:
+            reply = transport.fetch("GET", f"/apis/{api}/healthz", b"", "", min(transport.timeout, _TIMEOUT))
+            health = msgspec.json.decode(reply.body, type=dict[str, object])
+        except CallFailed as failure:
+            if failure.status is None or failure.wants_login:
+                raise
+            unwell, why = failure if failure.transient else None, f"healthz gives {failure.error_class}"
+            continue
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            if b"password" in reply.body.lower() or b"sign in" in reply.body.lower():
+                raise CallFailed(failures.LOGIN_PAGE, "HTTP 200 with a login form") from None
+            unwell, why = None, "healthz gives a web page" if failures.is_html(reply.body) else "healthz gives no JSON"
+            continue
+        if not health or set(health) & (_UI_KEYS | _API_KEYS):
+            return health, _clock_offset(reply.value(b"date"))
+        unwell, why = None, "healthz gives some other JSON"
+    raise unwell or _NotKfp(why)
+
+
+def _clock_offset(date: str) -> float:
+    try:
+        offset = parsedate_to_datetime(date).timestamp() + 0.5 - time.time()
+    except ValueError:
+        return 0.0
+    # The header has whole seconds, so a smaller difference is no evidence of one.
+    return offset if abs(offset) > 1.5 else 0.0
+
+
+def _namespaces(wanted: Sequence[str], url: str) -> list[str]:
+    if wanted:
+        return list(wanted)
+    with suppress(OSError):
+        return [_OWN_NAMESPACE.read_text().strip()]
+    raise ServerError(
+        f"{url} is a multi-user KFP, where every call needs a namespace. "
+        "Pass --namespace NAME, or put `namespaces: [NAME]` in the scenario."
+    )
+
+
+def _offers(call: Callable[[], object]) -> bool:
+    try:
+        call()
+    except CallFailed as failure:
+        if failure.status in (404, 405, 410, 501) or failure.error_class in (failures.LOGIN_PAGE, failures.BAD_REPLY):
+            return False
+        raise
+    return True
+
+
+def _stores_tekton(call: Caller, namespace: str) -> bool:
+    """kfp-tekton's healthz is like 1.8's, so its stored pipelines have to tell."""
+    with suppress(CallFailed):
+        for scope in dict.fromkeys((namespace, "")):
+            for pipeline in KfpV1(call, scope).list_pipelines(page_size=1).items:
+                path = f"/apis/v1beta1/pipelines/{pipeline.id}/templates"
+                return call(Request("get_template", "GET", path, lambda body: b"tekton.dev/" in body))
+    return False

@@ -1,0 +1,114 @@
+"""Sends a KFP request with credentials, and turns the reply into an object or a failure."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+import gevent
+import msgspec
+
+from kfp_users.api.credentials import Credentials
+from kfp_users.api.failures import BAD_REPLY, LOGIN_PAGE, CallFailed, failure_of, is_html
+from kfp_users.api.host import parse_host
+from kfp_users.api.http import Pool, Reply
+from kfp_users.api.route import Route
+
+T = TypeVar("T")
+
+
+class Target(msgspec.Struct, frozen=True, kw_only=True):
+    """Where calls go. Safe to send to workers."""
+
+    url: str
+    # Whether this is the host given at start, the only one that gets credentials.
+    trusted: bool = True
+    insecure: bool = False
+    # The embedded simulator, which gets no credentials and is reached without a proxy.
+    simulated: bool = False
+
+
+class Request(msgspec.Struct, Generic[T], gc=False):
+    name: str
+    method: str
+    path: str
+    # Raises ValueError, as msgspec does, when the body is not what was asked for.
+    decode: Callable[[bytes], T]
+    body: bytes = b""
+    content_type: str = "application/json"
+    # False for a create, which makes a second object when it is sent twice.
+    repeatable: bool = True
+
+
+class Caller(Protocol):
+    def __call__(self, request: Request[T]) -> T: ...
+
+
+class Transport:
+    def __init__(self, target: Target, timeout: float) -> None:
+        self.target = target
+        self.timeout = timeout
+        self.host = parse_host(target.url)
+        self._pool = Pool(Route(self.host, insecure=target.insecure, direct=target.simulated))
+        self.credentials = Credentials(os.environ if target.trusted and not target.simulated else {}, self._pool)
+
+    def fetch(self, method: str, path: str, body: bytes, content_type: str, timeout: float) -> Reply:
+        """One attempt. Raises CallFailed unless the status is 2xx."""
+        headers = self.credentials.headers()
+        if body:
+            headers += f"Content-Type: {content_type}\r\n"
+        reply = self._pool.request(method, self.host.prefix + path, headers, body, timeout)
+        if not 200 <= reply.status < 300:
+            # Redacted before it is cut to length, so that no half of a secret stays.
+            text = self.credentials.redact(reply.body[:100_000].decode(errors="replace"))
+            raise self._noted(failure_of(reply.status, reply.value(b"location"), text.encode()))
+        return reply
+
+    def send(self, request: Request[T], timeout: float | None = None) -> tuple[T, int]:
+        """One attempt; gives the decoded reply and its size."""
+        body = self.fetch(
+            request.method, request.path, request.body, request.content_type, timeout or self.timeout
+        ).body
+        try:
+            return request.decode(body), len(body)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            if is_html(body):
+                raise self._noted(CallFailed(LOGIN_PAGE, "HTTP 200 with a web page in place of JSON")) from None
+            raise CallFailed(BAD_REPLY, self.credentials.redact(str(error))) from None
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _noted(self, failure: CallFailed) -> CallFailed:
+        if failure.wants_login:
+            self.credentials.renew()
+        return failure
+
+
+class Errand:
+    """A caller for work that is not load. It is counted apart, and rides out brief faults."""
+
+    def __init__(self, transport: Transport, counts: Counter[str], purpose: str, attempts: int = 5) -> None:
+        self._transport = transport
+        self._counts = counts
+        self._purpose = purpose
+        self._attempts = attempts
+
+    def __call__(self, request: Request[T]) -> T:
+        attempt = 0
+        while True:
+            attempt += 1
+            self._counts[self._purpose] += 1
+            try:
+                # A scenario's tight timeout is meant for the load.
+                return self._transport.send(request, max(self._transport.timeout, 10.0))[0]
+            except CallFailed as failure:
+                if attempt >= self._attempts or not self._worth_repeating(request, failure):
+                    raise
+            gevent.sleep(0.1 * 2**attempt)
+
+    def _worth_repeating(self, request: Request[T], failure: CallFailed) -> bool:
+        if failure.wants_login and (login := self._transport.credentials.renew()) is not None:
+            login.join()
+            return True
+        return failure.transient and (request.repeatable or not failure.may_have_applied)

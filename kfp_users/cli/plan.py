@@ -1,0 +1,116 @@
+"""kfp-load plan, and kfp-load scenarios"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from kfp_users import text
+from kfp_users.cli.target import open_site, target_options
+
+if TYPE_CHECKING:
+    from kfp_users.lifecycle.site import Site
+    from kfp_users.pipelines.package import Package
+    from kfp_users.scenario.model import Scenario
+
+
+@click.command()
+def scenarios() -> None:
+    """List the shipped scenarios."""
+    from kfp_users.scenario.loader import load_scenario, shipped_scenarios
+
+    for name, path in shipped_scenarios().items():
+        click.echo(f"{name:12} {load_scenario(str(path)).description}")
+
+
+@click.command()
+@click.argument("name", metavar="SCENARIO")
+@target_options(required=False)
+@click.option("-u", "--users", type=click.IntRange(min=1), help="In place of the scenario's.")
+@click.option("-t", "--run-time", metavar="TIME", help="In place of the scenario's, such as 10m.")
+def plan(
+    name: str, host: str | None, namespaces: tuple[str, ...], insecure: bool, users: int | None, run_time: str | None
+) -> None:
+    """Check a scenario, and say what it would do. Creates nothing; with -H it also checks the server."""
+    from msgspec import structs
+
+    from kfp_users.lifecycle.needs import load_packages, refuse_what_it_lacks
+    from kfp_users.scenario.loader import load_scenario
+    from kfp_users.scenario.quantities import time_option
+    from kfp_users.schedule.periods import with_time_limit
+
+    scenario = load_scenario(name)
+    scenario = structs.replace(
+        scenario, users=users or scenario.users, namespaces=list(namespaces) or scenario.namespaces
+    )
+    if run_time is not None:
+        scenario = with_time_limit(scenario, time_option(run_time, "--run-time"))
+    site = None if host is None else open_site(host, scenario.namespaces, insecure)
+    packages = load_packages(scenario, site.server if site else None)
+    if site:
+        refuse_what_it_lacks(scenario, site.server)
+    for line in (*_demand(scenario, packages), "", _server(site)):
+        click.echo(text.one_line(line, 1000) if not line.startswith(" ") else f"  {text.one_line(line, 1000)}")
+
+
+def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[str]:
+    from kfp_users.lifecycle.estimate import estimate
+    from kfp_users.lifecycle.needs import preloads_of
+    from kfp_users.schedule.periods import UNATTENDED_SECONDS, stages_of
+
+    stages = stages_of(scenario, UNATTENDED_SECONDS)
+    found = estimate(scenario, stages)
+    yield f"{scenario.name}: {scenario.description}" if scenario.description else scenario.name
+    length = text.duration(sum(stage.duration for stage in stages))
+    warmup = f", the first {text.duration(scenario.warmup)} of it warm-up" if scenario.warmup else ""
+    yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}, with {scenario.arrivals} arrivals."
+    if scenario.stages:
+        yield "Stages: " + ", ".join(f"{text.duration(s.duration)} at x{text.number(s.scale)}" for s in stages) + "."
+    yield ""
+    width = max(len(load.name) for load in scenario.load)
+    for load in scenario.load:
+        pace = f"burst at {text.duration(load.at)}"
+        if load.rate:
+            per_user = f" ({text.rate(load.rate.per_second)} a user)" if load.rate.per_user else ""
+            pace = text.rate(load.rate.total(scenario.users)) + per_user
+        yield f"  {load.name:{width}}  {pace:28} {text.plural(found.calls[load.name], 'call'):>14}"
+    yield ""
+    for preload in preloads_of(scenario)[-1:]:
+        pipelines = (
+            f"{text.plural(preload.pipelines, 'pipeline')} of {text.plural(preload.versions_per_pipeline, 'version')}"
+        )
+        runs = f"{text.plural(preload.runs, 'run')} with {text.plural(preload.metrics_per_run, 'metric')}"
+        yield f"Preload: {pipelines}, {runs}."
+    by_pipeline = ", ".join(f"{count:,} of {name}" for name, count in found.runs.items())
+    others = f", and up to {found.other_runs.total():,} for preload and set-up" if found.other_runs.total() else ""
+    yield f"Runs: {found.runs.total():,}{f' ({by_pipeline})' if by_pipeline else ''}{others}."
+    if (pods := found.pods(packages)) is None:
+        yield f"Pods: {text.NOT_AVAILABLE}, since a pipeline's width is known only as it runs."
+    else:
+        yield f"Pods: about {pods:,}, drivers included."
+    limits, abort = scenario.limits, scenario.abort
+    yield f"Limits: {text.plural(limits.active_runs, 'active run')}, {text.plural(limits.in_flight, 'call')} in flight."
+    yield (
+        f"Aborts when over {text.percent(abort.failed)} of calls fail for {text.duration(abort.after)}."
+        if abort
+        else "Never aborts."
+    )
+    for expectation in scenario.expect:
+        yield f"Expects {expectation.subject}: {expectation.text}"
+    yield "Cleans up afterwards." if scenario.cleanup == "always" else "Leaves what it makes on the server."
+
+
+def _server(site: "Site | None") -> str:
+    if site is None:
+        return "No server was checked; add -H URL for that. Without -H, a test is simulated."
+    server = site.server
+    stored = sum(site.kfp("preflight", namespace).list_runs(page_size=1).total_size for namespace in server.namespaces)
+    traits = [
+        server.api,
+        f"multi-user ({', '.join(server.namespaces)})" if server.multi_user else "single-user",
+        *(["through the UI's proxy"] if server.through_ui else []),
+        *(["pipelines stored in Kubernetes"] if server.kubernetes_store else []),
+        f"{text.plural(stored, 'run')} stored",
+    ]
+    kind = "a simulated KFP" if server.simulated else f"KFP {server.version or '(version not available)'}"
+    return f"{server.target.url} is {kind}: {', '.join(traits)}."

@@ -1,0 +1,59 @@
+"""kfp-load run, and kfp-load worker: Locust with the packaged locustfile."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from kfp_users.errors import InputError
+
+PASS_THROUGH = {"ignore_unknown_options": True}
+_ENTRIES = Path(__file__).resolve().parents[1] / "load" / "entry"
+
+
+def become_locust(options: Sequence[str], locustfile: str = "locustfile.py") -> NoReturn:
+    """A new program, because Locust must patch the standard library before anything has imported it."""
+    environ = {"LOCUST_LOGLEVEL": "WARNING", **os.environ, "KFP_LOAD_QUIET": "1"}
+    sys.stdout.flush()
+    # -P keeps a file in the current folder from hiding a module.
+    os.execve(
+        sys.executable, [sys.executable, "-P", "-m", "locust", "-f", str(_ENTRIES / locustfile), *options], environ
+    )
+
+
+@click.command(context_settings=PASS_THROUGH)
+@click.argument("scenario")
+@click.option("--web", is_flag=True, help="Serve Locust's web UI in place of starting at once.")
+@click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[LOCUST OPTIONS]")
+def run(scenario: str, web: bool, options: tuple[str, ...]) -> None:
+    """Run a scenario: a file, or the name of a shipped one.
+
+    \b
+    Any of Locust's options may follow. The usual ones, and ours:
+      -H URL               the KFP to test; without it, the simulator
+      -u N  -r N  -t TIME  users, spawn rate and run time, in place of the scenario's
+      --processes N        send the load from N worker processes
+      --results DIR        where the results go; by default results/<test id>
+      --namespace NAME     on a multi-user KFP; repeatable
+      --insecure           don't verify the server's TLS certificate
+      --api VERSION        v1beta1 or v2beta1, in place of the newest
+      --keep               leave what the test made on the server
+      --reuse TEST_ID      build on what a test with --keep preloaded
+      --kubeconfig FILE, --context NAME, --prometheus URL    for `observe`
+      --metrics-port PORT  serve the test's live figures at /metrics
+
+    Exits 0 when the test passed, 1 when it failed, 2 when nothing was measured, and 3 when it is invalid.
+    """
+    if scenario.startswith("-"):
+        raise InputError(f"The scenario comes first, as in `kfp-load run smoke {scenario} ...`.")
+    become_locust([*(() if web else ("--headless",)), "--scenario", scenario, *options])
+
+
+@click.command(context_settings=PASS_THROUGH)
+@click.argument("options", nargs=-1, type=click.UNPROCESSED, metavar="[LOCUST OPTIONS]")
+def worker(options: tuple[str, ...]) -> None:
+    """Send load for a master, named with --master-host and --master-port."""
+    become_locust(["--worker", *options])

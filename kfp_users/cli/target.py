@@ -1,0 +1,39 @@
+"""The options that name a server, for the commands that talk to one themselves."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from kfp_users.lifecycle.site import Site
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def target_options(*, required: bool) -> Callable[[F], F]:
+    options = (
+        click.option("-H", "--host", metavar="URL", required=required, help="The KFP server."),
+        click.option("--namespace", "namespaces", multiple=True, metavar="NAME", help="On a multi-user KFP."),
+        click.option("--insecure", is_flag=True, help="Don't verify the server's TLS certificate."),
+    )
+
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def open_site(host: str, namespaces: Sequence[str], insecure: bool) -> "Site":
+    from collections import Counter
+
+    from kfp_users.api.host import parse_host
+    from kfp_users.api.transport import Target
+    from kfp_users.lifecycle.names import checked_namespaces
+    from kfp_users.lifecycle.site import Site
+
+    return Site.open(
+        Target(url=parse_host(host).url, insecure=insecure), checked_namespaces(namespaces), 60.0, Counter()
+    )

@@ -1,0 +1,134 @@
+"""Progress while a test runs: a table that redraws on a terminal, and plain lines in a log."""
+
+import logging
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from time import monotonic
+from typing import TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from kfp_users import text
+from kfp_users.report import terminal
+from kfp_users.results.model import Cleanup, Result
+from kfp_users.results.tally import CallTally
+
+_LINE_SECONDS = 10.0
+# Phases that are over too quickly to deserve a line of their own.
+_BRIEF = ("", "checks", "saving")
+
+
+@dataclass
+class Status:
+    stages: int
+    length: float
+    phase: str = ""
+    detail: str = ""
+    users: int = 0
+    active_runs: int = 0
+
+
+def status_line(status: Status, result: Result | None) -> str:
+    phase = status.phase
+    if phase == "load" and result:
+        elapsed = result.duration_s
+        phase = "warm-up" if elapsed < result.scenario.warmup else "load"
+        phase += f" {text.duration(round(elapsed))}" + (
+            f" of {text.duration(status.length)}" if status.length < inf else ""
+        )
+        phase += f", stage {len(result.stages)} of {status.stages}" if status.stages > 1 else ""
+        phase += f", {text.plural(status.users, 'user')}"
+    return f"{phase}: {status.detail}" if status.detail else phase
+
+
+def _totals(result: Result) -> str:
+    operations = result.operations.values()
+    ok, failed, dropped = (sum(getattr(each, name) for each in operations) for name in ("ok", "failed", "dropped"))
+    line = f"calls {ok:,} ok, {failed:,} failed, {dropped:,} dropped"
+    if (p95 := CallTally.total(each.measured for each in operations).latency.percentile(95)) is not None:
+        line += f", p95 {text.duration(p95)}"
+    if (runs := result.runs).accepted:
+        line += f" | runs {runs.unfinished:,} active, {runs.succeeded:,} succeeded, {runs.failed + runs.lost:,} failed"
+    return line
+
+
+class Display:
+    def __init__(self, stream: TextIO, *, progress: bool) -> None:
+        plain = not stream.isatty()
+        self._console = Console(file=stream, markup=False, highlight=False, emoji=False, width=140 if plain else None)
+        self._console.on_broken_pipe = self._fall_silent  # type: ignore[method-assign]
+        self._progress = progress
+        self._live: Live | None = None
+        self._log_handlers: list[tuple[logging.StreamHandler[TextIO], TextIO]] = []
+        self._last_phase, self._last_line_at = "", 0.0
+        self._closing: list[RenderableType] = []
+
+    def say(self, line: str) -> None:
+        self._print(Text(line))
+
+    def begin(self, opening: RenderableType) -> None:
+        self._print(opening)
+        if self._progress and self._console.is_terminal and not self._console.is_dumb_terminal:
+            stderr = sys.stderr
+            self._live = Live(console=self._console, auto_refresh=False, transient=True)
+            self._live.start()
+            # Log lines must go above the table, not through it.
+            for handler in {*logging.getLogger().handlers, *logging.getLogger("locust").handlers}:
+                if isinstance(handler, logging.StreamHandler) and handler.stream is stderr:
+                    self._log_handlers.append((handler, stderr))
+                    handler.setStream(sys.stderr)
+
+    def show(self, status: Status, result: Result | None) -> None:
+        line = status_line(status, result)
+        if self._live is not None:
+            if line != self._last_phase or monotonic() - self._last_line_at >= 1:
+                self._last_phase, self._last_line_at = line, monotonic()
+                tables = terminal.tables(result) if result else []
+                with suppress(OSError):
+                    self._live.update(Group(Text(""), Text(line, "bold"), *tables), refresh=True)
+            return
+        if not self._progress or status.phase in _BRIEF:
+            return
+        news = status.phase != self._last_phase
+        if news or monotonic() - self._last_line_at >= _LINE_SECONDS:
+            counts = not news and status.phase in ("load", "drain", "settling")
+            self.say(f"{line} | {_totals(result)}" if result and counts else line)
+            self._last_phase, self._last_line_at = status.phase, monotonic()
+
+    def end(self) -> None:
+        for handler, stream in self._log_handlers:
+            handler.setStream(stream)
+        if self._live is not None:
+            with suppress(OSError):
+                self._live.stop()
+        self._live, self._log_handlers, self._last_phase = None, [], ""
+
+    def conclude(self, result: Result, folder: Path | None, *, later: bool) -> None:
+        """`later` keeps the summary for `flush`, so that it comes after Locust's own tables."""
+        self._closing = terminal.summary(result, folder)
+        if not later:
+            self.flush()
+
+    def fail(self, problem: str, cleanup: Cleanup | None) -> None:
+        with suppress(OSError):
+            print(problem, file=sys.stderr)
+        if cleanup and cleanup.command:
+            self.say(terminal.cleanup_line(cleanup))
+
+    def flush(self) -> None:
+        parts, self._closing = self._closing, []
+        for part in parts:
+            self._print(part)
+
+    def _print(self, what: RenderableType) -> None:
+        # A closed pipe or terminal must not keep a test from cleaning up.
+        with suppress(OSError):
+            self._console.print(what, soft_wrap=isinstance(what, Text))
+
+    def _fall_silent(self) -> None:
+        self._console.quiet = True

@@ -1,0 +1,105 @@
+"""The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then three of ours."""
+
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from msgspec import Struct
+
+from kfp_users import text
+from kfp_users.results.exports import csv_text
+from kfp_users.results.model import RunRecord, Span
+from kfp_users.results.pods import covered
+from kfp_users.results.store import write_atomically
+
+BATCH_FILE = "batch.csv"
+COLUMNS = (
+    *("Pipeline", "Status", "Compile_Time", "Submit_Time", "Run_Time", "Num_TaskRuns", "Num_Runs"),
+    *("Total_TaskRun_Time", "Total_Run_Time", "Total_Time_Spent_On_Tasks", "Time_Spent_Outside_Of_Tasks"),
+    *("Average_Taskrun_Time", "Average_RunCR_Time", "Total_Number_Of_Tasks", "Average_Time_Spent_Outside_Of_Tasks"),
+    *("Time_With_No_Task_Running", "Run_ID", "Error"),
+)
+
+
+class Entry(Struct, kw_only=True):
+    name: str
+    copies: int
+    compile_s: float | None = None
+    # Why it can't be run.
+    error: str | None = None
+
+    def copy_name(self, number: int) -> str:
+        return f"{self.name}{number}" if self.copies > 1 else self.name
+
+
+class Batch(Struct, kw_only=True):
+    """What the command hands to the Locust process. The entries are by their name in the scenario."""
+
+    entries: dict[str, Entry]
+    output: str | None
+    separator: str
+
+
+class Row(Struct, kw_only=True):
+    name: str
+    status: str
+    compile_s: float | None = None
+    run: RunRecord | None = None
+    # Tekton's TaskRuns, or any other engine's tasks; and Tekton's custom Runs. None when the server doesn't tell.
+    tasks: list[Span] | None = None
+    custom_tasks: list[Span] = []
+    error: str | None = None
+
+    @property
+    def run_s(self) -> float | None:
+        """From the create call's reply until the end was seen."""
+        run = self.run
+        return None if run is None or run.end_to_end_s is None else run.end_to_end_s - (run.submit_s or 0.0)
+
+    def line(self) -> str:
+        if self.error or self.run_s is None:
+            return text.one_line(f"{self.name}: {self.status}: {self.error or 'its end was not seen'}", 1000)
+        tasks = "" if self.tasks is None else f", {text.plural(len(self.tasks) + len(self.custom_tasks), 'task')}"
+        return text.one_line(f"{self.name}: {self.status} in {text.duration(self.run_s)}{tasks}")
+
+    def cells(self) -> list[object]:
+        run = self.run
+        head = [self.name, self.status, _time(self.compile_s), _time(run.submit_s if run else None), _time(self.run_s)]
+        return [*head, *self._task_cells(), run.run_id if run else None, self.error and text.one_line(self.error, 1000)]
+
+    def _task_cells(self) -> list[object]:
+        if self.tasks is None or self.run_s is None:
+            return [None] * 11
+        both = self.tasks + self.custom_tasks
+        return [
+            *(len(self.tasks), len(self.custom_tasks)),
+            *(_time(_total(spans)) for spans in (self.tasks, self.custom_tasks, both)),
+            _time(self.run_s - _total(both)),
+            *(_mean(self.tasks), _mean(self.custom_tasks), len(both), _mean(both)),
+            # The tasks' stamps are whole seconds, so they can cover a little more than the run.
+            _time(max(0.0, self.run_s - covered(both))),
+        ]
+
+
+def error_rows(entry: Entry, first: int, error: str) -> list[Row]:
+    """For the copies from number `first` on."""
+    names = map(entry.copy_name, range(first, entry.copies))
+    return [Row(name=name, status="Error", compile_s=entry.compile_s, error=error) for name in names]
+
+
+def write_rows(path: Path, rows: Iterable[Row], separator: str) -> None:
+    """Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, csv_text([COLUMNS, *(row.cells() for row in rows)], separator).encode())
+
+
+def _total(spans: Sequence[Span]) -> float:
+    return sum(span.end - span.start for span in spans)
+
+
+def _mean(spans: Sequence[Span]) -> timedelta | None:
+    return _time(_total(spans) / len(spans)) if spans else None
+
+
+def _time(seconds: float | None) -> timedelta | None:
+    return None if seconds is None else timedelta(seconds=round(seconds, 3))

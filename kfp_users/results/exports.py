@@ -1,0 +1,66 @@
+"""runs.csv and junit.xml."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from kfp_users.results.model import Result, RunRecord
+from kfp_users.results.verdict import describe
+from kfp_users.text import csv_cell, one_line
+
+RUN_COLUMNS = (
+    *("run_id", "name", "operation", "pipeline", "namespace", "stage", "warmup", "due_at", "outcome", "state"),
+    *("recovered", "submit_s", "wait_s", "execution_s", "lag_s", "end_to_end_s", "peak_pods", "simulated"),
+)
+
+
+def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
+    """None is an empty cell, and text is never a formula."""
+
+    def cell(value: object) -> object:
+        return str(value).lower() if isinstance(value, bool) else csv_cell(value) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator).writerows(map(cell, row) for row in rows)
+    return text.getvalue()
+
+
+def run_row(record: RunRecord, started_at: float, simulated: bool) -> list[object]:
+    due_at = datetime.fromtimestamp(started_at + record.start, UTC).isoformat(timespec="milliseconds")
+    derived = {"due_at": due_at, "simulated": simulated}
+    return [derived[column] if column in derived else getattr(record, column) for column in RUN_COLUMNS]
+
+
+def junit_xml(result: Result) -> bytes:
+    """One case for the test as a whole, and one for each expectation and check."""
+    title = one_line(f"kfp-load {result.scenario.name}{' (simulated)' if result.simulated else ''}")
+    suite = Element("testsuite", name=title, time=f"{result.duration_s:.3f}")
+    properties = SubElement(suite, "properties")
+    about = {"test_id": result.test_id, "verdict": result.verdict, "simulated": str(result.simulated).lower()}
+    for name, value in about.items():
+        SubElement(properties, "property", name=name, value=value)
+
+    def case(group: str, name: str, problem: str | None, message: str) -> None:
+        element = SubElement(suite, "testcase", classname=f"kfp-load.{group}", name=one_line(name))
+        if problem:
+            SubElement(element, problem, message=one_line(message, 2000))
+        elif message:
+            SubElement(element, "system-out").text = one_line(message)
+
+    problems = {"passed": None, "failed": "failure", "invalid": "error", "not available": "skipped"}
+    case("verdict", "verdict", problems[result.verdict], " ".join(result.reasons))
+    for judgement in result.expectations:
+        stage = "" if judgement.stage is None else f" (stage {judgement.stage + 1})"
+        name = f"{judgement.subject}: {judgement.text}{stage}"
+        case("expectations", name, None if judgement.passed else "failure", describe(judgement))
+    for check in result.checks:
+        case("checks", check.description, problems[check.status], check.detail)
+    for attribute, path in (("tests", ""), ("failures", "/failure"), ("errors", "/error"), ("skipped", "/skipped")):
+        suite.set(attribute, str(len(suite.findall(f"testcase{path}"))))
+    root = Element("testsuites")
+    root.append(suite)
+    indent(root)
+    xml: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return xml

@@ -1,0 +1,71 @@
+"""Does it slow down as history grows?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kfp_users import text
+from kfp_users.results.model import Finding, StageResult
+
+# Slower by less than this factor, or this many seconds, is level.
+_FACTOR, _NOISE = 2.0, 0.02
+_ADVICE = (
+    "Delete old runs, which archiving doesn't do, or list by experiment. For a lasting cure, EXPLAIN the list query "
+    "in the database's slow log and look for a missing index."
+)
+
+
+class _Point(NamedTuple):
+    stored: int
+    median: float
+    reply_bytes: float | None
+
+
+def explain_history(stages: Sequence[StageResult]) -> Finding:
+    question = "Does it slow down as history grows?"
+    curves = {name: points for name in _names(stages) if len(points := _curve(name, stages)) > 1}
+    curves = {name: points for name, points in curves.items() if points[-1].stored > points[0].stored}
+    if not curves:
+        headline = "There is nothing to compare: no list was measured at two sizes of history."
+        return Finding(question=question, headline=headline, cause="can't tell", advice="Give each stage a `preload`.")
+    factors = {name: points[-1].median / points[0].median for name, points in curves.items()}
+    grown = [
+        n for n, points in curves.items() if factors[n] >= _FACTOR and points[-1].median - points[0].median > _NOISE
+    ]
+    worst = max(grown or curves, key=lambda name: factors[name])
+    first, last = curves[worst][0], curves[worst][-1]
+    span = f"from {first.stored:,} to {last.stored:,} stored {_counted(worst)}"
+    change = f"{worst} went from {text.duration(first.median)} to {text.duration(last.median)}"
+    level = [name for name in curves if name not in grown]
+    headline = f"Lists stayed level {span}; at worst, {change}."
+    if grown:
+        headline = f"{change} ({text.number(factors[worst])} times) {span}."
+        headline += f" {', '.join(level)} stayed level." if level else ""
+    return Finding(
+        question=question,
+        headline=headline,
+        cause="history" if grown else None,
+        evidence=[
+            f"{name}, median and reply size by stored {_counted(name)}: "
+            + "; ".join(f"{p.stored:,}: {text.duration(p.median)}, {text.size(p.reply_bytes)}" for p in points)
+            for name, points in curves.items()
+        ],
+        advice=_ADVICE if grown else None,
+        figures={f"factor.{name}": round(factor, 2) for name, factor in factors.items()},
+    )
+
+
+def _names(stages: Sequence[StageResult]) -> list[str]:
+    return list(dict.fromkeys(name for stage in stages for name in stage.operations))
+
+
+def _counted(name: str) -> str:
+    return "pipelines" if name in ("list_pipelines", "list_versions") else "runs"
+
+
+def _curve(name: str, stages: Sequence[StageResult]) -> list[_Point]:
+    points = []
+    for stage in stages:
+        stored, operation = getattr(stage.stored, _counted(name)), stage.operations.get(name)
+        if stored is not None and operation and (median := operation.measured.latency.percentile(50)):
+            points.append(_Point(stored, median, operation.measured.reply_bytes.percentile(50)))
+    return points

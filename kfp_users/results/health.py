@@ -1,0 +1,83 @@
+"""Signs of trouble that no expectation names: a saturated generator, a growing backlog, a failing server."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from statistics import median
+
+from kfp_users import text
+from kfp_users.results.histogram import Histogram
+from kfp_users.results.model import RunRecord, Timeline
+from kfp_users.scenario.model import Abort
+
+# A generator is saturated when more than 1% of its calls begin this late, or more than half of them the smaller.
+_VERY_LATE, _LATE = 0.25, 0.05
+# Fewer late calls are a hiccup of the machine.
+_ENOUGH_LATE = 10
+# A backlog grows when each second of load adds this much waiting.
+_GROWTH = 0.05
+# Smaller differences are noise for calls, and below the resolution of polling for runs.
+_CALL_NOISE, _RUN_NOISE = 0.25, 3.0
+_ENOUGH_FAILURES = 5
+
+
+def saturation(lateness: Histogram) -> str | None:
+    """Why the generator did not keep up, if it didn't. A slow server has no part in lateness."""
+    for limit, allowed in ((_VERY_LATE, 0.01), (_LATE, 0.5)):
+        late = lateness.count_above(limit)
+        if late >= _ENOUGH_LATE and late > allowed * lateness.count:
+            return f"{text.percent(late / lateness.count)} of calls began more than {text.duration(limit)} late"
+    return None
+
+
+def backlogs(timeline: Timeline, runs: Iterable[RunRecord], start: float, end: float) -> dict[str, float] | None:
+    """How much longer each operation, and `run`, waited at the end of a stage than at its start, where that grew.
+
+    None when there is too little to tell. Waiting is used, not the number of active runs, because that number
+    rises for a whole run's length even on an idle server.
+    """
+    times: dict[str, list[tuple[float, float]]] = {}
+    for index, step in enumerate(timeline.steps):
+        if start <= (middle := (index + 0.5) * timeline.step_s) < end:
+            for operation, calls in step.operations.items():
+                if (typical := calls.latency.percentile(50)) is not None:
+                    times.setdefault(operation, []).append((middle, typical))
+    times["run"] = [(run.start, run.end_to_end_s) for run in runs if start <= run.start < end and run.end_to_end_s]
+    growth = {
+        name: _growth(sorted(points), _RUN_NOISE if name == "run" else _CALL_NOISE) for name, points in times.items()
+    }
+    if all(grown is None for grown in growth.values()):
+        return None
+    return {name: grown for name, grown in growth.items() if grown}
+
+
+def _growth(points: Sequence[tuple[float, float]], noise: float) -> float | None:
+    if len(points) < 3:
+        return None
+    third = len(points) // 3
+    (then, before), (now, after) = (map(median, zip(*part, strict=True)) for part in (points[:third], points[-third:]))
+    return after - before if after - before > max(noise, _GROWTH * (now - then)) else 0.0
+
+
+class FailureWatch:
+    """Tells when most calls have been failing for long enough to abort."""
+
+    def __init__(self, rule: Abort) -> None:
+        self._rule = rule
+        self._recent: deque[tuple[float, int, int]] = deque()
+        self._failing_since: float | None = None
+        self._failures = 0
+
+    def add(self, now: float, ok: int, failed: int) -> bool:
+        if not ok + failed:
+            return False
+        self._recent.append((now, ok, failed))
+        while self._recent[0][0] < now - max(1.0, self._rule.after / 3):
+            self._recent.popleft()
+        failures = sum(entry[2] for entry in self._recent)
+        if failures <= self._rule.failed * (failures + sum(entry[1] for entry in self._recent)):
+            self._failing_since, self._failures = None, 0
+            return False
+        if self._failing_since is None:
+            self._failing_since = now
+        self._failures += failed
+        return failed > 0 and now - self._failing_since >= self._rule.after and self._failures >= _ENOUGH_FAILURES

@@ -1,0 +1,140 @@
+"""Holds expectations against what was measured."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from math import ceil
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from kfp_users import text
+from kfp_users.results.histogram import Histogram
+from kfp_users.results.model import Judgement, PodsResult
+from kfp_users.results.tally import CallTally, RunTally
+from kfp_users.scenario.model import Expectation
+
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
+_SHOW = {"seconds": text.duration, "share": text.percent, "bytes": text.size, "number": text.number}
+_COUNTS = ("ok", "failed", "dropped", "succeeded", "unfinished", "lost")
+NO_SAMPLES = "no samples"
+
+
+class Evidence(Struct, kw_only=True):
+    """One stage, without its warm-up."""
+
+    calls: Mapping[str, CallTally] = {}
+    # By pipeline.
+    runs: Mapping[str, RunTally] = {}
+    pods: PodsResult | None = None
+    readings: Mapping[str, Sequence[float]] = {}
+
+
+class _Measure(NamedTuple):
+    value: float | None
+    samples: int
+    # Shown when there is no value.
+    absent: str = NO_SAMPLES
+
+
+def with_defaults(given: Sequence[Expectation], evidence: Evidence) -> list[tuple[Expectation, bool]]:
+    """The scenario's expectations, then the 1% rules that it doesn't replace; each with whether it is a default."""
+    said = {(each.subject, each.metric) for each in given}
+    rules = [
+        Expectation(subject=name, metric=metric, comparison="<=", value=0.01, unit="share", text=f"{metric} <= 1%")
+        for name, calls in evidence.calls.items()
+        for metric in ("failed", "dropped")
+        if calls.scheduled and not said & {(name, metric), ("api", metric)}
+    ]
+    return [(each, False) for each in given] + [(rule, True) for rule in rules]
+
+
+def judge(expectation: Expectation, evidence: Evidence, *, default: bool = False) -> Judgement:
+    value, samples, absent = _measure(expectation, evidence)
+    judgement = Judgement(
+        subject=expectation.subject,
+        text=expectation.text,
+        passed=value is not None and _COMPARISONS[expectation.comparison](value, expectation.value),
+        measured=value,
+        shown=absent if value is None else _SHOW[expectation.unit](value),
+        samples=samples,
+        default=default,
+    )
+    if (percent := _percent(expectation.metric)) is not None and 0 < percent < 100:
+        # With fewer, the percentile is only the slowest sample.
+        enough = ceil(round(100 / (100 - percent), 6))
+        if 0 < samples < enough:
+            judgement.note = f"only {text.plural(samples, 'sample')}; {expectation.metric} needs {enough:,}"
+    return judgement
+
+
+def concerns(expectation: Expectation, evidence: Evidence) -> bool:
+    """Whether the stage asked anything of the expectation's subject."""
+    subject = expectation.subject
+    if _is_run(subject):
+        return _runs(subject, evidence).accepted > 0
+    return _calls(subject, evidence).scheduled > 0
+
+
+def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
+    subject, metric = expectation.subject, expectation.metric
+    if _is_run(subject):
+        runs = _runs(subject, evidence)
+        if metric == "peak_pods":
+            # Every run has to meet it, so the worst one is judged.
+            low, high = runs.peak_pods.min, runs.peak_pods.max
+            too_low = expectation.comparison[0] == ">" or (expectation.comparison == "==" and low != expectation.value)
+            return _Measure(low if too_low else high, runs.peak_pods.count, text.NOT_AVAILABLE)
+        if metric in _COUNTS:
+            return _count(expectation, getattr(runs, "succeeded" if metric == "ok" else metric), runs.accepted)
+        return _time(metric, runs.end_to_end, runs.unfinished + runs.lost, "did not end")
+    if subject == "pod_startup":
+        if evidence.pods is None:
+            return _Measure(None, 0, text.NOT_AVAILABLE)
+        return _time(metric, evidence.pods.startup, evidence.pods.never_started, "never started")
+    if subject == "api" or subject in evidence.calls:
+        calls = _calls(subject, evidence)
+        if metric in _COUNTS:
+            return _count(expectation, getattr(calls, "ok" if metric == "succeeded" else metric), calls.scheduled)
+        return _time(metric, calls.latency, 0, "")
+    return _reading(metric, sorted(evidence.readings.get(subject, ())))
+
+
+def _is_run(subject: str) -> bool:
+    return subject == "run" or subject.startswith("run.")
+
+
+def _runs(subject: str, evidence: Evidence) -> RunTally:
+    return RunTally.total(runs for name, runs in evidence.runs.items() if subject in ("run", f"run.{name}"))
+
+
+def _calls(subject: str, evidence: Evidence) -> CallTally:
+    return CallTally.total(calls for name, calls in evidence.calls.items() if subject in ("api", name))
+
+
+def _percent(metric: str) -> float | None:
+    return float(metric[1:]) if metric[0] == "p" and metric[1].isdigit() else None
+
+
+def _count(expectation: Expectation, count: int, of: int) -> _Measure:
+    return _Measure(None if not of else count / of if expectation.unit == "share" else count, of)
+
+
+def _time(metric: str, times: Histogram, endless: int, why: str) -> _Measure:
+    """What never ended ranks above everything that did; leaving it out would reward a server that hangs."""
+    samples = times.count + endless
+    percent = _percent(metric)
+    if percent is not None:
+        within = times.count and ceil(round(samples * percent / 100, 9)) <= times.count
+        value = times.percentile(min(100.0, percent * samples / times.count)) if within else None
+    else:
+        value = None if endless and metric != "min" else getattr(times, metric)
+    return _Measure(value, samples, f"{endless:,} {why}" if endless else NO_SAMPLES)
+
+
+def _reading(metric: str, values: list[float]) -> _Measure:
+    if not values:
+        return _Measure(None, 0, text.NOT_AVAILABLE)
+    if (percent := _percent(metric)) is not None:
+        return _Measure(values[max(0, ceil(round(len(values) * percent / 100, 9)) - 1)], len(values))
+    return _Measure({"min": values[0], "max": values[-1], "mean": fmean(values)}[metric], len(values))

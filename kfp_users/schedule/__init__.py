@@ -1,0 +1,1 @@
+"""When each call is due. Pure: the callers bring the time."""

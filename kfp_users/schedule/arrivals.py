@@ -1,0 +1,105 @@
+"""One worker's share of the timetable. Every worker sees the same arrivals and takes every n-th."""
+
+import heapq
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count
+from math import ceil, inf
+from typing import NamedTuple
+
+from kfp_users.scenario.model import Scenario
+from kfp_users.schedule.timetable import Segment, cut, demand_at
+
+# Poisson points are drawn in blocks of this much demand, so that a late joiner needn't draw all the earlier ones.
+_BLOCK = 64
+# Keeps the point at a whole multiple of the interval out of a stage that ends there, whatever the rounding.
+_NUDGE = 1e-6
+
+
+class Arrival(NamedTuple):
+    due: float
+    line: int
+    # Its number in the line; the same on any worker.
+    number: int
+    # Where it lies in the line's demand.
+    point: float
+    segment: Segment
+
+
+class Arrivals:
+    def __init__(self, scenario: Scenario, worker: str) -> None:
+        self._scenario = scenario
+        self._worker = worker
+        self._segments: list[Segment] = []
+        self._taken_until = -inf
+        self._last_points = [-inf] * len(scenario.load)
+        self._coming: Iterator[Arrival] = iter(())
+        self._next: Arrival | None = None
+
+    @property
+    def next_due(self) -> float:
+        return self._next.due if self._next else inf
+
+    def segment_at(self, at: float) -> Segment | None:
+        for segment in self._segments:
+            if at < segment.end:
+                return segment if segment.start <= at else None
+        return None
+
+    def update(self, segments: Sequence[Segment]) -> None:
+        """Takes new segments in place of everything from their start on."""
+        if not segments:
+            return
+        until, lines = self._taken_until, range(len(self._scenario.load))
+        done = [max(demand_at(self._segments, line, until), self._last_points[line] + _NUDGE / 2) for line in lines]
+        self._segments = [kept for kept in cut(self._segments, segments[0].start) if kept.end > until] + list(segments)
+        ours = [segment for segment in self._segments if self._worker in segment.workers]
+        self._coming = heapq.merge(*(self._line(ours, line, done[line]) for line in lines))
+        self._next = next(self._coming, None)
+
+    def take(self, now: float, most: int) -> list[Arrival]:
+        """The arrivals that are due, oldest first: `most` of them, and any more due at the same moment."""
+        due: list[Arrival] = []
+        arrival = self._next
+        while arrival is not None and arrival.due <= now:
+            if len(due) >= most and arrival.due > due[-1].due:
+                now = due[-1].due
+                break
+            due.append(arrival)
+            self._last_points[arrival.line] = arrival.point
+            arrival = next(self._coming, None)
+        self._next, self._taken_until = arrival, now
+        return due
+
+    def _line(self, segments: list[Segment], line: int, done: float) -> Iterator[Arrival]:
+        for segment in segments:
+            share = len(segment.workers)
+            # Shifted by the line, so that rare operations don't all start on the first worker.
+            seat = (segment.workers.index(self._worker) - line) % share
+            for burst_line, at, size in segment.bursts:
+                if burst_line == line and self._last_points[line] == -inf:
+                    yield from (Arrival(at, line, number, 0.0, segment) for number in range(seat, size, share))
+            if not (rate := segment.rates[line]):
+                continue
+            start, before, after = segment.start, segment.before[line], segment.demand(line, segment.end)
+            for number, point in self._points(line, max(before, done), seat, share):
+                if point >= after:
+                    break
+                yield Arrival(start + (point - before) / rate, line, number, point, segment)
+
+    def _points(self, line: int, least: float, seat: int, share: int) -> Iterator[tuple[int, float]]:
+        scenario = self._scenario
+        load = scenario.load[line]
+        if scenario.arrivals == "even":
+            # Lines are staggered within their first interval or second, so that they don't all fire together.
+            phase = line / len(scenario.load) * min(1.0, load.rate.per_second if load.rate else 0.0) + _NUDGE
+            first = max(0, ceil(least - phase))
+            for number in count(first + (seat - first) % share, share):
+                yield number, number + phase
+        for block in count(int(least // _BLOCK)):
+            dice = random.Random(f"{scenario.seed}/{load.name}/{block}")
+            point, number = block * _BLOCK + dice.expovariate(1), block * (_BLOCK * 4 + 1)
+            while point < (block + 1) * _BLOCK:
+                if point >= least and number % share == seat:
+                    yield number, point
+                point, number = point + dice.expovariate(1), number + 1
