@@ -149,7 +149,7 @@ class Books:
 
     def _assembled(self, stages: list[JudgedStage]) -> Result:
         ledger = self._test.ledger
-        self.head.duration_s = round(sum(window.end - window.start for window in ledger.stages), 3)
+        self.head.duration_s = round(ledger.load_seconds, 3)
         result = assemble(self.head, ledger, stages, self.incidents)
         result.notes += self.observers.notes
         return result

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any
 
 import gevent
@@ -164,7 +164,7 @@ class Conductor:
         test = self.test = Test(self._environment, self.settings, prepared, self.fleet, self, self._display.say)
         test_prepared.fire(environment=self._environment, books=test.books)
         command = None if server.target.simulated else prepared.site.cleanup_command(prepared.test_id)
-        self._display.begin(terminal.opening(test.books.head, test.status.length, prepared.timed, command))
+        self._display.begin(terminal.opening(test.books.head, test.current_status().length, prepared.timed, command))
         shower = gevent.spawn(self._keep_showing, test)
         try:
             return test.run()
@@ -175,15 +175,15 @@ class Conductor:
     def _keep_showing(self, test: Test) -> None:
         shown, next_snapshot, next_save = None, 0.0, 0.0
         while True:
-            measuring = test.prepared.ledger.stages and test.status.phase not in ("saving", "cleanup")
+            measuring = test.prepared.ledger.stages and test.current_status().phase not in ("saving", "cleanup")
             if measuring and (began := monotonic()) >= next_snapshot:
+                used = thread_time()
                 shown = self.result = test.books.snapshot()
-                next_snapshot = began + max(0.9, (monotonic() - began) / _OVERHEAD)
+                next_snapshot = began + max(0.9, (thread_time() - used) / _OVERHEAD)
                 if began >= next_save:
                     gevent.spawn(test.books.save, shown).join()
                     next_save = began + max(_SAVE_SECONDS, min(60.0, (monotonic() - began) / _OVERHEAD))
-            test.status.users = self.count()
-            self._display.show(test.status, shown)
+            self._display.show(test.current_status(), shown)
             gevent.sleep(0.25)
 
     def _conclude(self) -> None:

@@ -101,7 +101,7 @@ class Fleet:
 
     def disband(self) -> None:
         self.finish(hurry=True)
-        self._serve = None
+        self._serve, self.members = None, {}
 
     def find_lost(self) -> list[str]:
         """The workers that have newly gone without a last report."""

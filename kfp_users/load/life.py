@@ -60,7 +60,7 @@ class Test:
     ) -> None:
         self.prepared = prepared
         self.stop = Stop()
-        self.status = Status(stages=len(prepared.stages), length=sum(stage.duration for stage in prepared.stages))
+        self._status = Status(stages=len(prepared.stages), length=sum(stage.duration for stage in prepared.stages))
         self.books = books = Books(environment, settings, prepared, say)
         self.saved = False
         self._scenario, self._site, self._ledger = prepared.scenario, prepared.site, prepared.ledger
@@ -89,6 +89,16 @@ class Test:
         self._stored = Stored()
         self._gone: set[str] = set()
         self._load_over = False
+
+    def current_status(self) -> Status:
+        status, windows = self._status, self._ledger.stages
+        status.users, status.stage, status.elapsed = (
+            self._users.count(),
+            max(1, len(windows)),
+            self._ledger.load_seconds,
+        )
+        status.warmup = status.elapsed < self._scenario.warmup
+        return status
 
     def press_stop(self) -> None:
         self.stop.press(draining=self._load_over)
@@ -121,10 +131,10 @@ class Test:
             self._clean_up(result)
 
     def _enter(self, phase: str) -> None:
-        self.status.phase, self.status.detail = phase, ""
+        self._status.phase, self._status.detail = phase, ""
 
     def _progress(self, detail: str) -> None:
-        self.status.detail = detail
+        self._status.detail = detail
 
     def _crashed(self, error: BaseException) -> None:
         logging.error("kfp-load failed; please report this", exc_info=error)
@@ -139,10 +149,9 @@ class Test:
                 self._say(why)
                 self.stop.ask()
             self._note_lost_workers()
-            self.status.active_runs = len(self._desk.follower.active)
             if self._ledger.stages:
                 users = None if self._load_over else self._users.count()
-                self._ledger.note_levels(self.books.now(), self.status.active_runs, users)
+                self._ledger.note_levels(self.books.now(), len(self._desk.follower.active), users)
             gevent.sleep(0.25)
 
     def _note_lost_workers(self) -> None:
@@ -320,7 +329,7 @@ class Test:
         if incidents.aborted:
             head.ended_by = "aborted"
         elif head.ended_by == "stopped" and self.prepared.timed and not incidents.invalid:
-            ran = text.duration(sum(window.end - window.start for window in self._ledger.stages))
+            ran = text.duration(self._ledger.load_seconds)
             incidents.invalid.append(f"The test was stopped after {ran}, before its end.")
         if (why := self._desk.metrics.limit.why_unavailable) and self._desk.metrics.in_use:
             head.notes.append(f"Seeding metrics is not available: {why}. Lists hold only what the pipelines wrote.")

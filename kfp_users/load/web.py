@@ -126,7 +126,7 @@ class _Web:
     def _tab(self) -> list[dict[str, Any]]:
         conductor, test = self._conductor, self._conductor.test
         simulated = test.books.head.simulated if test else conductor.settings.host is None
-        status = test.status if test and conductor.busy and not conductor.concluded else None
+        status = test.current_status() if test and conductor.busy and not conductor.concluded else None
         rows = [row | {"link": ""} for row in tab.rows(status, conductor.result, conductor.problem, simulated)]
         for row in rows:
             if row["what"] == "Verdict" and test and test.saved:

@@ -30,18 +30,18 @@ class Status:
     phase: str = ""
     detail: str = ""
     users: int = 0
-    active_runs: int = 0
+    # Seconds of load so far, and the stage that is on, from 1.
+    elapsed: float = 0.0
+    stage: int = 0
+    warmup: bool = False
 
 
-def status_line(status: Status, result: Result | None) -> str:
+def status_line(status: Status) -> str:
     phase = status.phase
-    if phase == "load" and result:
-        elapsed = result.duration_s
-        phase = "warm-up" if elapsed < result.scenario.warmup else "load"
-        phase += f" {text.duration(round(elapsed))}" + (
-            f" of {text.duration(status.length)}" if status.length < inf else ""
-        )
-        phase += f", stage {len(result.stages)} of {status.stages}" if status.stages > 1 else ""
+    if phase == "load":
+        phase = f"{'warm-up' if status.warmup else 'load'} {text.duration(round(status.elapsed))}"
+        phase += f" of {text.duration(status.length)}" if status.length < inf else ""
+        phase += f", stage {status.stage} of {status.stages}" if status.stages > 1 else ""
         phase += f", {text.plural(status.users, 'user')}"
     return f"{phase}: {status.detail}" if status.detail else phase
 
@@ -84,7 +84,7 @@ class Display:
                     handler.setStream(sys.stderr)
 
     def show(self, status: Status, result: Result | None) -> None:
-        line = status_line(status, result)
+        line = status_line(status)
         if self._live is not None:
             if line != self._last_phase or monotonic() - self._last_line_at >= 1:
                 self._last_phase, self._last_line_at = line, monotonic()

@@ -23,7 +23,7 @@ def rows(status: Status | None, result: Result | None, problem: str | None, simu
     if simulated:
         yield _row("Target", measured="simulated", detail=SIMULATED)
     if status is not None:
-        phase, _, detail = status_line(status, result).partition(": ")
+        phase, _, detail = status_line(status).partition(": ")
         yield _row("Phase", measured=phase, detail=detail)
     elif problem:
         yield _row("Not run", detail=problem)

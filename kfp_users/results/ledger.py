@@ -82,6 +82,10 @@ class Ledger:
         return sum(calls.scheduled - calls.dropped - calls.ok - calls.failed for calls in self.calls.values())
 
     @property
+    def load_seconds(self) -> float:
+        return sum(window.end - window.start for window in self.stages)
+
+    @property
     def slowest_runs(self) -> list[RunRecord]:
         return [record for *_, record in sorted(self._slowest, key=lambda entry: -entry[0])]
 

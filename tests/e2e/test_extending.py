@@ -1,0 +1,60 @@
+"""People's own operations, tasks and listeners. The examples are those of docs/extending.md."""
+
+import re
+
+import pytest
+
+from tests.e2e.books import assert_equal_to_the_server
+from tests.support.product import ROOT, leftovers
+
+
+def example(name):
+    """The code block of the page whose first line names the file."""
+    page = (ROOT / "docs" / "extending.md").read_text()
+    return re.search(rf"```\w+\n(# {re.escape(name)}\n.*?)```", page, re.DOTALL)[1]
+
+
+def write(product, *names):
+    for name in names:
+        (product.folder / name).write_text(example(name))
+    return product.folder / names[0]
+
+
+@pytest.mark.parametrize("processes", [(), ("--processes", 2)], ids=["local", "two workers"])
+def test_own_operations_get_rates_options_the_cap_and_the_cleanup(product, sim, processes):
+    scenario = write(product, "audit.yaml", "auditor.py")
+    result = product.run(scenario, "-H", sim.url, "-t", "3s", *processes).ends_with(0).result
+    counts = {name: (calls["ok"], calls["requests"]) for name, calls in result["operations"].items()}
+    assert counts == {"list_failed": (6, 6), "big_pages": (1, 1), "sweep": (1, 3)}
+    assert result["runs"]["succeeded"] == 3
+    assert_equal_to_the_server(result, sim)
+    assert leftovers(sim) == {}
+
+
+def test_an_own_locustfile_with_a_plain_task_and_a_listener(product, sim):
+    path = write(product, "my_locustfile.py")
+    scenario = product.scenario({"users": 4, "duration": "3s", "load": {"start_run": "1/s"}})
+    test = product.locust("-f", path, "--headless", "-H", sim.url, "--scenario", scenario).ends_with(0)
+    assert test.stdout.count("noop succeeded after") == 3
+    assert test.result["operations"]["list_experiments"]["ok"] >= 2
+    assert_equal_to_the_server(test.result, sim)
+
+
+def test_an_exception_in_an_operation_fails_its_calls_and_names_the_line(product, sim):
+    code = "from kfp_users import *\nclass Clumsy(KfpUser):\n    @operation\n    def divide(self):\n        1 / 0\n"
+    (product.folder / "clumsy.py").write_text(code)
+    result = (
+        product.run({"users_from": "clumsy.py", "load": {"divide": {"count": 3}}}, "-H", sim.url).ends_with(1).result
+    )
+    assert result["operations"]["divide"]["errors"] == {"exception": 3}
+    assert "ZeroDivisionError" in result["errors"][0]["example"] and "clumsy.py:5" in result["errors"][0]["example"]
+
+
+@pytest.mark.parametrize(
+    ("extra", "line", "words"),
+    [("\nimport nonesuch\n", "1/s", "ModuleNotFoundError"), ("", {"rate": "1/s", "colour": "red"}, "colour")],
+)
+def test_a_mistake_in_own_code_is_reported_before_anything_is_created(product, sim, extra, line, words):
+    (product.folder / "auditor.py").write_text(example("auditor.py") + extra)
+    test = product.run({"users_from": "auditor.py", "load": {"list_failed": line}}, "-H", sim.url).ends_with(2)
+    assert words in test.stderr and not sim.counts()

@@ -1,0 +1,156 @@
+"""A server that misbehaves. FAULT_SEEDS=1,2,3 runs the mixed faults with more seeds."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.books import assert_balanced, assert_equal_to_the_server, check
+from tests.support.product import leftovers, wait_until
+from tests.support.sim import Sim
+
+SEEDS = [int(seed) for seed in os.environ.get("FAULT_SEEDS", "1").split(",")]
+
+
+def test_each_kind_of_bad_reply_is_a_failure_of_its_own_class(product, sim):
+    planted = {
+        "get_pipeline": ({"kind": "login_page"}, "login page"),
+        "create_pipeline": ({"kind": "redirect"}, "redirect"),
+        "upload_version": ({"kind": "cut_json"}, "bad reply"),
+        "list_recurring_runs": ({"kind": "hang"}, "timeout"),
+        "list_versions": ({"kind": "trickle", "seconds": 5}, "timeout"),
+        "start_run": ({"kind": "reset"}, "connection reset"),
+        "list_pipelines": ({"kind": "status", "status": 429}, "http 429"),
+        "create_experiment": ({"kind": "status", "status": 502}, "http 502"),
+        "get_run": ({"kind": "status", "status": 401}, "auth"),
+    }
+    routes = {"create_pipeline": "upload_pipeline", "start_run": "create_run"}
+    load = {name: {"count": 3, "at": "2s"} for name in planted} | {"list_experiments": "5/s"}
+    test = product.run({"duration": "3s", "load": load, "limits": {"timeout": "1s"}}, "-H", sim.url, "--keep")
+    test.wait_for("load 0")
+    before = sim.counts()
+    sim.set(faults=[fault | {"routes": [routes.get(name, name)]} for name, (fault, _) in planted.items()])
+    operations = test.ends_with(1).result["operations"]
+    for name, (_, error_class) in planted.items():
+        assert (operations[name]["ok"], operations[name]["errors"]) == (0, {error_class: 3}), name
+        assert operations[name]["latency_ms"] is None and operations[name]["failed_latency_ms"]["count"] == 3
+    sent = sim.counts() - before
+    assert [sent[routes.get(name, name)] for name in planted if name != "get_run"] == [3] * 8
+
+
+@pytest.mark.parametrize("kind", ["create_then_error", "create_then_hang"])
+def test_a_run_whose_create_call_failed_is_found_and_followed(product, sim, kind):
+    sim.set(faults=[{"kind": kind, "share": 0.5}])
+    test = product.run({"duration": "2s", "load": {"start_run": "10/s"}, "limits": {"timeout": "1s"}}, "-H", sim.url)
+    result = test.ends_with(1).result
+    assert result["runs"]["accepted"] == result["runs"]["succeeded"] == 20
+    assert [row["recovered"] for row in test.rows()].count("true") == result["operations"]["start_run"]["failed"] > 0
+    assert_equal_to_the_server(result, sim)
+    assert leftovers(sim) == {}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_books_balance_under_mixed_faults(product, sim, seed):
+    load = {"start_run": "10/s", "upload_version": "5/s", "create_pipeline": "5/s", "list_metrics": "5/s"}
+    scenario = {"duration": "4s", "arrivals": "poisson", "seed": seed, "load": load, "limits": {"timeout": "1s"}}
+    test = product.run(scenario, "-H", sim.url, "--processes", 2)
+    wait_until(lambda: sim.counts()["create_run"])
+    faults = [{"kind": "status", "status": status} for status in (429, 502, 504)]
+    faults += [{"kind": kind, "seconds": 1.5} for kind in ("reset", "trickle", "cut_json", "create_then_error")]
+    sim.set(seed=seed, faults=[fault | {"share": 0.03} for fault in faults])
+    result = test.ends_with(1).result
+    assert_equal_to_the_server(result, sim)
+    assert result["runs"]["succeeded"] == result["runs"]["accepted"]
+    assert leftovers(sim) == {}
+
+
+def test_a_test_aborts_itself_when_most_calls_keep_failing(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 503, "routes": ["get_pipeline"]}])
+    scenario = {"duration": "10m", "load": {"get_pipeline": "10/s", "start_run": "1/s"}, "abort": {"after": "2s"}}
+    result = product.run(scenario, "-H", sim.url).ends_with(1).result
+    assert result["ended_by"] == "aborted" and "http 503" in result["reasons"][0]
+    assert_balanced(result)
+    assert leftovers(sim) == {}
+
+
+def test_an_outage_in_the_drain_and_another_in_the_cleanup_are_ridden_out(product, sim):
+    sim.set(run_seconds=2, route_latency={"delete_run": 0.3})
+    test = product.run({"load": {"start_run": {"count": 20}}}, "-H", sim.url)
+    for moment in (lambda: "drain" in test.stdout, lambda: sim.counts()["delete_run"]):
+        wait_until(moment)
+        sim.set(faults=[{"kind": "reset"}])
+        time.sleep(3)
+        sim.set(faults=[])
+    assert test.ends_with(0).result["runs"]["succeeded"] == 20
+    assert leftovers(sim) == {}
+
+
+def test_a_server_that_restarts_without_our_runs_has_lost_them(product):
+    with Sim(run_seconds=600) as sim:
+        test = product.run({"duration": "5s", "load": {"start_run": {"count": 3}, "list_runs": "10/s"}}, "-H", sim.url)
+        wait_until(lambda: sim.counts()["list_runs"] > 5 and sim.counts()["create_run"] == 3)
+    time.sleep(0.5)
+    with Sim(port=sim.port):
+        result = test.ends_with(1).result
+    assert result["runs"]["lost"] == check(result, "runs")["violations"] == 3
+    assert result["operations"]["list_runs"]["errors"]["connection refused"] > 0
+    assert_balanced(result)
+
+
+def test_a_server_that_stays_down_leaves_the_figures_and_the_cleanup_command(product):
+    with Sim(run_seconds=600) as sim:
+        test = product.run({"load": {"start_run": {"count": 3}}, "abort": {"after": "4s"}}, "-H", sim.url)
+        test.wait_for("drain")
+    result = test.ends_with(1).result
+    assert (result["ended_by"], result["runs"]["unfinished"]) == ("aborted", 3)
+    assert f"kfp-load cleanup -H {sim.url} --test-id {result['test_id']}" == result["cleanup"]["command"]
+    assert f"To remove it: {result['cleanup']['command']}" in test.stdout
+
+
+def test_a_token_that_expires_gives_auth_failures_and_the_cleanup_command(product):
+    with Sim(tokens=["first"]) as sim:
+        scenario = {"duration": "3s", "load": {"get_pipeline": "10/s"}}
+        test = product.run(scenario, "-H", sim.url, env={"KFP_TOKEN": "first"})
+        wait_until(lambda: sim.counts()["get_pipeline"])
+        sim.set(tokens=["second"])
+        result = test.ends_with(1).result
+        assert set(result["operations"]["get_pipeline"]["errors"]) == {"auth"}
+        product.command(*result["cleanup"]["command"].split()[1:], env={"KFP_TOKEN": "second"}).ends_with(0)
+        assert leftovers(sim) == {}
+
+
+def test_results_that_cannot_be_written_go_to_a_temporary_folder(product, sim):
+    test = product.run(
+        {"duration": "3s", "load": {"start_run": "3/s"}}, "-H", sim.url, env={"TMPDIR": str(product.folder)}
+    )
+    wait_until((test.results / "runs.csv").exists)
+    shutil.rmtree(test.results)
+    test.results.mkdir()
+    # Every write to it fails as on a full disk.
+    (test.results / "runs.csv").symlink_to("/dev/full")
+    assert "No space left on device" in test.ends_with(0).stdout
+    test.results = Path(test.stdout.partition("Report: ")[2].splitlines()[0]).parent
+    assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
+    assert leftovers(sim) == {}
+
+
+def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(product, sim):
+    test = product.run({"duration": "7s", "load": {"get_pipeline": "20/s"}}, "-H", sim.url)
+    wait_until(lambda: sim.counts()["get_pipeline"])
+    test.signal(signal.SIGSTOP)
+    time.sleep(4)
+    test.signal(signal.SIGCONT)
+    result = test.ends_with(3).result
+    assert result["generator"]["saturated"] and "could not keep up" in result["reasons"][0]
+    assert result["operations"]["get_pipeline"]["drops"]["generator too late"] >= 30
+    assert_equal_to_the_server(result, sim)
+
+
+def test_a_slow_server_never_makes_a_test_invalid(product):
+    with Sim(route_latency={"get_pipeline": 3}) as sim:
+        scenario = {"duration": "2s", "load": {"get_pipeline": "100/s"}, "expect": {"api": "p95 < 1s"}}
+        result = product.run(scenario, "-H", sim.url).ends_with(1).result
+    assert result["operations"]["get_pipeline"]["ok"] == 200 and not result["generator"]["saturated"]

@@ -1,0 +1,155 @@
+"""Each planted fault gets its finding, or fails its check, and a healthy server gets none."""
+
+import signal
+import time
+
+import pytest
+
+from tests.e2e.books import check
+from tests.support.product import leftovers, wait_until
+from tests.support.sim import Sim
+
+CAPACITY = {
+    "find": "capacity",
+    "observe": ["apiserver"],
+    "stages": [{"duration": "3s", "scale": 1}, {"duration": "6s", "scale": 5}, {"duration": "3s", "scale": 6}],
+    "load": {"start_run": "2/s", "list_experiments": "1/s"},
+    "expect": {"start_run": "p95 < 1s"},
+}
+
+
+def capacity(product, sim, *codes, **changes):
+    result = product.run(CAPACITY | changes, "-H", sim.url).ends_with(*codes).result
+    assert leftovers(sim) == {}
+    return result, result["findings"][0]
+
+
+def test_capacity_finds_no_fault_with_a_healthy_server(product, sim):
+    result, finding = capacity(product, sim, 0)
+    assert finding["cause"] is None and "12/s of start_run" in finding["headline"]
+    assert [stage["backlog_flat"] for stage in result["stages"]] == [True] * 3
+
+
+def test_capacity_finds_a_configured_limit_and_stops_there(product, sim):
+    sim.set(create_rate=5, cpu_share=0.05)
+    result, finding = capacity(product, sim, 1)
+    assert [(stage["scale"], stage["probe"]) for stage in result["stages"][:2]] == [(1, False), (5, False)]
+    assert [list(stage["operations"]) for stage in result["stages"][2:]] == [["start_run"]]
+    assert finding["cause"] == "configured limit" and "CLIENTQPS" in finding["advice"]
+    assert finding["figures"]["rate.start_run"] == 2 and finding["figures"]["achieved_when_failing"] <= 5.2
+    assert "with a flat backlog, with 0 runs stored" in finding["headline"]
+
+
+def test_capacity_finds_a_server_out_of_cpu(product, sim):
+    sim.set(create_rate=5, cpu_share=0.97)
+    _, finding = capacity(product, sim, 1)
+    assert finding["cause"] == "resources" and "CPU" in finding["headline"]
+
+
+def test_capacity_does_not_guess_without_the_servers_cpu(product, sim):
+    sim.set(create_rate=5)
+    _, finding = capacity(product, sim, 1, observe=[])
+    assert finding["cause"] == "can't tell" and "observe: [apiserver]" in finding["advice"]
+
+
+def test_capacity_finds_a_bug(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 500, "routes": ["create_run"]}])
+    _, finding = capacity(product, sim, 1)
+    assert finding["cause"] == "bug" and finding["headline"].startswith("No rate held")
+
+
+def test_capacity_fails_a_stage_whose_runs_pile_up_though_every_call_is_quick(product, sim):
+    sim.set(run_slots=1, run_seconds=0.3)
+    result, finding = capacity(product, sim, 1)
+    assert [stage["backlog_flat"] for stage in result["stages"][:2]] == [True, False]
+    assert finding["figures"]["stage"] == 0 and "runs fell behind" in finding["advice"]
+
+
+def test_capacity_blames_a_generator_that_falls_behind(product, sim):
+    test = product.run(CAPACITY, "-H", sim.url)
+    wait_until(lambda: sim.counts()["create_run"] > 8)
+    test.signal(signal.SIGSTOP)
+    time.sleep(2)
+    test.signal(signal.SIGCONT)
+    assert test.ends_with(3).result["findings"][0]["cause"] == "generator"
+
+
+HISTORY = {
+    "find": "history",
+    "stages": [
+        {"duration": "1s", "preload": {"runs": 10, "pipelines": 2}},
+        {"duration": "1s", "preload": {"runs": 150, "pipelines": 5, "versions_per_pipeline": 2}},
+    ],
+    "load": {
+        "by_namespace": {"do": "list_runs", "rate": "8/s"},
+        "by_experiment": {"do": "list_runs", "rate": "8/s", "scope": "experiment"},
+    },
+}
+
+
+@pytest.mark.parametrize(("per_run", "cause"), [(0.0, None), (0.004, "history")])
+def test_history_tells_which_list_slows_down(product, per_run, cause):
+    with Sim(run_seconds=0.1, route_latency={"list_runs": 0.1}, latency_per_stored_run=per_run) as sim:
+        result = product.run(HISTORY, "-H", sim.url).ends_with(0).result
+        assert leftovers(sim) == {}
+    assert [stage["stored"]["runs"] for stage in result["stages"]] == [10, 150]
+    (finding,) = result["findings"]
+    assert finding["cause"] == cause
+    assert cause is None or (
+        finding["headline"].startswith("by_namespace") and "by_experiment stayed level" in finding["headline"]
+    )
+
+
+def test_a_preload_is_resumed_and_reused_by_later_tests(product, sim):
+    first = product.run(HISTORY | {"stages": HISTORY["stages"][:1]}, "-H", sim.url, "--keep").ends_with(0).result
+    walk = {"walk_runs": {"rate": "2/s", "page_size": 40}, "start_run": "1/s"}
+    for added in (140, 0):
+        result = product.run(HISTORY | {"load": walk}, "-H", sim.url, "--reuse", first["test_id"]).ends_with(0).result
+        assert result["setup_runs"] == added and check(result, "pages")["status"] == "passed"
+        assert len(leftovers(sim)["runs"]) == 150 and result["test_id"] not in str(leftovers(sim))
+    product.command("cleanup", "-H", sim.url, "--test-id", first["test_id"]).ends_with(0)
+    assert leftovers(sim) == {}
+
+
+@pytest.mark.parametrize(("limit", "code", "kept"), [(None, 0, 300), (37, 1, 37)])
+def test_metrics_gives_the_count_at_which_read_back_breaks(product, sim, limit, code, kept):
+    sim.set(metrics_limit=limit)
+    stages = [{"duration": "1s", "preload": {"runs": 2, "metrics_per_run": count}} for count in (5, 50, 300)]
+    scenario = {"find": "metrics", "stages": stages, "load": {"list_metrics": "2/s"}}
+    result = product.run(scenario, "-H", sim.url).ends_with(code).result
+    assert result["findings"][0]["figures"]["metrics_kept"] == kept
+    assert len(result["stages"]) == (2 if limit else 3)
+
+
+WALK = {"preload": {"runs": 12}, "load": {"walk_runs": {"count": 3, "at": "1s", "page_size": 5}}}
+SLOTS = {"load": {"create_recurring_run": {"count": 3, "interval": "1s", "slots": 3}}}
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "scenario", "words"),
+    [
+        ("metrics", {"metrics_limit": 15}, {"load": {"report_metrics": {"count": 20}}}, "0 came back"),
+        ("pages", {"list_fault": "repeat"}, WALK, "listed twice"),
+        ("pages", {"list_fault": "skip"}, WALK, "of the 12 preloaded runs"),
+        ("readable", {"unreadable_share": 1}, {"load": {"create_experiment": {"count": 2, "at": "1s"}}}, "not found"),
+        ("slots", {"slot_doubled_share": 0.5}, SLOTS, "made 2 runs for its slot"),
+        ("slots", {"slot_missed_share": 0.5}, SLOTS, "of its 3 slots"),
+        ("runs", {"vanish_share": 0.5}, {"load": {"start_run": {"count": 10}}}, "is gone"),
+    ],
+)
+def test_a_wrong_answer_fails_its_check_and_the_test(product, sim, name, fault, scenario, words):
+    after_set_up = name in ("pages", "readable")
+    sim.set(**{} if after_set_up else fault)
+    test = product.run(scenario, "-H", sim.url)
+    test.wait_for("load 0")
+    sim.set(**fault)
+    result = test.ends_with(1).result
+    assert [each["name"] for each in result["checks"] if each["status"] == "failed"] == [name]
+    assert words in check(result, name)["detail"]
+
+
+def test_misordered_rows_fail_the_page_check(product, sim):
+    sim.set(list_fault="misorder")
+    load = {"start_run": "1/s", "walk_runs": {"count": 1, "at": "4s", "page_size": 5}}
+    result = product.run({"duration": "5s", "load": load}, "-H", sim.url).ends_with(1).result
+    assert "came after one created at" in check(result, "pages")["detail"]
