@@ -1,5 +1,6 @@
 """The one interface to a KFP server. `v2.py` and `v1.py` hold what differs between the API versions."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ Kind = Literal["pipeline", "version", "experiment", "recurring_run"]
 
 # The server cuts larger pages to this without a word.
 MAX_PAGE = 200
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
 
 class Upload(Protocol):
@@ -175,15 +177,12 @@ class Kfp(ABC):
 
     def request(self, method: str, path: str, body: object = None, *, name: str = "request") -> Any:
         """Any other route, from the host's root, with JSON in and out."""
-        if (
-            not path.startswith("/")
-            or not (method + path).isascii()
-            or not (method + path).isprintable()
-            or " " in path
-        ):
+        if (method := method.upper()) not in _METHODS:
+            raise ValueError(f"{method!r} is not one of {', '.join(_METHODS)}")
+        if not re.fullmatch("/[!-~]*", path):
             raise ValueError(f"{path!r} must start with / and be URL-encoded")
         data = b"" if body is None else msgspec.json.encode(body)
-        return self._call(Request(name, method.upper(), path, msgspec.json.decode, data, repeatable=method == "GET"))
+        return self._call(Request(name, method, path, msgspec.json.decode, data, repeatable=method == "GET"))
 
     @abstractmethod
     def list_versions(self, pipeline_id: str, **paging: Any) -> Page[Named]: ...
@@ -254,7 +253,8 @@ class Kfp(ABC):
             fields["page_token"] = page_token
         else:
             fields["sort_by"] = sort_by
-            fields["filter"] = wire.filter_text(where, self.OPERATION_KEY)
+            # The server URL-decodes the filter a second time.
+            fields["filter"] = wire.filter_text(where, self.OPERATION_KEY).replace("%", "%25").replace("+", "%2B")
         return self._call(Request(name, "GET", self.ROOT + path + query(fields), decode))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,8 +20,10 @@ from kfp_users.scenario.files import read_text
 
 PROJECTED_TOKEN = "/var/run/secrets/kubeflow/pipelines/token"
 _SESSION_COOKIES = ("oauth2_proxy_kubeflow", "authservice_session")
-# A refused login is not tried again at the rate of the load.
+# A login that failed, or didn't help, is not tried again at the rate of the load.
 _LOGIN_PAUSE = 2.0
+# The cookie says 24 hours, but the ID token in it may last only one, and a refreshed cookie would have to be shared.
+_LONGEST_SESSION = 1800.0
 
 
 class Credentials:
@@ -29,8 +32,12 @@ class Credentials:
         self._secrets: deque[str] = deque(maxlen=50)
         self._token = self._cookie = self._token_file = ""
         self._token_stamp: tuple[int, int, int] | None = None
-        self._username, self._password = environ.get("KFP_USERNAME", "").strip(), environ.get("KFP_PASSWORD", "")
+        self._username = environ.get("KFP_USERNAME", "").strip()
+        # A Secret made with `echo` ends in a line break.
+        self._password = environ.get("KFP_PASSWORD", "").rstrip("\r\n")
         self._login: gevent.Greenlet | None = None
+        self._timer: gevent.Greenlet | None = None
+        self._may_renew = bool(self._username)
         self._login_began, self._renew_at = -inf, inf
         if bool(self._username) != bool(self._password):
             raise InputError("KFP_USERNAME and KFP_PASSWORD go together, and one is empty. Set both, or neither.")
@@ -39,7 +46,7 @@ class Credentials:
         if token := environ.get("KFP_TOKEN", "").strip():
             self._set_token("KFP_TOKEN", token)
         elif path := environ.get("KFP_TOKEN_FILE") or self._projected_token(environ):
-            self._token_file = os.path.expanduser(path)
+            self._token_file = os.path.abspath(os.path.expanduser(path))
             try:
                 self._read_token_file()
             except OSError as error:
@@ -56,7 +63,7 @@ class Credentials:
             # While the file is being replaced, the last token serves.
             with suppress(OSError, InputError):
                 self._read_token_file()
-        if self._username and monotonic() > self._renew_at:
+        if monotonic() > self._renew_at:
             self.renew()
         return self._token + self._cookie
 
@@ -67,14 +74,22 @@ class Credentials:
         self._login_began = monotonic()
         login = dex.log_in(self._pool, self._username, self._password)
         self._set_cookie(dex.cookie_header(login.cookies))
-        # Well before the end, so that no measured call meets an expired session.
-        self._renew_at = self._login_began + login.lifetime / 2 if login.lifetime else inf
+        # Well before the end, even while no call is made, so that no measured call meets an expired session.
+        self._renew_at = self._login_began + min(login.lifetime or inf, _LONGEST_SESSION) / 2
+        self._cancel_timer()
+        self._timer = gevent.spawn_later(max(self._renew_at - monotonic(), _LOGIN_PAUSE), _renew, weakref.ref(self))
 
     def renew(self) -> gevent.Greenlet | None:
         """Starts a new login in the background, if there is a password and none has just begun."""
-        if self._username and not self._login and monotonic() > self._login_began + _LOGIN_PAUSE:
+        if not self._may_renew:
+            return None
+        if not self._login and monotonic() > self._login_began + _LOGIN_PAUSE:
             self._login = gevent.spawn(self._log_in_quietly)
         return self._login
+
+    def stop_renewing(self) -> None:
+        self._may_renew = False
+        self._cancel_timer()
 
     def redact(self, text: str) -> str:
         """Servers and proxies sometimes echo what they refuse."""
@@ -85,8 +100,16 @@ class Credentials:
 
     def _log_in_quietly(self) -> None:
         # The calls that go on failing are the report.
-        with suppress(CallFailed, InputError):
-            self.log_in()
+        with suppress(CallFailed):
+            try:
+                self.log_in()
+            except dex.PasswordRefused:
+                # Trying on could get the account locked.
+                self.stop_renewing()
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.kill(block=False)
 
     def _projected_token(self, environ: Mapping[str, str]) -> str:
         path = environ.get("KF_PIPELINES_SA_TOKEN_PATH") or PROJECTED_TOKEN
@@ -105,15 +128,26 @@ class Credentials:
         self._token = f"Authorization: Bearer {token}\r\n"
 
     def _set_cookie(self, cookie: str) -> None:
-        self._secrets.extend(part.partition("=")[2] for part in cookie.split(";"))
+        self._secrets.extend(part.partition("=")[2].strip() for part in cookie.split(";"))
         self._cookie = f"Cookie: {cookie}\r\n" if cookie else ""
 
 
+def _renew(reference: "weakref.ref[Credentials]") -> None:
+    """The timer must not keep a finished test's login going."""
+    if credentials := reference():
+        credentials.renew()
+
+
 def _one_header(place: str, value: str, pasted_prefix: str) -> str:
-    value = re.sub(f"^{pasted_prefix}", "", value, flags=re.IGNORECASE).strip()
+    value = re.sub(f"^{pasted_prefix}", "", _unquoted(value), flags=re.IGNORECASE).strip()
     if not re.fullmatch("[ -~]+", value):
         raise InputError(f"{place} is empty, or holds a line break or a character outside ASCII. Copy it again.")
     return value
+
+
+def _unquoted(value: str) -> str:
+    """An env file keeps the quotes that a shell would remove."""
+    return value[1:-1] if value[:1] in ("'", '"') and value.endswith(value[0]) else value
 
 
 def _named_cookie(cookie: str) -> str:

@@ -1,7 +1,6 @@
 """The ways in which a call fails, each with the name of its class."""
 
 import re
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -20,6 +19,10 @@ AUTH = "auth"
 
 _NEVER_ARRIVED = (REFUSED, UNREACHABLE, TLS)
 _UPLOAD_DENIED = re.compile("authoriz|authenticat|PermissionDenied", re.IGNORECASE)
+# All that 2.17 says, with 400, to an upload that it doesn't authorize. Every other 400 of that route is worded apart.
+_UPLOAD_DENIED_SILENTLY = "Failed to create a pipeline"
+_MARKUP = re.compile(r"<(style|script)\b.*?(</\1>|$)|<[^>]*>?", re.DOTALL | re.IGNORECASE)
+_LOGIN_FORM = re.compile(rb"""type=["']?password|<form[^>]{0,300}(?:oauth|login|sign.?in)""", re.IGNORECASE)
 
 
 class CallFailed(Exception):
@@ -39,6 +42,11 @@ class CallFailed(Exception):
         return self.error_class in (AUTH, REDIRECT, LOGIN_PAGE)
 
     @property
+    def session_ended(self) -> bool:
+        """Whether logging in again could help. It gives no right that the user lacks."""
+        return self.error_class in (REDIRECT, LOGIN_PAGE) or self.status == 401
+
+    @property
     def may_have_applied(self) -> bool:
         """Whether the server could have done the work all the same."""
         refused = self.status is not None and 400 <= self.status < 500 and self.status not in (408, 409, 499)
@@ -55,13 +63,21 @@ def is_html(body: bytes) -> bool:
     return body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
 
 
+def is_login_page(body: bytes) -> bool:
+    return is_html(body) and _LOGIN_FORM.search(body[:100_000]) is not None
+
+
 def failure_of(status: int, location: str, body: bytes) -> CallFailed:
     """The failure that a reply outside 2xx stands for."""
     if 300 <= status < 400:
         # The query of a login redirect holds one-time secrets.
-        target = urlsplit(location.replace("[", "%5B").replace("]", "%5D"))._replace(query="", fragment="").geturl()
+        target = re.split("[?#]", location)[0]
         return CallFailed(REDIRECT, f"HTTP {status} to {target or 'nowhere'}", status)
+    if status in (401, 403) and is_login_page(body):
+        return CallFailed(LOGIN_PAGE, f"HTTP {status} with a login form", status)
     message = _message(body)
+    if status == 400 and message == _UPLOAD_DENIED_SILENTLY:
+        return CallFailed(AUTH, f"HTTP 400: {message}, which is KFP's answer to an upload that it denies", status)
     # The upload routes answer 400 where the others answer 401 or 403.
     if status in (401, 403) or (status == 400 and b"error_message" in body and _UPLOAD_DENIED.search(message)):
         return CallFailed(AUTH, f"HTTP {status}: {message}", status)
@@ -77,4 +93,4 @@ def _message(body: bytes) -> str:
         if isinstance(text := fields.get(key), str) and text:
             return text
     text = body[:4000].decode(errors="replace")
-    return " ".join(re.sub("<[^>]*>", " ", text).split() if is_html(body) else text.split()) or "(empty reply)"
+    return " ".join(_MARKUP.sub(" ", text).split() if is_html(body) else text.split()) or "(empty reply)"

@@ -32,6 +32,11 @@ class Host(NamedTuple):
         return f"{self.scheme}://{self.authority}"
 
     @property
+    def is_loopback(self) -> bool:
+        address = ip_address(self.name)
+        return address.is_loopback if address else f".{self.name}".endswith(".localhost")
+
+    @property
     def url(self) -> str:
         return self.origin + self.prefix
 
@@ -44,24 +49,34 @@ def ip_address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def parse_host(text: str, place: str = "--host") -> Host:
-    text = text.strip().strip("'\"<>")
+    text = text.strip().strip("'\"`<>").strip()
     if not text:
         raise InputError(f"{place} is empty; is a shell variable unset? Give KFP's address. {_EXAMPLE}")
     if ":" in text and ip_address(text):
         text = f"[{text}]"
-    if "@" in re.split("[?#]", text)[0]:
+    host = None if "@" in re.split("[?#]", text)[0] else _read(text)
+    if host:
+        return host
+    if "@" in text:
         raise InputError(f"{place} holds a user name or password. Put them in KFP_USERNAME and KFP_PASSWORD.")
+    raise InputError(f"{place}: {one_line(text)!r} is not an http or https address. {_EXAMPLE}")
+
+
+def _read(text: str) -> Host | None:
     try:
-        parts = urlsplit(text if "://" in text else f"//{text}")
+        parts = urlsplit(text if re.match(r"[\w+.-]+://", text) else f"//{text}")
         name, port = (parts.hostname or "").encode("idna").decode(), parts.port
-    except ValueError as error:
-        raise InputError(f"{place}: {one_line(text)!r} is not an address ({error}). {_EXAMPLE}") from None
+        # Kubeflow's dashboard shows KFP's UI in a frame, under /_/.
+        path = re.sub(r"/apis(/v\d.*)?$|/index\.html$", "", parts.path.rstrip("/")).replace("/_/", "/")
+        prefix = quote(path.rstrip("/"), safe="/%:")
+    except ValueError:
+        return None
     scheme = parts.scheme or _usual_scheme(name, port)
-    if scheme not in _PORTS or port == 0 or not (ip_address(name) or re.fullmatch(r"[\w.-]+", name)):
-        raise InputError(f"{place}: {one_line(text)!r} is not an http or https address. {_EXAMPLE}")
-    # Kubeflow's dashboard shows KFP's UI in a frame, under /_/.
-    prefix = re.sub(r"/apis(/v\d.*)?$", "", parts.path.rstrip("/")).replace("/_/", "/")
-    return Host(scheme, name, port or _PORTS[scheme], quote(prefix, safe="/%:"))
+    # The resolver takes `8888` or `10.1.2` for some other machine's address, and `http:/x` would be a host "http".
+    is_name = re.fullmatch(r"[\w.-]+", name) and not re.fullmatch(r"[\d.]+|https?", name)
+    if scheme not in _PORTS or port == 0 or not (is_name or ip_address(name)):
+        return None
+    return Host(scheme, name, port or _PORTS[scheme], prefix)
 
 
 def _usual_scheme(name: str, port: int | None) -> str:

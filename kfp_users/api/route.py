@@ -25,9 +25,10 @@ class Proxy(NamedTuple):
 
 def proxy_for(host: Host, environ: Mapping[str, str]) -> Proxy | None:
     names = (f"{host.scheme}_proxy", f"{host.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    variable = next((name for name in names if environ.get(name)), None)
+    variable = next((name for name in names if environ.get(name, "").strip()), None)
     exempt = (environ.get("no_proxy") or environ.get("NO_PROXY") or "").lower().replace(",", " ").split()
-    if variable is None or any(_matches(host, pattern) for pattern in exempt):
+    # As kubectl does: a proxy can't reach this machine's port-forward, and should not see its token.
+    if variable is None or host.is_loopback or any(_matches(host, pattern) for pattern in exempt):
         return None
     value = environ[variable].strip()
     with suppress(ValueError):
@@ -35,7 +36,7 @@ def proxy_for(host: Host, environ: Mapping[str, str]) -> Proxy | None:
         if parts.scheme == "http" and parts.hostname:
             login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
             header = f"Proxy-Authorization: Basic {login}\r\n" if parts.username else ""
-            return Proxy(parts.hostname, parts.port or 80, variable, header)
+            return Proxy(parts.hostname.encode("idna").decode(), parts.port or 80, variable, header)
     raise InputError(f"{variable} is not an http:// proxy. Correct it, or add {host.name} to NO_PROXY.")
 
 
@@ -99,7 +100,8 @@ def _tls_context(insecure: bool) -> Any:
         try:
             context.load_verify_locations(os.path.expanduser(path))
         except OSError as error:
-            raise InputError(f"KFP_CA_FILE: can't load {path} ({error.strerror}). Name a PEM file.") from None
+            why = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise InputError(f"KFP_CA_FILE: can't load {path}: {why}. Name a PEM file.") from None
     else:
         context.load_default_certs()
     return context

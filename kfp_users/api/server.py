@@ -8,20 +8,24 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Literal
 
+import gevent
 import msgspec
 
 from kfp_users.api import failures
 from kfp_users.api.client import Kfp
 from kfp_users.api.failures import CallFailed
+from kfp_users.api.http import Reply
 from kfp_users.api.transport import Caller, Errand, Request, Target, Transport
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
+from kfp_users.api.wire import escaped
 from kfp_users.errors import ServerError
 from kfp_users.text import one_line
 
 Api = Literal["v2beta1", "v1beta1"]
 
 _TIMEOUT = 10.0
+_ATTEMPTS = 3
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _UI_KEYS = {"apiServerReady", "apiServerTagName", "frontendTagName"}
 _API_KEYS = {"commit_sha", "tag_name", "multi_user", "pipeline_store"}
@@ -68,29 +72,26 @@ def connect(
     transport = Transport(target, timeout)
     try:
         transport.credentials.log_in()
-        try:
-            return transport, _examine(transport, namespaces, counts, api)
-        except _NotKfp as not_kfp:
-            if transport.host.prefix:
-                raise
-            # Full Kubeflow serves its dashboard at the root.
-            with suppress(_NotKfp, CallFailed):
-                inner = Transport(msgspec.structs.replace(target, url=f"{transport.host.url}/pipeline"), timeout)
-                inner.credentials = transport.credentials
-                return inner, _examine(inner, namespaces, counts, api)
-            raise not_kfp from None
+        return transport, _find(transport, namespaces, counts, api)
     except _NotKfp as not_kfp:
-        raise ServerError(
-            f"{target.url} answers, but not as KFP does ({not_kfp}). Give the address of the API server "
-            "(ml-pipeline, port 8888) or of the UI, with its path, such as /pipeline."
-        ) from None
+        problem = (
+            f"{_shown(target.url, transport)} answers, but not as KFP does ({not_kfp}). Give the address of the "
+            "API server (ml-pipeline, port 8888) or of the UI, with its path, such as /pipeline."
+        )
     except CallFailed as failure:
-        raise ServerError(explain(failure, transport)) from None
+        problem = explain(failure, transport)
+    except ServerError as error:
+        problem = str(error)
+    transport.close()
+    raise ServerError(problem)
 
 
 def explain(failure: CallFailed, transport: Transport) -> str:
     """Why the server can't be used, and what to do."""
-    url = transport.target.url
+    url = _shown(transport.target.url, transport)
+    to_https = failure.error_class == failures.REDIRECT and f" to https://{transport.host.name}/" in failure.message
+    if to_https and transport.host.scheme == "http":
+        return f"{url} redirects to https ({failure}). Write the address with https://."
     if failure.wants_login:
         if not transport.target.trusted:
             return f"{url} wants a login ({failure}). Credentials go only to the host given at start: restart with -H."
@@ -102,9 +103,31 @@ def explain(failure: CallFailed, transport: Transport) -> str:
     if failure.error_class == failures.TLS:
         fix = "Name its CA in KFP_CA_FILE, or pass --insecure; if it doesn't speak TLS, write http://."
         return f"TLS to {url} failed ({failure.message}). {fix}"
+    if failure.status == 407:
+        return f"{url} is unreachable: the proxy wants a login. Write it as http://USER:PASSWORD@HOST:PORT."
+    if failure.error_class == failures.BAD_REPLY:
+        return f"{url} answers, but not as KFP does ({failure.message}). KFP's REST port is 8888; 8887 is gRPC."
     if failure.status is not None:
         return f"{url} is not serving ({failure}). Look at the API server's pod and its database."
     return f"{url} is unreachable ({failure}). Check the address and its scheme, and any port-forward or proxy."
+
+
+def _shown(url: str, transport: Transport) -> str:
+    """What answers may be the proxy."""
+    return f"{url} (through the proxy in {proxy.variable})" if (proxy := transport.route.proxy) else url
+
+
+def _find(transport: Transport, namespaces: Sequence[str], counts: Counter[str], api: Api | None) -> Server:
+    try:
+        return _examine(transport, namespaces, counts, api)
+    except _NotKfp as at_root:
+        if transport.host.prefix:
+            raise
+        # Full Kubeflow serves its dashboard at the root.
+        transport.move_to("/pipeline")
+        with suppress(_NotKfp):
+            return _examine(transport, namespaces, counts, api)
+        raise at_root from None
 
 
 class _NotKfp(Exception):
@@ -117,7 +140,7 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
         raise ServerError(f"The UI at {transport.target.url} can't reach its API server. Look at the ml-pipeline pod.")
     multi_user = bool(health.get("multi_user") or health.get("apiServerMultiUser"))
     namespaces = _namespaces(wanted, transport.target.url) if multi_user else [""]
-    call = Errand(transport, counts, "preflight", attempts=3)
+    call = Errand(transport, counts, "preflight", attempts=_ATTEMPTS)
     v1, v2 = KfpV1(call, namespaces[0]), KfpV2(call, namespaces[0])
     has_v1 = _offers(lambda: v1.list_experiments(page_size=1))
     has_v2 = api != "v1beta1" and _offers(lambda: v2.list_experiments(page_size=1))
@@ -143,32 +166,50 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
         tekton=not has_v2 and ("tekton" in version.lower() or _stores_tekton(call, namespaces[0])),
         clock_offset=offset,
     )
+    if server.kubernetes_store and server.api == "v1beta1":
+        raise ServerError(
+            f"{server.target.url} keeps pipelines in Kubernetes, where v1beta1 can't list them, so they could not "
+            "be cleaned up. Leave out --api."
+        )
     for namespace in namespaces[1:]:
         server.client(call, namespace).list_experiments(page_size=1)
     return server
 
 
 def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, object], float]:
-    why = "HTTP 404"
-    for api in ("v2beta1", "v1beta1", "v2beta1"):
-        counts["preflight"] += 1
+    why = ""
+    for api in ("v2beta1", "v1beta1"):
         try:
-            reply = transport.fetch("GET", f"/apis/{api}/healthz", b"", "", min(transport.timeout, _TIMEOUT))
+            reply = _healthz(transport, api, counts)
             health = msgspec.json.decode(reply.body, type=dict[str, object])
         except CallFailed as failure:
-            if failure.status is None or failure.wants_login:
+            if failure.status in (None, 407) or failure.wants_login or failure.transient:
                 raise
-            unwell, why = failure if failure.transient else None, f"healthz gives {failure.error_class}"
-            continue
+            why = f"healthz gives {failure.error_class}: {one_line(failure.message, 100)}"
         except (ValueError, msgspec.DecodeError, RecursionError):
-            if b"password" in reply.body.lower() or b"sign in" in reply.body.lower():
+            if failures.is_login_page(reply.body):
                 raise CallFailed(failures.LOGIN_PAGE, "HTTP 200 with a login form") from None
-            unwell, why = None, "healthz gives a web page" if failures.is_html(reply.body) else "healthz gives no JSON"
-            continue
-        if not health or set(health) & (_UI_KEYS | _API_KEYS):
-            return health, _clock_offset(reply.value(b"date"))
-        unwell, why = None, "healthz gives some other JSON"
-    raise unwell or _NotKfp(why)
+            why = "healthz gives a web page" if failures.is_html(reply.body) else "healthz gives no JSON"
+        else:
+            if not health or set(health) & (_UI_KEYS | _API_KEYS):
+                return health, _clock_offset(reply.value(b"date"))
+            why = "healthz gives some other JSON"
+    raise _NotKfp(why)
+
+
+def _healthz(transport: Transport, api: str, counts: Counter[str]) -> Reply:
+    """Rides out a brief fault, but doesn't wait twice for a server that isn't there."""
+    attempt = 0
+    while True:
+        attempt += 1
+        counts["preflight"] += 1
+        try:
+            return transport.fetch("GET", f"/apis/{api}/healthz", b"", "", min(transport.timeout, _TIMEOUT))
+        except CallFailed as failure:
+            absent = failure.error_class in (failures.REFUSED, failures.UNREACHABLE, failures.TIMEOUT)
+            if absent or not failure.transient or attempt == _ATTEMPTS:
+                raise
+        gevent.sleep(0.1 * attempt)
 
 
 def _clock_offset(date: str) -> float:
@@ -206,6 +247,6 @@ def _stores_tekton(call: Caller, namespace: str) -> bool:
     with suppress(CallFailed):
         for scope in dict.fromkeys((namespace, "")):
             for pipeline in KfpV1(call, scope).list_pipelines(page_size=1).items:
-                path = f"/apis/v1beta1/pipelines/{pipeline.id}/templates"
+                path = f"/apis/v1beta1/pipelines/{escaped(pipeline.id)}/templates"
                 return call(Request("get_template", "GET", path, lambda body: b"tekton.dev/" in body))
     return False

@@ -49,7 +49,8 @@ class Transport:
         self.target = target
         self.timeout = timeout
         self.host = parse_host(target.url)
-        self._pool = Pool(Route(self.host, insecure=target.insecure, direct=target.simulated))
+        self.route = Route(self.host, insecure=target.insecure, direct=target.simulated)
+        self._pool = Pool(self.route)
         self.credentials = Credentials(os.environ if target.trusted and not target.simulated else {}, self._pool)
 
     def fetch(self, method: str, path: str, body: bytes, content_type: str, timeout: float) -> Reply:
@@ -61,7 +62,8 @@ class Transport:
         if not 200 <= reply.status < 300:
             # Redacted before it is cut to length, so that no half of a secret stays.
             text = self.credentials.redact(reply.body[:100_000].decode(errors="replace"))
-            raise self._noted(failure_of(reply.status, reply.value(b"location"), text.encode()))
+            location = self.credentials.redact(reply.value(b"location"))
+            raise self._noted(failure_of(reply.status, location, text.encode()))
         return reply
 
     def send(self, request: Request[T], timeout: float | None = None) -> tuple[T, int]:
@@ -76,11 +78,17 @@ class Transport:
                 raise self._noted(CallFailed(LOGIN_PAGE, "HTTP 200 with a web page in place of JSON")) from None
             raise CallFailed(BAD_REPLY, self.credentials.redact(str(error))) from None
 
+    def move_to(self, prefix: str) -> None:
+        """Another path on the same host, with the same login."""
+        self.host = self.host._replace(prefix=prefix)
+        self.target = msgspec.structs.replace(self.target, url=self.host.url)
+
     def close(self) -> None:
+        self.credentials.stop_renewing()
         self._pool.close()
 
     def _noted(self, failure: CallFailed) -> CallFailed:
-        if failure.wants_login:
+        if failure.session_ended:
             self.credentials.renew()
         return failure
 
@@ -108,7 +116,7 @@ class Errand:
             gevent.sleep(0.1 * 2**attempt)
 
     def _worth_repeating(self, request: Request[T], failure: CallFailed) -> bool:
-        if failure.wants_login and (login := self._transport.credentials.renew()) is not None:
+        if failure.session_ended and (login := self._transport.credentials.renew()) is not None:
             login.join()
             return True
         return failure.transient and (request.repeatable or not failure.may_have_applied)

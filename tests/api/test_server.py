@@ -1,0 +1,115 @@
+"""What the preflight detects, and what it says when it can't go on."""
+
+from collections import Counter
+from email.utils import formatdate
+from time import time
+
+import pytest
+
+from kfp_users.api.server import connect
+from kfp_users.api.transport import Target
+from kfp_users.errors import ServerError
+from tests.api.mocks import redirect, reply, reset, routes
+
+V1, V2 = "/apis/v1beta1", "/apis/v2beta1"
+PAGE = reply("<!doctype html><title>Kubeflow</title><a>Sign in</a>")
+
+
+def kfp(*roots, prefix="", lists=("experiments",), **health):
+    table = {f"{prefix}{root}/{route}": reply({}) for root in roots for route in lists}
+    return table | {f"{prefix}{root}/healthz": reply(health or {"tag_name": "2.17.0"}) for root in roots}
+
+
+def examine(mock, namespaces=(), api=None, path=""):
+    return connect(Target(url=mock.url + path), namespaces, 30, Counter(), api)[1]
+
+
+def refusal(*arguments, **options):
+    with pytest.raises(ServerError) as raised:
+        examine(*arguments, **options)
+    return str(raised.value)
+
+
+TEKTON_PIPELINE = {
+    f"{V1}/pipelines": reply({"pipelines": [{"id": "p 1"}]}),
+    f"{V1}/pipelines/p%201/templates": reply({"template": "apiVersion: tekton.dev/v1beta1"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        (kfp(V1, V2), {"api": "v2beta1", "version": "2.17.0", "metrics": "v1beta1", "namespaces": [""]}),
+        (kfp(V1, tag_name="unknown"), {"api": "v1beta1", "version": None, "tekton": False}),
+        (kfp(V1) | TEKTON_PIPELINE, {"api": "v1beta1", "tekton": True}),
+        (kfp(V2), {"metrics": None, "artifact_api": False}),
+        (kfp(V2, lists=("experiments", "artifacts")), {"metrics": "artifacts", "artifact_api": True}),
+        (kfp(V1, V2, pipeline_store="kubernetes"), {"kubernetes_store": True}),
+        (kfp(V1, V2, apiServerReady=True, apiServerTagName="2.5.0"), {"through_ui": True, "version": "2.5.0"}),
+    ],
+)
+def test_detection_only_reads(serve, table, expected):
+    server = examine(mock := serve(routes(table)))
+    assert {name: getattr(server, name) for name in expected} == expected
+    assert {seen.method for seen in mock.seen} == {"GET"}
+
+
+def test_kfp_is_found_under_the_dashboard(serve):
+    table = kfp(V1, prefix="/pipeline", apiServerReady=True)
+    mock = serve(routes(table, otherwise=PAGE))
+    assert (examine(mock).target.url, examine(mock).api) == (f"{mock.url}/pipeline", "v1beta1")
+    table[f"/pipeline{V1}/experiments"] = reply({}, 401)
+    assert refusal(mock).startswith(f"{mock.url}/pipeline refused us without credentials")
+
+
+def test_one_reset_does_not_fail_the_preflight(serve):
+    answer = routes(kfp(V1, V2))
+    mock = serve(lambda seen, sock: (answer if seen.connection else reset)(seen, sock))
+    assert examine(mock).api == "v2beta1"
+
+
+def test_the_servers_clock(serve):
+    health = reply({"tag_name": "2"}, 200, f"Date: {formatdate(time() + 3600, usegmt=True)}")
+    assert examine(serve(routes(kfp(V2) | {f"{V2}/healthz": health}))).clock_offset == pytest.approx(3600, abs=60)
+
+
+def test_namespaces_are_each_tried_and_default_to_the_pods_own(serve, tmp_path):
+    answer = routes(kfp(V2, multi_user=True))
+    mock = serve(lambda seen, sock: reply("not in c", 403) if "namespace=c" in seen.path else answer(seen, sock))
+    assert examine(mock, ["a", "b"]).namespaces == ["a", "b"]
+    assert "not in c" in refusal(mock, ["a", "c"])
+    assert "--namespace NAME" in refusal(mock)
+    (tmp_path / "namespace").write_text("mine\n")
+    assert examine(mock).namespaces == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (PAGE, "not as KFP does (healthz gives a web page)"),
+        (reply({"status": "ok"}), "not as KFP does (healthz gives some other JSON)"),
+        (reply("Client sent an HTTP request to an HTTPS server.", 400), "to an HTTPS server"),
+        (b"\x00\x00\x06\x04\x00", "8887 is gRPC"),
+        (reply("no healthy upstream", 503), "is not serving (http 503: no healthy upstream)"),
+        (reply('<form><input type="password">'), "refused us without credentials (login page"),
+        (redirect("/dex/auth"), "refused us without credentials (redirect"),
+        (redirect("https://127.0.0.1/apis"), "Write the address with https://"),
+        (reply({"apiServerReady": False}), "can't reach its API server"),
+    ],
+)
+def test_a_refusal_names_the_cause(serve, answer, words):
+    assert words in refusal(serve(answer))
+
+
+def test_an_api_version_that_cannot_be_used(serve):
+    assert "does not serve v1beta1" in refusal(serve(routes(kfp(V2))), api="v1beta1")
+    assert "could not be cleaned up" in refusal(serve(routes(kfp(V1, V2, pipeline_store="kubernetes"))), api="v1beta1")
+
+
+@pytest.mark.parametrize(("status", "words"), [(407, "the proxy wants a login"), (502, "is not serving")])
+def test_a_proxys_answer_is_not_laid_on_kfp_alone(serve, monkeypatch, status, words):
+    proxy = serve(reply(b"", status))
+    monkeypatch.setenv("http_proxy", proxy.url)
+    proxy.url = "http://kfp.test"
+    message = refusal(proxy)
+    assert words in message and "(through the proxy in http_proxy)" in message
