@@ -106,8 +106,10 @@ def _waiting(each: Measured) -> Finding:
         seconds[what, advice] += round(length * 1000)
     what, advice = seconds.most_common(1)[0][0]
     finding = _finding(each, f"{opening} {what}.", "pods waiting", advice)
-    count = sum(wait[0] == what for wait in waits)
-    finding.evidence.append(f"{count} of the {text.plural(len(waits), 'pod')} of {each.row.pipeline} waited {what}.")
+    finding.evidence += [
+        f"{count} of the {text.plural(len(waits), 'pod')} of {each.row.pipeline} waited longest {kind}."
+        for kind, count in Counter(wait[0] for wait in waits).most_common(3)
+    ]
     if startups := [startup for pod in each.pods if (startup := pod.startup_s) is not None]:
         finding.evidence.append(
             f"They took {text.duration(fmean(startups))} to start on average, {text.duration(max(startups))} at most."
