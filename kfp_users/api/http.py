@@ -5,6 +5,7 @@ Each of those falsifies a load test, so this one is built directly on httptools'
 """
 
 import select
+from contextlib import suppress
 from time import monotonic
 
 import gevent
@@ -19,17 +20,30 @@ from kfp_users.text import duration, size
 MAX_REPLY_BYTES = 128_000_000
 # Below the keep-alive time of Node, which serves KFP's UI, so that it never closes a connection as we reuse it.
 _IDLE_SECONDS = 4.0
+# gevent's event mask for reading.
+_READ = 1
 _poll = get_original("select", "poll")
+
+
+class _HeaderValues:
+    def __init__(self, header: bytes) -> None:
+        self._header = header
+        self.values: list[str] = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == self._header:
+            self.values.append(value.decode("latin-1"))
 
 
 class Reply:
     """Filled in by the parser's callbacks."""
 
-    __slots__ = ("chunks", "complete", "headers", "keep_alive", "status")
+    __slots__ = ("chunks", "complete", "head", "keep_alive", "status")
 
     def __init__(self) -> None:
         self.status = 0
-        self.headers: list[tuple[bytes, bytes]] = []
+        # The reads that hold the headers. Few callers want those, so they are picked out only on demand.
+        self.head: list[bytes] = []
         self.chunks: list[bytes] = []
         self.complete = False
         self.keep_alive = False
@@ -39,7 +53,10 @@ class Reply:
         return b"".join(self.chunks)
 
     def values(self, header: bytes) -> list[str]:
-        return [value.decode("latin-1") for name, value in self.headers if name.lower() == header]
+        found = _HeaderValues(header)
+        with suppress(HttpParserError, HttpParserUpgrade):
+            HttpResponseParser(found).feed_data(b"".join(self.head))
+        return found.values
 
     def value(self, header: bytes) -> str:
         return next(iter(self.values(header)), "")
@@ -50,12 +67,11 @@ class _Connection:
         self._socket = route.connect()
         self._poller = _poll()
         self._poller.register(self._socket.fileno(), select.POLLIN)
+        self._hub = gevent.get_hub()
+        self._readable = self._hub.loop.io(self._socket.fileno(), _READ)
         self._reply = Reply()
         self._parser = HttpResponseParser(self)
         self.idle_since = 0.0
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._reply.headers.append((name, value))
 
     def on_headers_complete(self) -> None:
         self._reply.status = self._parser.get_status_code()
@@ -72,16 +88,22 @@ class _Connection:
         return bool(self._poller.poll(0))
 
     def close(self) -> None:
+        self._readable.close()
         self._socket.close()
 
     def exchange(self, request: bytes) -> Reply:
         reply = self._reply = Reply()
-        self._socket.sendall(request)
+        # As a rule the request goes at once and the reply isn't there yet. This order spares two system calls.
+        if (sent := self._socket.send(request)) < len(request):
+            self._socket.sendall(memoryview(request)[sent:])
+        self._hub.wait(self._readable)
         received = 0
         while True:
             data = self._socket.recv(65536)
             if not data:
                 return _ended_by_close(reply)
+            if reply.status < 200:
+                reply.head.append(data)
             self._parser.feed_data(data)
             if reply.complete:
                 self._reply = _NO_REPLY
@@ -106,6 +128,10 @@ def _ended_by_close(reply: Reply) -> Reply:
     return reply
 
 
+class _Expired(BaseException):
+    """Not an Exception, so that nothing on its way up takes it for a failure of its own."""
+
+
 class Pool:
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -117,8 +143,9 @@ class Pool:
         length = f"Content-Length: {len(body)}\r\n" if method == "POST" else ""
         head = f"{method} {self.route.target_prefix}{path} HTTP/1.1\r\n{self._headers}{headers}{length}\r\n"
         connection = None
-        deadline = gevent.Timeout(timeout)
-        deadline.start()
+        # A bare timer costs a fraction of a gevent.Timeout.
+        deadline = gevent.get_hub().loop.timer(timeout)
+        deadline.start(gevent.getcurrent().throw, _Expired, update=True)
         try:
             connection = self._take()
             reply = connection.exchange(head.encode() + body)
@@ -127,9 +154,7 @@ class Pool:
                 self._idle.append(connection)
                 connection = None
             return reply
-        except gevent.Timeout as expired:
-            if expired is not deadline:
-                raise
+        except _Expired:
             raise CallFailed(TIMEOUT, f"no whole reply within {duration(timeout)}") from None
         except OSError as error:
             raise CallFailed(RESET, error.strerror or str(error)) from None
