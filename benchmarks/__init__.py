@@ -1,0 +1,1 @@
+"""Measures the whole product against canned replies on loopback. Run `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""What the benchmarks give to Locust and to k6."""

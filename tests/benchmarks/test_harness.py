@@ -1,0 +1,60 @@
+"""The benchmarks still drive the product and read what it writes. Nothing here depends on speed."""
+
+import sys
+
+import pytest
+
+from benchmarks import speed
+from benchmarks.harness import BenchmarkError, Sample, Trace, bench
+from benchmarks.speed import Cost
+
+
+def test_the_canned_server_carries_a_whole_test_and_counts_as_the_product_does():
+    load = dict.fromkeys(speed.OPERATIONS.values(), "5/s")
+    with bench(stock=500) as on:
+        test = on.product({"duration": "1s", "load": load, "cleanup": "always"}, workers=1, probe="latencies")
+    log, operations = test.seen.log, test.result.operations
+    assert {name: calls.ok for name, calls in operations.items()} == dict.fromkeys(load, 5)
+    # Set-up starts one more run, for get_run to read.
+    assert [log.count(kind) for kind in speed.OPERATIONS] == [5, 6, 5, 5]
+    assert test.result.runs.succeeded == 5
+    assert sum(test.result.cleanup.deleted.values()) > 500 and log.objects == 0
+    assert sum(len(probe.latencies) for probe in test.probes) == 20
+    assert test.seen.traces[0][-1].cpu > 0
+
+
+def test_a_test_can_begin_with_a_past():
+    with bench() as on:
+        test = on.product({"duration": "1s", "load": {"list_runs": "5/s"}}, probe="loop", hours=0.5)
+    assert test.result.operations["list_runs"].ok == 18_005
+    assert test.result.runs.succeeded == 300
+    assert test.result.timeline.step_s == 8
+
+
+def test_a_stock_locust_user_reaches_the_server():
+    with bench() as on:
+        assert speed.stock(on, "upload", "Fast", 100, 1).log.count("upload") > 0
+
+
+def test_a_client_that_fails_gives_no_figure():
+    with bench() as on, pytest.raises(BenchmarkError, match="exited with 1"):
+        on.watch([sys.executable, "-c", "raise SystemExit(1)"])
+
+
+def test_cpu_is_read_between_the_samples_nearest_to_the_window():
+    trace = Trace([Sample(0.0, 5.0, 1), Sample(1.1, 6.0, 3), Sample(3.1, 6.5, 2), Sample(4.0, 9.0, 1)])
+    assert trace.cores(1.0, 3.0) == pytest.approx(0.25)
+    assert trace.peak_memory == 3
+
+
+def test_a_target_is_met_missed_or_not_available():
+    costs = {
+        (speed.OURS, call): [Cost(100, rate), Cost(200, rate), Cost(900, rate)] for call, rate in speed.RATES.items()
+    }
+    costs |= {(speed.K6, "get"): [Cost(400, 1000)], (speed.K6, "list"): [Cost(250, 300)]}
+    figures, targets = map(str, speed.tables(costs))
+    assert "| kfp-load | 200 (100-900) |" in figures
+    assert "| k6, `json()` | 400 (400-400) | not available | not available | 250 (250-250) at 300/s |" in figures
+    assert "| CPU per get, as a share of k6, `json()` | at most 1 | 0.50 | met |" in targets
+    assert "| CPU per list, as a share of k6, `json()` | at most 0.5 | 0.80 | **missed** |" in targets
+    assert "| CPU per create, as a share of k6, `json()` | at most 1 | not available | not available |" in targets
