@@ -56,13 +56,14 @@ def plan(
 def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[str]:
     from kfp_users.lifecycle.estimate import estimate
     from kfp_users.lifecycle.needs import preloads_of
-    from kfp_users.schedule.periods import UNATTENDED_SECONDS, stages_of
+    from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of
 
     stages = stages_of(scenario, UNATTENDED_SECONDS)
     found = estimate(scenario, stages)
     yield f"{scenario.name}: {scenario.description}" if scenario.description else scenario.name
     length = text.duration(sum(stage.duration for stage in stages))
     warmup = f", the first {text.duration(scenario.warmup)} of it warm-up" if scenario.warmup else ""
+    length = "as long as its bursts take" if only_bursts(scenario) else length
     yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}, with {scenario.arrivals} arrivals."
     if scenario.stages:
         yield "Stages: " + ", ".join(f"{text.duration(s.duration)} at x{text.number(s.scale)}" for s in stages) + "."

@@ -17,7 +17,7 @@ from kfp_users.results.model import Cleanup
 
 # A create that timed out, or a schedule's last run, can land after we have listed.
 _PASSES = 4
-# How long a server may go without one good answer, as through a restart.
+# How long a server may keep failing, as through a restart.
 _PATIENCE = 30.0
 _MOST_PROBLEMS = 10
 
@@ -45,7 +45,9 @@ class Cleaner:
         # The recurring runs that were ours, whose runs don't carry our name.
         self._schedules: set[str] = set()
         self._problems: list[str] = []
-        self._last_success = monotonic()
+        # Whether a deletion in this pass failed in a way that may pass.
+        self._retry = False
+        self._failing_since: float | None = None
 
     def run(self) -> Cleanup:
         """`report` is true at any moment, so this may be killed."""
@@ -59,24 +61,27 @@ class Cleaner:
         kfp = self._site.kfp("cleanup", namespace, attempts=3)
         passes = 0
         while passes < _PASSES:
-            self._problems, before = [], self._deleted.total()
+            self._problems, self._retry, before = [], False, self._deleted.total()
             try:
                 self._pass(kfp)
             except CallFailed as failure:
                 self._problems.append(f"the server did not answer as it should ({failure})")
-                if not failure.transient or self._out_of_patience:
+                if not failure.transient or self._out_of_patience():
                     break
                 self._progress(f"waiting for the server ({failure.error_class})")
                 gevent.sleep(1)
                 continue
-            passes += 1
-            if self._dry_run or self._deleted.total() == before:
+            progressed = self._deleted.total() > before
+            if self._dry_run or not (progressed or self._retry):
                 break
+            passes += not self._retry
+            gevent.sleep(1 if self._retry else 0)
         return self._problems
 
-    @property
     def _out_of_patience(self) -> bool:
-        return monotonic() - self._last_success > _PATIENCE
+        """Call on each failure. Only a deletion that works counts as recovery."""
+        self._failing_since = self._failing_since or monotonic()
+        return monotonic() - self._failing_since > _PATIENCE
 
     def _pass(self, kfp: Kfp) -> None:
         schedules = self._ours(every(kfp.list_recurring_runs, named=self._search))
@@ -160,9 +165,11 @@ class Cleaner:
             act(found.id)
         except CallFailed as failure:
             if failure.status != 404:
-                if self._out_of_patience or failure.wants_login:
+                if self._out_of_patience() or failure.wants_login:
                     raise
+                self._retry |= failure.transient
                 self._problems.append(f"could not {verb} {text.one_line(found.name)} ({failure})")
                 return False
-        self._last_success = monotonic()
+        if verb == "delete":
+            self._failing_since = None
         return True

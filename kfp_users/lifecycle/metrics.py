@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from kfp_users.api.failures import CallFailed
 from kfp_users.lifecycle.needs import uses
+from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.site import Site
 from kfp_users.results import checks
 from kfp_users.results.findings.metrics import MetricsLimit
@@ -81,7 +82,11 @@ class MetricsKeeper:
             try:
                 read = self._read(run_id, count)
             except CallFailed as failure:
-                tally.skip(f"reading back failed ({failure})")
+                if remedy_for(failure):
+                    self.limit.unreadable = True
+                    tally.note(f"run {run_id} can no longer be read at all ({failure})")
+                else:
+                    tally.skip(f"reading back failed ({failure})")
                 return
             tally.note(f"run {run_id} was given {count:,} metrics, and {read:,} came back" if read < count else None)
 

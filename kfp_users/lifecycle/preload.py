@@ -17,6 +17,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.errors import ServerError
 from kfp_users.lifecycle.names import stored_prefix
 from kfp_users.lifecycle.needs import preloads_of, uses
+from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.lifecycle.site import Site, for_each
 from kfp_users.lifecycle.spaces import Space, created, launch_of, store_pipeline
@@ -72,9 +73,9 @@ class Preloader:
                 if first and uses(self._scenario, "retry_run"):
                     self._stock_failed_runs(space, len(spaces))
         except CallFailed as failure:
-            raise ServerError(f"Preload failed: {failure}. With --keep, --reuse goes on from where it ended.") from None
-        if wanted.runs or uses(self._scenario, "retry_run"):
-            # The load should meet a quiet server.
+            raise self._gave_up(spaces[0], failure) from None
+        # The load should meet a quiet server. Metrics need no run that has ended.
+        if (wanted.runs and self._scenario.find != "metrics") or uses(self._scenario, "retry_run"):
             self._wait_while(lambda: self._desk.follower.count("setup", "retry"), "waiting for {} to end")
 
     def count_stored(self, spaces: list[Space], metrics_per_run: int) -> Stored:
@@ -90,6 +91,15 @@ class Preloader:
         with suppress(CallFailed):
             if run_id := self._try_run(space, pipeline, self._launch(space, pipeline), "setup"):
                 self._desk.metrics.narrow_limit(space.namespace, run_id)
+
+    def _gave_up(self, space: Space, failure: CallFailed) -> ServerError:
+        try:
+            # A run that can't be read is "not found" to other calls; only a list says why.
+            self._site.kfp("setup", space.namespace, attempts=1).list_runs(experiment_id=space.experiment_id)
+        except CallFailed as listing:
+            failure = listing if remedy_for(listing) else failure
+        fix = remedy_for(failure) or "With --keep, a later test with --reuse goes on from where this one ended."
+        return ServerError(f"Preload failed: {failure}. {fix}")
 
     def _runs_to_act_on(self) -> int:
         if uses(self._scenario, "report_metrics"):
@@ -199,7 +209,8 @@ class Preloader:
             if activity:
                 self._progress(activity.format(text.plural(left, "run")))
             if self._desk.server_gone:
-                raise ServerError(f"Preload failed: its runs can't be followed ({follower.last_failure}).")
+                failure = follower.last_failure
+                raise ServerError(f"Preload failed: its runs can't be followed ({failure}). {remedy_for(failure)}")
             if monotonic() - max(began, follower.gate.last_release) > patience:
                 raise ServerError(
                     f"Preload gave up: none of its runs ended in {text.duration(patience)}. "

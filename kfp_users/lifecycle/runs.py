@@ -52,12 +52,11 @@ class RunDesk:
         self._on_closed = on_closed
         self._polls = FailureWatch(scenario.abort) if scenario.abort else None
         self._wants_tasks = wants_tasks(scenario)
-        self._ended: defaultdict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_LENDABLE))
+        self._ended: defaultdict[str, deque[tuple[str, str]]] = defaultdict(lambda: deque(maxlen=_LENDABLE))
         self._failed: defaultdict[str, deque[str]] = defaultdict(deque)
         self._retried: set[str] = set()
         # By namespace and experiment: the load's runs that should be on the server.
         self._standing: Counter[tuple[str, str]] = Counter()
-        self._experiments: dict[str, str] = {}
         self._errands = Group()
         self._poller: gevent.Greenlet | None = None
 
@@ -92,10 +91,13 @@ class RunDesk:
 
     def lend(self, namespace: str, *, failed: bool) -> str | None:
         """A run that has ended, for one operation alone: one of the load's, or else one kept for retries."""
-        runs = (self._failed if failed else self._ended)[namespace]
-        if runs and not failed:
-            self._standing[namespace, self._experiments[namespace]] -= 1
-        return runs.popleft() if runs else None
+        if failed:
+            return self._failed[namespace].popleft() if self._failed[namespace] else None
+        if not self._ended[namespace]:
+            return None
+        run_id, experiment_id = self._ended[namespace].popleft()
+        self._standing[namespace, experiment_id] -= 1
+        return run_id
 
     def check_none_vanished(self, prefix: str) -> None:
         """Counts the load's runs on the server, since one can also vanish after it was seen to end."""
@@ -113,7 +115,6 @@ class RunDesk:
         self._ledger.accept_run(record)
         self._on_accepted(record)
         if not ticket.scheduled:
-            self._experiments[ticket.namespace] = ticket.experiment_id
             self._standing[ticket.namespace, ticket.experiment_id] += 1
             if self.metrics.chooses(ticket.namespace, record.run_id):
                 self._errands.spawn(self.metrics.seed_quietly, ticket.namespace, record.run_id)
@@ -151,4 +152,4 @@ class RunDesk:
     def _finish(self, ticket: Ticket, record: RunRecord, tasks: list[Task] | None) -> None:
         self._on_closed(record, tasks)
         if record.end is not None and not ticket.scheduled and not self.metrics.holds(record.run_id):
-            self._ended[ticket.namespace].append(record.run_id)
+            self._ended[ticket.namespace].append((record.run_id, ticket.experiment_id))

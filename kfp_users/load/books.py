@@ -33,6 +33,7 @@ from kfp_users.results.model import Finding, Result, RunRecord, ServerInfo, Span
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
 from kfp_users.results.store import RESULT_FILE
 from kfp_users.results.verdict import Incidents, assemble
+from kfp_users.text import one_line
 
 # The type of the runs' rows in Locust's statistics.
 RUN_TYPE = "RUN"
@@ -101,7 +102,10 @@ class Books:
         if spans is not None and self._test.scenario.find == "parallelism":
             self._tasks[record.run_id] = spans
         if record.end is not None and wants_tasks(self._test.scenario):
-            spans = pods.task_spans((self.observers.pods() or {}).get(record.run_id, [])) or spans
+            seconds = self._test.packages[record.pipeline].seconds
+            spans = pods.task_spans(self.observers.pods_of(record.run_id), seconds) or pods.at_work(
+                spans or [], seconds
+            )
             record.peak_pods = pods.peak(spans) if spans else None
         self._test.ledger.close_run(record)
         self.folder.add_run(run_row(record, self.head.started_at, self.head.simulated))
@@ -125,6 +129,11 @@ class Books:
 
     def final(self, metrics: MetricsLimit) -> Result:
         self.head.complete = True
+        runner = self._environment.runner
+        for raised in runner.exceptions.values() if runner else ():
+            self.incidents.failed.append(
+                f"A task raised an exception {raised['count']:,} times: {one_line(raised['msg'])}"
+            )
         stages = self.judged()
         result = self._assembled(stages)
         if (by_run := self.observers.pods()) is not None:

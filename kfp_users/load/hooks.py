@@ -10,6 +10,7 @@ from typing import Any
 
 import gevent
 import locust
+import locust.stats
 from gevent.event import Event
 from locust.env import Environment
 from locust.html import get_html_report, process_html_filename
@@ -60,7 +61,13 @@ def _attach_worker(environment: Environment, runner: WorkerRunner) -> None:
         runner.greenlet.kill(block=False)
 
     environment.events.quitting.add_listener(on_quitting)
-    gevent.signal_handler(signal.SIGINT, on_interrupt)
+    for number in _interrupts():
+        gevent.signal_handler(number, on_interrupt)
+
+
+def _interrupts() -> list[int]:
+    """Ctrl-C, and a terminal that closes, unless the process was started with nohup."""
+    return [signal.SIGINT] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGINT, signal.SIGHUP]
 
 
 class _OnlyOnce:
@@ -110,7 +117,7 @@ class _Master:
         self._say_what_is_open(options)
         environment.events.quitting.add_listener(self._on_quitting)
         environment.events.quit.add_listener(self._on_quit)
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (*_interrupts(), signal.SIGTERM):
             gevent.signal_handler(number, self._on_signal)
 
     def _take_over(self, options: Namespace) -> None:
@@ -161,6 +168,9 @@ class _Master:
         self._only_once()
         if self._conductor.busy:
             self._runner.stop()
+        if self._options.csv_prefix:
+            # Locust rewrites its CSV files on a timer, and not once more at the end.
+            gevent.sleep(locust.stats.CSV_STATS_INTERVAL_SEC + 0.2)
 
     def _on_quit(self, **_: Any) -> None:
         options = self._options

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from math import inf
 from time import monotonic
 from typing import Protocol
 
@@ -15,6 +16,7 @@ from kfp_users.lifecycle.cleanup import Cleaner
 from kfp_users.lifecycle.names import prefix_of
 from kfp_users.lifecycle.preload import Preloader
 from kfp_users.lifecycle.readable import check_readable
+from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.lifecycle.spaces import Space, prepare_space
 from kfp_users.load.books import Books
@@ -60,7 +62,8 @@ class Test:
     ) -> None:
         self.prepared = prepared
         self.stop = Stop()
-        self._status = Status(stages=len(prepared.stages), length=sum(stage.duration for stage in prepared.stages))
+        length = inf if only_bursts(prepared.scenario) else sum(stage.duration for stage in prepared.stages)
+        self._status = Status(stages=len(prepared.stages), length=length)
         self.books = books = Books(environment, settings, prepared, say)
         self.saved = False
         self._scenario, self._site, self._ledger = prepared.scenario, prepared.site, prepared.ledger
@@ -150,6 +153,9 @@ class Test:
                 self.stop.ask()
             self._note_lost_workers()
             if self._ledger.stages:
+                if only_bursts(self._scenario):
+                    # Its one stage lasts as long as what the bursts set going.
+                    self._ledger.stages[0].end = max(self._ledger.stages[0].end, self.books.now())
                 users = None if self._load_over else self._users.count()
                 self._ledger.note_levels(self.books.now(), len(self._desk.follower.active), users)
             gevent.sleep(0.25)
@@ -236,7 +242,7 @@ class Test:
             metrics = self._desk.metrics
             metrics.read_back()
             if metrics.limit.broken is None:
-                return False
+                return metrics.limit.unreadable
             self._enter("narrowing down")
             unless(self.stop.asked, partial(self._preloader.narrow_metrics_limit, self._spaces[0]))
             return True
@@ -333,6 +339,8 @@ class Test:
             incidents.invalid.append(f"The test was stopped after {ran}, before its end.")
         if (why := self._desk.metrics.limit.why_unavailable) and self._desk.metrics.in_use:
             head.notes.append(f"Seeding metrics is not available: {why}. Lists hold only what the pipelines wrote.")
+        if remedy := remedy_for(failure := self._desk.follower.last_failure):
+            head.notes.append(f"Runs could not be listed ({text.one_line(str(failure), 150)}). {remedy}")
         result = self.books.final(self._desk.metrics.limit)
         self.saved = self.books.save(result)
         return result

@@ -20,6 +20,17 @@ from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.quantities import time_option
 
 _KEY = "kfp"
+# Locust's tables hold only text, so this turns our one cell into a link. It also keeps rows low on a phone.
+_LINK_SCRIPT = """<style>table:has(th[data-sortkey=measured]) td:last-child { min-width: 30em }</style><script>
+new MutationObserver(() => document.querySelectorAll("td").forEach(cell => {
+  if (cell.textContent === %s && !cell.firstElementChild) {
+    const link = document.createElement("a");
+    Object.assign(link, {href: %s, target: "_blank", textContent: cell.textContent});
+    link.style.cssText = "color: inherit; font-weight: bold";
+    cell.replaceChildren(link);
+  }
+})).observe(document.body, {childList: true, subtree: true, characterData: true});
+</script>"""
 
 
 def attach(ui: WebUI, conductor: Conductor) -> None:
@@ -36,9 +47,7 @@ class _Web:
         self._scenarios = list(dict.fromkeys([conductor.settings.scenario, *shipped_scenarios()]))
         self._filled_in: dict[str, Any] = {}
         self._environment.host = conductor.settings.host or SIMULATED
-        columns: list[dict[str, Any]] = [{"key": key, "title": title} for key, title in tab.COLUMNS.items()]
-        # Only this column is Markdown, and only our own link goes into it.
-        columns.append({"key": "link", "title": "", "markdown": True})
+        columns = [{"key": key, "title": title} for key, title in tab.COLUMNS.items()]
         ui.template_args["extended_tabs"] = [{"title": "KFP", "key": _KEY}]
         ui.template_args["extended_tables"] = [{"key": _KEY, "structure": columns}]
         ui.template_args["extended_csv_files"] = [{"href": f"{self._base}/kfp/report", "title": "Open the KFP report"}]
@@ -118,6 +127,9 @@ class _Web:
         return self._conductor.order(**changes)
 
     def _after(self, response: Response) -> Response:
+        if request.endpoint == "locust.index" and response.status_code == 200:
+            script = _LINK_SCRIPT % (json.dumps(tab.OPEN_REPORT), json.dumps(f"{self._base}/kfp/report"))
+            response.set_data(response.get_data().replace(b"</body>", script.encode() + b"</body>"))
         if request.endpoint != "locust.request_stats" or not response.is_json:
             return response
         # A new one, because Locust keeps this response to send again.
@@ -127,10 +139,7 @@ class _Web:
         conductor, test = self._conductor, self._conductor.test
         simulated = test.books.head.simulated if test else conductor.settings.host is None
         status = test.current_status() if test and conductor.busy and not conductor.concluded else None
-        rows = [row | {"link": ""} for row in tab.rows(status, conductor.result, conductor.problem, simulated)]
-        for row in rows:
-            if row["what"] == "Verdict" and test and test.saved:
-                row["link"] = f"[Open the report]({self._base}/kfp/report)"
+        rows = list(tab.rows(status, conductor.result, conductor.problem, simulated, saved=bool(test and test.saved)))
         return [{"key": _KEY, "data": rows}]
 
     def _report(self) -> Any:

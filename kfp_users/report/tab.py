@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from kfp_users import text
 from kfp_users.report.live import Status, status_line
-from kfp_users.report.terminal import SIMULATED, cleanup_line
+from kfp_users.report.terminal import cleanup_line
 from kfp_users.results.model import Result
 
+OPEN_REPORT = "Open the report"
 COLUMNS = {"what": "", "target": "Target", "measured": "Measured", "detail": "Detail"}
 # Rates are shown over this many seconds, leaving out the last two, which workers may not have reported yet.
 _RECENT, _UNREPORTED = 10.0, 2.0
@@ -18,10 +19,12 @@ def _row(what: str, target: str = "", measured: str = "", detail: str = "") -> R
     return dict(zip(COLUMNS, (text.one_line(cell, 600) for cell in (what, target, measured, detail)), strict=True))
 
 
-def rows(status: Status | None, result: Result | None, problem: str | None, simulated: bool) -> Iterator[Row]:
+def rows(
+    status: Status | None, result: Result | None, problem: str | None, simulated: bool, *, saved: bool
+) -> Iterator[Row]:
     """`status` is None when no test is under way."""
     if simulated:
-        yield _row("Target", measured="simulated", detail=SIMULATED)
+        yield _row("Server", measured="simulated", detail="These figures say nothing about a real KFP.")
     if status is not None:
         phase, _, detail = status_line(status).partition(": ")
         yield _row("Phase", measured=phase, detail=detail)
@@ -31,6 +34,7 @@ def rows(status: Status | None, result: Result | None, problem: str | None, simu
         return
     if result.complete:
         yield _row("Verdict", measured=result.verdict, detail=" ".join(result.reasons))
+        yield _row("Report", measured=OPEN_REPORT if saved else "not saved")
         yield from (_row("Finding", detail=finding.headline) for finding in result.findings)
         if result.cleanup.status != "pending":
             yield _row("Cleanup", measured=result.cleanup.status, detail=cleanup_line(result.cleanup))
@@ -59,7 +63,8 @@ def _operations(result: Result, *, live: bool) -> Iterator[Row]:
                 achieved = ended / (len(recent) * timeline.step_s)
         p95 = f"; p95 {text.duration(operation.latency_ms.p95 / 1000)}" if operation.latency_ms else ""
         counts = f"{operation.ok:,} ok, {operation.failed:,} failed, {operation.dropped:,} dropped{p95}"
-        yield _row(name, text.rate(target), text.rate(achieved), counts)
+        burst = name in result.scenario.bursts
+        yield _row(name, "burst" if burst else text.rate(target), "" if burst else text.rate(achieved), counts)
 
 
 def _runs(result: Result) -> Iterator[Row]:

@@ -21,8 +21,11 @@ _MOST_ERRORS = 8
 def opening(head: Result, length: float, timed: bool, cleanup_command: str | None) -> Text:
     server, scenario = head.server, head.scenario
     target = "a simulated KFP" if head.simulated else f"KFP {server.version or '(version not available)'}"
-    span = "until stopped" if length == inf else f"for {text.duration(length)}"
-    if not timed and length < inf:
+    if length == inf:
+        span = "until its bursts are done" if timed else "until stopped"
+    elif timed:
+        span = f"for {text.duration(length)}"
+    else:
         span = f"until Ctrl-C, or for {text.duration(length)} at most (-t sets the time)"
     lines = Text(f"kfp-load {head.test_id}: {text.one_line(scenario.name)}", "bold")
     lines.append(f" against {target} at {server.url}, {text.plural(scenario.users, 'user')}, {span}.", "not bold")

@@ -1,9 +1,10 @@
 """Adds up the ledger's accounts into the figures of a result."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
+from kfp_users.results.histogram import Histogram, Summary
 from kfp_users.results.ledger import Account, Ledger
 from kfp_users.results.model import OperationResult, RunsResult
 from kfp_users.results.tally import CallTally, Mergeable, RunTally
@@ -16,8 +17,10 @@ def everything(account: Account) -> bool:
     return True
 
 
-def operations(ledger: Ledger, chosen: Selection, stages: range | None = None) -> dict[str, OperationResult]:
-    """Rates are given only for whole `stages`."""
+def operations(
+    ledger: Ledger, chosen: Selection, stages: range | None = None, bursts: Collection[str] = ()
+) -> dict[str, OperationResult]:
+    """Rates are given only for whole `stages`, and not for `bursts`, which have none."""
     seconds = sum(max(0.0, ledger.stages[i].end - ledger.stages[i].measured_from) for i in stages or ())
     results = {}
     for name, (whole, measured) in _by_name(ledger.calls, chosen, CallTally).items():
@@ -30,8 +33,8 @@ def operations(ledger: Ledger, chosen: Selection, stages: range | None = None) -
             requests=whole.requests,
             drops=whole.drops,
             errors=whole.errors,
-            target_rate=round(measured.scheduled / seconds, 6) if seconds else None,
-            achieved_rate=round(achieved / seconds, 6) if seconds else None,
+            target_rate=round(measured.scheduled / seconds, 6) if seconds and name not in bursts else None,
+            achieved_rate=round(achieved / seconds, 6) if seconds and name not in bursts else None,
             latency_ms=measured.latency.summary(1000),
             service_ms=measured.service.summary(1000),
             failed_latency_ms=measured.failed_latency.summary(1000),
@@ -71,8 +74,16 @@ def _runs_result(whole: RunTally, measured: RunTally) -> RunsResult:
         lost=whole.lost,
         end_to_end_s=measured.end_to_end.summary(),
         submit_s=measured.submit.summary(),
-        wait_s=measured.wait.summary(),
-        execution_s=measured.execution.summary(),
-        lag_s=measured.lag.summary(),
+        wait_s=_whole_seconds(measured.wait),
+        execution_s=_whole_seconds(measured.execution),
+        lag_s=_whole_seconds(measured.lag),
         measured=measured,
     )
+
+
+def _whole_seconds(times: Histogram) -> Summary | None:
+    """The server's stamps are whole seconds, so a percentile of 1.997 is the histogram's way of saying 2."""
+    if summary := times.summary():
+        for name in ("p50", "p90", "p95", "p99"):
+            setattr(summary, name, float(round(getattr(summary, name))))
+    return summary

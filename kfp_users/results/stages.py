@@ -61,7 +61,7 @@ def _measured(scenario: Scenario, ledger: Ledger, observed: Observed, index: int
     def ours(account: Account) -> bool:
         return account.stage == index
 
-    operations = figures.operations(ledger, ours, range(index, index + 1))
+    operations = figures.operations(ledger, ours, range(index, index + 1), scenario.bursts)
     backlogs = None if quick else health.backlogs(ledger.timeline, ledger.run_sample, window.measured_from, window.end)
     result = StageResult(
         scale=window.scale,

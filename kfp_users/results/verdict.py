@@ -25,7 +25,7 @@ class Incidents(Struct):
 def assemble(head: Result, ledger: Ledger, stages: Sequence[JudgedStage], incidents: Incidents) -> Result:
     """`head` holds what the ledger doesn't: the scenario, the server, the notes and the like."""
     order = {load.name: place for place, load in enumerate(head.scenario.load)}
-    operations = figures.operations(ledger, figures.everything, range(len(ledger.stages)))
+    operations = figures.operations(ledger, figures.everything, range(len(ledger.stages)), head.scenario.bursts)
     lateness = Histogram()
     for part in ledger.lateness.values():
         lateness.merge(part)

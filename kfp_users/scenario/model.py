@@ -147,3 +147,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     # The question whose answer ends the result.
     find: Question | None = None
     cleanup: Literal["always", "never"] = "always"
+
+    @property
+    def bursts(self) -> list[str]:
+        return [load.name for load in self.load if load.rate is None]

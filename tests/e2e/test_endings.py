@@ -216,3 +216,13 @@ def test_cleanup_keeps_an_experiment_that_someone_else_has_put_a_run_in(product,
     cleanup = product.command("cleanup", "-H", sim.url, "--test-id", result["test_id"]).ends_with(1)
     assert "holds others' runs" in cleanup.stderr
     assert leftovers(sim)["runs"] == ["kfp-load-demo"] and ours in leftovers(sim)["experiments"]
+
+
+def test_a_terminal_that_closes_stops_the_test_in_good_order(product, slow):
+    # Under nohup this process ignores the signal, and so would the test.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    test = product.run({"load": LOAD}, "-H", slow.url, "--processes", 2)
+    signal.signal(signal.SIGHUP, before)
+    under_way(slow)
+    test.signal(signal.SIGHUP, group=True)
+    assert_whole(test.ends_with(0), slow)

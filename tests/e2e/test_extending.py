@@ -58,3 +58,23 @@ def test_a_mistake_in_own_code_is_reported_before_anything_is_created(product, s
     (product.folder / "auditor.py").write_text(example("auditor.py") + extra)
     test = product.run({"users_from": "auditor.py", "load": {"list_failed": line}}, "-H", sim.url).ends_with(2)
     assert words in test.stderr and not sim.counts()
+
+
+def test_a_plain_task_that_raises_fails_the_test(product, sim):
+    code = "from kfp_users import KfpUser\nclass Clumsy(KfpUser):\n    tasks = [lambda user: 1 / 0]\n"
+    (product.folder / "clumsy.py").write_text(code)
+    test = product.run({"users_from": "clumsy.py", "duration": "1s", "load": {"list_runs": "1/s"}}, "-H", sim.url)
+    assert test.process.wait(60) == 1 and "division by zero" in test.result["reasons"][0]
+
+
+def test_a_load_shape_sets_the_user_count(product, sim):
+    (product.folder / "shaped.py").write_text(
+        "from locust import LoadTestShape\nfrom kfp_users import RunBrowser\n"
+        "class Steps(LoadTestShape):\n"
+        "    def tick(self):\n"
+        "        step = int(self.get_run_time() // 2)\n"
+        "        return (2 + 5 * step, 100) if step < 2 else None\n"
+    )
+    scenario = product.scenario({"load": {"list_runs": "2/s/user"}})
+    test = product.locust("-f", product.folder / "shaped.py", "--headless", "-H", sim.url, "--scenario", scenario)
+    assert {step.get("users") for step in test.ends_with(0).result["timeline"]["steps"]} >= {2, 7}

@@ -154,3 +154,11 @@ def test_a_slow_server_never_makes_a_test_invalid(product):
         scenario = {"duration": "2s", "load": {"get_pipeline": "100/s"}, "expect": {"api": "p95 < 1s"}}
         result = product.run(scenario, "-H", sim.url).ends_with(1).result
     assert result["operations"]["get_pipeline"]["ok"] == 200 and not result["generator"]["saturated"]
+
+
+def test_cleanup_waits_out_deletes_that_fail_while_lists_work(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 503, "routes": ["delete_run"]}])
+    test = product.run({"load": {"start_run": {"count": 2}}}, "-H", sim.url)
+    wait_until(lambda: sim.counts()["delete_run"] > 40)
+    sim.set(faults=[])
+    assert test.ends_with(0).result["cleanup"]["status"] == "done" and leftovers(sim) == {}

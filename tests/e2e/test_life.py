@@ -24,7 +24,9 @@ def test_plain_locust_runs_the_default_scenario_on_the_simulator(product):
     for name in ("runs.csv", "junit.xml", "report.html"):
         assert "simulated" in (test.results / name).read_text().lower()
     with (product.folder / "s_stats.csv").open() as file:
-        assert {"KFP", "RUN"} & {row["Type"] for row in csv.DictReader(file)}
+        counts = {row["Name"]: int(row["Request Count"]) for row in csv.DictReader(file)}
+    calls = {name: each["ok"] for name, each in result["operations"].items()}
+    assert counts == calls | {"noop": 1, "Aggregated": sum(calls.values())}
 
 
 def test_runs_have_their_own_row_in_locusts_statistics_and_stay_out_of_aggregated(product, sim):

@@ -86,7 +86,7 @@ def explain_capacity(
 
 
 def _rates(stage: JudgedStage) -> str:
-    rates = {name: each.target_rate or 0.0 for name, each in stage.result.operations.items()}
+    rates = {name: each.target_rate for name, each in stage.result.operations.items() if each.target_rate}
     if len(rates) > 3:
         return f"{text.rate(sum(rates.values()))} of the mix (scale {text.number(stage.result.scale)})"
     return " and ".join(f"{text.rate(rate)} of {name}" for name, rate in rates.items()) or "no load"

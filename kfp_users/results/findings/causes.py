@@ -76,9 +76,10 @@ def _bug(failure: Failure) -> Diagnosis | None:
     alone = failure.probe.evidence.calls[failure.load.name]
     if alone.drops or _SERVER_DOWN & set(alone.errors) or _out_of_connections(failure):
         return None
-    advice = "More capacity won't help. Start from the error above, or the failed runs, and the API server's log."
     if not alone.failed and not failure.probe.result.runs.failed:
-        advice = "Load isn't the cause. Look at the query or the pipeline, or else at whether the expectation is fair."
+        summary = "it is too slow even alone at a low rate, so the cause is not this test's load."
+        return Diagnosis("can't tell", summary, "Look at what else loads the server, and at the stored history.")
+    advice = "More capacity won't help. Start from the error above, or the failed runs, and the API server's log."
     return Diagnosis("bug", "it fails alone at a low rate too, which points to a bug, not to capacity.", advice)
 
 
@@ -109,18 +110,31 @@ def _limit(failure: Failure) -> Diagnosis | None:
     if calls.failed and calls.errors.get("http 429", 0) > calls.failed / 2:
         advice = "KFP never answers 429 itself. Look at the rate limit of the ingress or mesh before it."
         return Diagnosis("configured limit", "a rate limit answered HTTP 429.", advice)
-    ceiling = _flat_ceiling(failure)
-    if ceiling is None or cpu is None or cpu[0] >= _IDLE * cpu[1]:
+    uses_kubernetes = failure.multi_user or (failure.load and failure.load.do in _USE_KUBERNETES)
+    if not uses_kubernetes or cpu is None or cpu[0] >= _IDLE * cpu[1]:
         return None
-    if not failure.multi_user and not (failure.load and failure.load.do in _USE_KUBERNETES):
+    others = "the pod's CPU limit and the database"
+    if (ceiling := _flat_ceiling(failure)) is not None:
+        sign = f"it stayed at {text.rate(ceiling)}"
+    elif (lag := _reporting_lag(failure)) is not None:
+        # Creating a run and recording its end share one Kubernetes client, and the reports give way first.
+        sign = f"the ends of runs were recorded ever later, up to {text.duration(lag)},"
+        others = f"the persistence agent's NUM_WORKERS, {others}"
+    else:
         return None
-    why = "Each run costs about three calls" if not failure.multi_user else "Each request costs an access review"
+    why = "Each request costs an access review" if failure.multi_user else "Each run costs about three calls"
     return Diagnosis(
         "configured limit",
-        f"it stayed at {text.rate(ceiling)} while the API server was idle, which points to a configured limit.",
+        f"{sign} while the API server was idle, which points to a configured limit.",
         f"Raise CLIENTQPS and CLIENTBURST (5 and 10 by default) on the ml-pipeline Deployment. {why} to Kubernetes. "
-        "If they are high already, look at the pod's CPU limit and at the database.",
+        f"If they are high already, look at {others}.",
     )
+
+
+def _reporting_lag(failure: Failure) -> float | None:
+    """The longest lag, if the runs' backlog grew and it grew there, not in waiting or executing."""
+    growth, lag = failure.stage.backlogs.get("run"), failure.stage.result.runs.lag_s
+    return lag.max if growth and lag and lag.p90 - lag.min >= growth / 2 else None
 
 
 def _flat_ceiling(failure: Failure) -> float | None:
@@ -158,8 +172,8 @@ def _unknown(failure: Failure) -> Diagnosis:
         advice = "Add `observe: [apiserver]` with -H at the API server's own port, to tell a limit from lack of CPU."
     elif set(failure.stage.backlogs) == {"run"}:
         advice = (
-            "Calls kept up and runs fell behind. Compare the runs' wait, execution and lag: a long lag points to the "
-            "persistence agent's NUM_WORKERS or to CLIENTQPS. Add `observe: [pods]` for the rest."
+            "Calls kept up and runs fell behind, in waiting or executing. "
+            "Look at the workflow controller's parallelism and at quotas, and add `observe: [pods]`."
         )
     else:
         advice = "The API server had CPU to spare. Observe the database with a PromQL query, and add `pods`."
