@@ -153,6 +153,7 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
     with suppress(CallFailed):
         artifact_api = has_v2 and _offers(lambda: v2.list_metric_artifacts(page_size=1))
     version = one_line(str(health.get("tag_name") or health.get("apiServerTagName") or ""), 60)
+    says_tekton = transport.target.v1_renamed or "tekton" in version.lower()
     server = Server(
         target=transport.target,
         api="v2beta1" if has_v2 else "v1beta1",
@@ -163,7 +164,7 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
         artifact_api=artifact_api,
         through_ui=bool(_UI_KEYS & set(health)),
         kubernetes_store="kubernetes" in (health.get("pipeline_store"), health.get("pipelineStore")),
-        tekton=not has_v2 and ("tekton" in version.lower() or _stores_tekton(call, namespaces[0])),
+        tekton=not has_v2 and (says_tekton or _stores_tekton(call, namespaces[0])),
         clock_offset=offset,
     )
     if server.kubernetes_store and server.api == "v1beta1":
@@ -178,7 +179,7 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
 
 def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, object], float]:
     why = ""
-    for api in ("v2beta1", "v1beta1"):
+    for api in ("v2beta1", "v1beta1", "v1"):
         try:
             reply = _healthz(transport, api, counts)
             health = msgspec.json.decode(reply.body, type=dict[str, object])
@@ -192,6 +193,7 @@ def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, objec
             why = "healthz gives a web page" if failures.is_html(reply.body) else "healthz gives no JSON"
         else:
             if not health or set(health) & (_UI_KEYS | _API_KEYS):
+                transport.target = msgspec.structs.replace(transport.target, v1_renamed=api == "v1")
                 return health, _clock_offset(reply.value(b"date"))
             why = "healthz gives some other JSON"
     raise _NotKfp(why)
@@ -243,7 +245,7 @@ def _offers(call: Callable[[], object]) -> bool:
 
 
 def _stores_tekton(call: Caller, namespace: str) -> bool:
-    """kfp-tekton's healthz is like 1.8's, so its stored pipelines have to tell."""
+    """Early kfp-tekton's healthz is like 1.8's, so its stored pipelines have to tell."""
     with suppress(CallFailed):
         for scope in dict.fromkeys((namespace, "")):
             for pipeline in KfpV1(call, scope).list_pipelines(page_size=1).items:

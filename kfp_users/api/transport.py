@@ -26,6 +26,8 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
     insecure: bool = False
     # The embedded simulator, which gets no credentials and is reached without a proxy.
     simulated: bool = False
+    # Later kfp-tekton 1.x serves v1beta1 unchanged, but under /apis/v1.
+    v1_renamed: bool = False
 
 
 class Request(msgspec.Struct, Generic[T], gc=False):
@@ -55,6 +57,8 @@ class Transport:
 
     def fetch(self, method: str, path: str, body: bytes, content_type: str, timeout: float) -> Reply:
         """One attempt. Raises CallFailed unless the status is 2xx."""
+        if self.target.v1_renamed and path.startswith("/apis/v1beta1/"):
+            path = path.replace("v1beta1", "v1", 1)
         headers = self.credentials.headers()
         if body:
             headers += f"Content-Type: {content_type}\r\n"

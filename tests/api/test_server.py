@@ -42,6 +42,7 @@ TEKTON_PIPELINE = {
         (kfp(V1, V2), {"api": "v2beta1", "version": "2.17.0", "metrics": "v1beta1", "namespaces": [""]}),
         (kfp(V1, tag_name="unknown"), {"api": "v1beta1", "version": None, "tekton": False}),
         (kfp(V1) | TEKTON_PIPELINE, {"api": "v1beta1", "tekton": True}),
+        (kfp("/apis/v1"), {"api": "v1beta1", "tekton": True, "metrics": "v1beta1"}),
         (kfp(V2), {"metrics": None, "artifact_api": False}),
         (kfp(V2, lists=("experiments", "artifacts")), {"metrics": "artifacts", "artifact_api": True}),
         (kfp(V1, V2, pipeline_store="kubernetes"), {"kubernetes_store": True}),
