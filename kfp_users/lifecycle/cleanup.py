@@ -41,7 +41,8 @@ class Cleaner:
         self._progress = progress
         self._found = found
         self._deleted: Counter[str] = Counter()
-        self._gone: set[str] = set()
+        # By kind too: on 1.8 a pipeline and its first version share an ID.
+        self._gone: set[tuple[str, str]] = set()
         # The recurring runs that were ours, whose runs don't carry our name.
         self._schedules: set[str] = set()
         self._problems: list[str] = []
@@ -105,7 +106,7 @@ class Cleaner:
         self._problems += [f"{each.name} was kept: it holds others' runs" for each in experiments if each.id in in_use]
 
     def _ours(self, listed: Iterable[Named]) -> list[Named]:
-        return [each for each in listed if self._is_ours(each) and each.id not in self._gone]
+        return [each for each in listed if self._is_ours(each)]
 
     def _is_ours(self, found: Named) -> bool:
         maker = maker_of(found.name)
@@ -138,6 +139,9 @@ class Cleaner:
         return True
 
     def _delete_pipeline(self, kfp: Kfp, pipeline: Named) -> None:
+        if ("pipelines", pipeline.id) in self._gone:
+            # The Kubernetes store lists from a cache.
+            return
         versions = list(every(kfp.list_versions, pipeline.id))
         ours, delete = self._ours(versions), partial(kfp.delete_version, pipeline.id)
         if len(ours) == 1:
@@ -146,15 +150,15 @@ class Cleaner:
             self._delete("versions", ours, delete)
         if not all(map(self._is_ours, versions)):
             self._problems.append(f"{pipeline.name} was kept: it holds others' versions")
-        elif all(version.id in self._gone for version in versions):
+        elif all(("versions", version.id) in self._gone for version in versions):
             self._delete_one("pipelines", pipeline, kfp.delete_pipeline)
 
     def _delete(self, kind: str, objects: list[Named], delete: Callable[[str], None]) -> None:
         for_each(objects, lambda found: self._delete_one(kind, found, delete))
 
     def _delete_one(self, kind: str, found: Named, delete: Callable[[str], None]) -> None:
-        if found.id not in self._gone and (self._dry_run or self._attempt("delete", found, delete)):
-            self._gone.add(found.id)
+        if (kind, found.id) not in self._gone and (self._dry_run or self._attempt("delete", found, delete)):
+            self._gone.add((kind, found.id))
             self._deleted[kind] += 1
             self.report.deleted = dict(self._deleted)
             self._found(kind, found.name)

@@ -66,9 +66,11 @@ def prepare_space(
             doing = f"upload the pipeline {name} ({packages[name].format} format)"
             space.versions[name] = store_pipeline(kfp, f"{prefix}base-{number}", packages[name])
     except CallFailed as failure:
-        fix = (
-            "Give the account the role kubeflow-pipelines-edit." if failure.wants_login else "See the API server's log."
-        )
+        fix = "See the API server's log."
+        if failure.wants_login:
+            fix = "Give the account the role kubeflow-pipelines-edit."
+        elif site.server.api == "v1beta1" and doing.startswith("upload"):
+            fix = "If this is kfp-tekton, put `format: tekton` in the scenario; if not, see the API server's log."
         raise ServerError(f"Set-up could not {doing}{where}: {failure}. {fix}") from None
     return space
 

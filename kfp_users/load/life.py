@@ -357,6 +357,7 @@ class Test:
         if self._site.server.target.simulated:
             # What is left goes with this process.
             report.command = None
+        self._site.transport.close()
         self.books.head.cleanup = report
         if result is None:
             self.books.folder.discard_if_empty()

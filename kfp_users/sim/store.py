@@ -96,6 +96,9 @@ class Store:
     def create_version(self, pipeline: Pipeline, name: str, display_name: str, description: str, spec: Spec) -> Version:
         self._check_name(name, MAX_VERSION_NAME_LENGTH)
         row = self.new_row(name, description, pipeline.namespace)
+        if self.settings.legacy and name == pipeline.name:
+            # Before 2.0, the version that comes with a pipeline has the pipeline's own ID.
+            row["id"] = pipeline.id
         version = Version(**row, display_name=display_name or name, pipeline_id=pipeline.id, spec=spec)
         return _add_unique(self.versions, version, "pipeline_id")
 
