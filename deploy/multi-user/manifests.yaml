@@ -193,6 +193,7 @@ spec:
       serviceAccountName: kfp-load-multi-user
       automountServiceAccountToken: true
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -304,6 +305,7 @@ spec:
       serviceAccountName: kfp-load-multi-user
       automountServiceAccountToken: false
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

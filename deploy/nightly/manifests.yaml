@@ -161,6 +161,7 @@ spec:
           serviceAccountName: kfp-load-nightly
           automountServiceAccountToken: true
           enableServiceLinks: false
+          shareProcessNamespace: true
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532
@@ -272,6 +273,7 @@ spec:
           serviceAccountName: kfp-load-nightly
           automountServiceAccountToken: false
           enableServiceLinks: false
+          shareProcessNamespace: true
           securityContext:
             runAsNonRoot: true
             runAsUser: 65532

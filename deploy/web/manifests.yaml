@@ -149,6 +149,7 @@ spec:
       serviceAccountName: kfp-load-web
       automountServiceAccountToken: true
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -248,6 +249,7 @@ spec:
       serviceAccountName: kfp-load-web
       automountServiceAccountToken: false
       enableServiceLinks: false
+      shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -14,6 +14,7 @@ from kfp_users.cluster.launched import Fetched, Launched, component, job_has_end
 from kfp_users.cluster.manifests import cleanup_job
 from kfp_users.cluster.watching import Log, Say
 from kfp_users.errors import KfpLoadError
+from kfp_users.results.folder import REPORT_FILE
 from kfp_users.text import duration, one_line, plural
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ class Attendant:
         self._interrupts = interrupts
         self._first_stop = 0
         self._stops_sent = 0
-        self._log = Log(test.kube, say, from_start)
+        self._log = Log(test.kube, self._relay, from_start)
         self._said: set[str] = set()
         # Until we see otherwise, assume that the master has reached KFP.
         self._never_ran = False
@@ -91,6 +92,7 @@ class Attendant:
         if not master:
             self._never_ran = self._test.master_is_unborn()
             return False
+        lines = self._log.show_new(name_of(master)) if diagnosis.has_started(master) else []
         if self._stops() > self._stops_sent and not diagnosis.has_ended(master):
             self._send_stop(master)
         if not diagnosis.has_started(master):
@@ -98,7 +100,6 @@ class Attendant:
             self._never_ran = True
             return not (self._stops() or diagnosis.has_ended(master))
         self._never_ran = False
-        lines = self._log.show_new(name_of(master))
         if diagnosis.has_ended(master):
             if not self._test.ending():
                 self._say(f"The master {diagnosis.how_it_ended(master)}.")
@@ -230,6 +231,11 @@ class Attendant:
         interrupts = self._interrupts.count
         return watching.patiently(step, self._say, lambda: self._interrupts.count > interrupts)
 
+    def _relay(self, line: str) -> None:
+        # That path is the pod's. The laptop's is named once the report is there.
+        if not line.startswith(f"Report: {layout.RESULTS}"):
+            self._say(line)
+
     def _say_once(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
@@ -239,4 +245,5 @@ class Attendant:
 def describe(fetched: Fetched, folder: Path) -> str:
     what = "Results" if fetched.ending else "Results so far"
     shown = ", ".join(one_line(name) for name in fetched.files[:8]) + (", …" if len(fetched.files) > 8 else "")
-    return f"{what}: {folder} ({shown})"
+    report = f"\nReport: {folder / REPORT_FILE}" if REPORT_FILE in fetched.files else ""
+    return f"{what}: {folder} ({shown}){report}"

@@ -27,6 +27,7 @@ POD_INFO = Path("/etc/kfp-load/pod")
 CREDENTIALS = Path("/var/run/secrets/kfp-load")
 TOKEN = Path("/var/run/secrets/kubeflow/pipelines")
 WORK = Path("/work")
+RESULTS = WORK / "results"
 
 BUNDLE_PART = "bundle.zip."
 # Ends the master's log when its results could not be put into ConfigMaps.

@@ -1,4 +1,4 @@
-"""The first process of every pod: lays out the scenario, runs kfp-load, and sees the master's results home."""
+"""The command of every pod: lays out the scenario, runs kfp-load, and sees the master's results home."""
 
 import argparse
 import contextlib
@@ -32,7 +32,6 @@ from kfp_users.scenario.loader import load_scenario
 from kfp_users.text import one_line, size
 
 SCENARIO = layout.WORK / "scenario"
-RESULTS = layout.WORK / "results"
 ENDING = layout.WORK / "ending.json"
 ISTIO_PORT = 15020
 STORE_ATTEMPTS = 6
@@ -89,7 +88,7 @@ def master_arguments(settings: Settings, test_id: str) -> list[str]:
     return [
         *("run", settings.scenario, "-H", settings.host, "--master", "--master-bind-host", "*"),
         *("--expect-workers", settings.workers, "--expect-workers-max-wait", settings.start_timeout),
-        *("--results", str(RESULTS), "--test-id", test_id, *options(settings)),
+        *("--results", str(layout.RESULTS), "--test-id", test_id, *options(settings)),
     ]
 
 
@@ -153,6 +152,9 @@ def _create(settings: Settings, config_map: Object) -> None:
         config_map["metadata"]["ownerReferences"] = [owner]
     for attempt in range(1, STORE_ATTEMPTS + 1):
         try:
+            # Asked first, because a large request that is refused looks like a broken connection.
+            if not kube.may("create", "", "configmaps"):
+                raise ClusterError("This pod's service account may not create ConfigMaps.", 403)
             kube.create(config_map)
             return
         except ClusterError as error:
@@ -175,7 +177,7 @@ def _own_test_id(settings: Settings, key: str) -> str:
 
 def _store(settings: Settings, key: str, ending: Ending) -> None:
     with tempfile.TemporaryFile() as archive:
-        parcel.write_archive(RESULTS, ending, archive)
+        parcel.write_archive(layout.RESULTS, ending, archive)
         if archive.tell() > parcel.MAX_STORED_BYTES:
             raise KfpLoadError(f"The results are {size(archive.tell())}, too much for the cluster's etcd.")
         archive.seek(0)
@@ -204,7 +206,7 @@ def _master(settings: Settings, signals: Interrupts) -> int:
         code = supervise(["kfp-load", *master_arguments(settings, test_id)], stops)
         if code < 0:
             print(f"The master was ended by {signal.Signals(-code).name}.", flush=True)
-        ending = judge(code, RESULTS, "--web" in options(settings), stops() > 0)
+        ending = judge(code, layout.RESULTS, "--web" in options(settings), stops() > 0)
     except KfpLoadError as error:
         print(error, file=sys.stderr, flush=True)
         ending = Ending(2, left_over=False)
@@ -249,7 +251,7 @@ def main() -> int:
     given = parser.parse_args()
     if given.role == "export":
         ending = msgspec.json.decode(ENDING.read_bytes(), type=Ending) if ENDING.exists() else None
-        parcel.write_archive(RESULTS, ending, sys.stdout.buffer)
+        parcel.write_archive(layout.RESULTS, ending, sys.stdout.buffer)
         return 0
     try:
         return _run(given.role, given.test_id)

@@ -29,6 +29,8 @@ def pod_template(launch: Launch, scenario: Scenario, role: Role, files: list[str
         "serviceAccountName": launch.service_account or layout.object_name(launch.instance),
         "automountServiceAccountToken": role == "master",
         "enableServiceLinks": False,
+        # As process 1 we would lose a SIGTERM that comes before Python is up, and start a test in a deleted pod.
+        "shareProcessNamespace": True,
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": USER,

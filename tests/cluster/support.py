@@ -132,6 +132,8 @@ class SimulatorPod:
             "name": "simulator",
             "image": namespace.image,
             "args": ["sim", "--port", "8888", "--bind", "0.0.0.0", "--set", "run_seconds=1"],
+            # With no request, a busy machine gives it next to no time.
+            "resources": {"requests": {"cpu": "300m"}},
             "readinessProbe": {"tcpSocket": {"port": 8888}, "periodSeconds": 1},
             "securityContext": {
                 "runAsNonRoot": True,

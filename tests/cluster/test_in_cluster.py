@@ -75,6 +75,11 @@ def result_of(namespace, test_id):
     return json.loads((namespace.folder / "results" / test_id / "result.json").read_text())
 
 
+def assert_passed(code, result):
+    """On a machine that is busy with other work, the generator may rightly call itself saturated."""
+    assert (code, result["verdict"]) == ((3, "invalid") if result["generator"]["saturated"] else (0, "passed"))
+
+
 def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, tmp_path):
     files = {"hello.py": PIPELINE, "words.py": "WORD = 'hi'", "auditor.py": AUDITOR, "sizes.py": "BALLAST = 1500000"}
     files["mix.yaml"] = """
@@ -101,8 +106,7 @@ def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, 
     assert result["runs"]["accepted"] == result["runs"]["succeeded"] == 16
     assert result["runs"]["accepted"] + result["setup_runs"] == sim.count("create_run") - runs_before
     assert [worker["calls"] > 0 for worker in result["generator"]["workers"]] == [True, True]
-    assert code == {"passed": 0, "invalid": 3}[result["verdict"]]
-    assert result["verdict"] == "passed" or result["generator"]["saturated"]
+    assert_passed(code, result)
     arrived = {path.name for path in (tmp_path / "results" / test_id).iterdir()}
     assert arrived >= {"result.json", "report.html", "runs.csv", "junit.xml"}
     assert (sim.names(test_id), namespace.left()) == ([], [])
@@ -135,7 +139,7 @@ def test_after_the_master_is_killed_no_worker_sends_and_stop_cleans_everything(n
     assert re.search(rf"{test_id} .* running", output)
     (master,) = namespace.get("pods", "master")
     # Frozen first, so that it can't use the moment that even a forced deletion leaves it.
-    freeze = "import psutil; [child.suspend() for child in psutil.Process(1).children()]"
+    freeze = "import psutil; [each.suspend() for each in psutil.process_iter() if 'locust' in each.cmdline()]"
     namespace.kubectl("exec", master["metadata"]["name"], "--", "python", "-c", freeze)
     namespace.kubectl("delete", "pod", master["metadata"]["name"], "--grace-period=1")
 
@@ -198,13 +202,13 @@ def test_what_keeps_pods_from_starting_is_named(namespace, sim, options, said):
     assert "Cleaning up KFP" not in output
 
 
-def test_a_quota_is_named(namespace, sim):
-    namespace.kubectl("create", "quota", "small", "--hard=requests.cpu=100m")
-    until(lambda: "0/100m" in namespace.kubectl("get", "quota"), "the quota")
+def test_a_quota_is_named_and_a_master_that_was_just_starting_goes_too(namespace, sim):
+    namespace.kubectl("create", "quota", "small", "--hard=requests.cpu=600m")
+    until(lambda: "0/600m" in namespace.kubectl("get", "quota"), "the quota")
     code, output = namespace.call("run", "smoke", *namespace.options(sim.url))
     assert (code, namespace.left()) == (2, [])
     assert "quota refuses" in output
-    assert "requests.cpu=100m" in output
+    assert "requests.cpu=600m" in output
 
 
 def test_missing_rights_are_named_before_anything_is_made(namespace, sim, tmp_path):
@@ -239,6 +243,24 @@ def test_a_job_with_a_sidecar_ends_and_a_test_that_could_not_run_is_not_repeated
     assert "the manifests are of version 0.0.1" in namespace.call("status", "mesh")[1]
 
 
+def test_a_worker_of_another_version_is_named(namespace, sim):
+    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "stale", "--workers", "1"]
+    objects = list(yaml.safe_load_all(invoke("render", "smoke", *options).stdout))
+    (worker,) = objects[-1]["spec"]["template"]["spec"]["containers"]
+    older = (
+        "cp -r /opt/kfp-load/lib/*/site-packages/kfp_users /tmp"
+        " && echo '__version__ = \"0.0.1\"' >> /tmp/kfp_users/__init__.py"
+        ' && PYTHONPATH=/tmp exec "$@"'
+    )
+    worker["command"] = ["sh", "-c", older, "sh", *worker["command"]]
+    namespace.create(*objects)
+
+    code, output = namespace.call("fetch", "stale", "--wait")
+
+    assert code == 2
+    assert "0.0.1" in output
+
+
 def adapted(overlay, namespace, host):
     """A copy of an overlay, edited as the manual says."""
     folder = shutil.copytree(ROOT / "deploy" / overlay, namespace.folder / overlay)
@@ -271,8 +293,10 @@ def test_kubectl_apply_runs_the_standalone_overlay_to_its_end(namespace, sim):
     code, _ = namespace.call("fetch", "standalone", "--wait", "--results", "out")
 
     result = json.loads((namespace.folder / "out" / "result.json").read_text())
-    assert (code, result["verdict"], result["runs"]["succeeded"]) == (0, "passed", 6)
-    namespace.kubectl("wait", "--for=condition=Complete", "jobs", "--all", "--timeout=120s")
+    assert_passed(code, result)
+    assert result["runs"]["succeeded"] == 6
+    for job, condition in (("master", "Failed" if code else "Complete"), ("worker", "Complete")):
+        namespace.kubectl("wait", f"--for=condition={condition}", f"job/kfp-load-standalone-{job}", "--timeout=120s")
     assert sim.names(result["test_id"]) == []
     namespace.kubectl("delete", "-k", folder)
     until(lambda: not namespace.left(), "the removal of the results with their Job")
