@@ -73,7 +73,7 @@ def _python_files(users_from: list[str]) -> list[Path]:
             found.read(Path(path))
     except Invalid as error:
         raise InputError(f"users_from: {error}") from None
-    return sorted(found._seen)
+    return sorted(found.files)
 
 
 def _places(files: list[Path]) -> dict[Path, str]:

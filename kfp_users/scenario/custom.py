@@ -21,15 +21,15 @@ class CustomOperations:
     names: set[str] = field(default_factory=set)
     # False when classes come from a source that wasn't read, so that other names may turn out to exist.
     complete: bool = True
-    _seen: set[Path] = field(default_factory=set)
+    files: set[Path] = field(default_factory=set)
 
     def read(self, path: Path) -> None:
         """Add the operations of a file, and of the neighbours that it imports."""
         waiting = [path]
-        while waiting and len(self._seen) < MAX_FILES:
+        while waiting and len(self.files) < MAX_FILES:
             file = waiting.pop()
-            if file not in self._seen:
-                self._seen.add(file)
+            if file not in self.files:
+                self.files.add(file)
                 nodes = list(ast.walk(_parse(file)))
                 self.names |= _operations(nodes)
                 waiting += self._neighbours(nodes, file, path.parent)
