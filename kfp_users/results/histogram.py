@@ -4,7 +4,9 @@ The timeline holds thousands of these with a few samples each, so the buckets ar
 histograms such as HDR cost tens of kilobytes apiece.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import accumulate
 from math import ceil, exp, floor, log
 
 from msgspec import Struct
@@ -61,8 +63,11 @@ class Histogram(Struct, omit_defaults=True):
         if other.min is None or other.max is None:
             return
         buckets = self.buckets
-        for index, count in other.buckets.items():
-            buckets[index] = buckets.get(index, 0) + count
+        if buckets:
+            for index, count in other.buckets.items():
+                buckets[index] = buckets.get(index, 0) + count
+        else:
+            buckets.update(other.buckets)
         self.count += other.count
         self.sum += other.sum
         self.min = other.min if self.min is None else min(self.min, other.min)
@@ -74,17 +79,7 @@ class Histogram(Struct, omit_defaults=True):
 
     def percentile(self, percent: float) -> float | None:
         """The nearest-rank percentile, or None without samples."""
-        if self.min is None or self.max is None:
-            return None
-        rank = ceil(round(self.count * percent / 100, 9))
-        if rank <= 1:
-            return self.min
-        if rank < self.count:
-            for index in sorted(self.buckets):
-                rank -= self.buckets[index]
-                if rank <= 0:
-                    return min(max(bucket_value(index), self.min), self.max)
-        return self.max
+        return self._percentiles(percent)[0]
 
     def count_above(self, value: float) -> int:
         return sum(count for index, count in self.buckets.items() if bucket_value(index) > value)
@@ -93,7 +88,24 @@ class Histogram(Struct, omit_defaults=True):
         """The usual figures, multiplied by `factor`; None without samples."""
         if not self.count:
             return None
-        figures = {f"p{percent}": self.percentile(percent) for percent in (50, 90, 95, 99)}
+        figures = dict(zip(("p50", "p90", "p95", "p99"), self._percentiles(50, 90, 95, 99), strict=True))
         figures.update(mean=self.mean, min=self.min, max=self.max)
         scaled = {name: round(value * factor, 3) for name, value in figures.items() if value is not None}
         return Summary(count=self.count, **scaled)
+
+    def _percentiles(self, *percents: float) -> list[float | None]:
+        low, high = self.min, self.max
+        if low is None or high is None:
+            return [None] * len(percents)
+        indexes = sorted(self.buckets)
+        totals = list(accumulate(map(self.buckets.__getitem__, indexes)))
+
+        def at(rank: int) -> float:
+            if rank <= 1:
+                return low
+            place = bisect_left(totals, rank)
+            if rank >= self.count or place == len(indexes):
+                return high
+            return min(max(bucket_value(indexes[place]), low), high)
+
+        return [at(ceil(round(self.count * percent / 100, 9))) for percent in percents]
