@@ -21,9 +21,10 @@ def measure(repeats: int) -> list[Table]:
     lateness = test.result.generator.lateness_ms
     assert lateness is not None
     busy = f"{worker.cores(start, start + _SECONDS):.0%} of a core, lateness p99 {lateness.p99:.1f} ms"
+    peak = f"{megabytes(worker.peak_memory)}, with up to {test.seen.log.most_open:,} connections open"
     rows = [
         target(f"Calls by one worker at {_RATE:,}/s", "1,000,000", f"{calls:,}; {busy}", calls >= 0.99 * _CALLS),
-        target("Its peak memory", "under 80 MB", megabytes(worker.peak_memory), worker.peak_memory < 80e6),
+        target("Its peak memory", "under 80 MB", peak, worker.peak_memory < 80e6),
         target("Growth after the first tenth", "flat: under 2 MB", megabytes(late - early), late - early < _FLAT),
         target(
             f"Calls of a line at 1/min in those {_SECONDS} s", f"within one of {_SECONDS / 60:.1f}", str(count), held

@@ -19,9 +19,10 @@ _POLLING = 50
 
 
 class Reading(NamedTuple):
-    # CPU seconds that the work took, and the peak memory of the largest process.
+    # CPU seconds that the work took, in all processes.
     cpu: float
-    memory: int
+    # The peaks of the master and of the worker.
+    memory: list[int]
     stall: float
     silence: float
     remark: str
@@ -33,7 +34,7 @@ def reading(test: Test, start: float, end: float, remark: str, whole: bool) -> R
     traces = test.seen.traces
     return Reading(
         cpu=sum(trace.near(end).cpu - trace.near(start).cpu for trace in traces),
-        memory=max(trace.peak_memory for trace in traces),
+        memory=[trace.peak_memory for trace in traces],
         stall=test.longest_stall,
         silence=test.longest_silence,
         remark=remark,
@@ -103,7 +104,8 @@ def connections(count: int) -> Reading:
         test = on.product(scenario, workers=1, probe="loop")
     log, start = test.seen.log, test.seen.first("get")
     remark = f"{log.count('get'):,} calls on {log.connections:,} connections, {log.most_open:,} open at once"
-    return reading(test, start, start + 15, remark, count <= log.most_open <= log.connections < 1.2 * count)
+    kept_alive = log.connections < 1.05 * log.most_open and log.connections < 0.75 * log.count("get")
+    return reading(test, start, start + 15, remark, log.most_open >= count and kept_alive)
 
 
 CASES: list[tuple[str, Callable[[int], Reading], int, int]] = [
@@ -125,10 +127,11 @@ def measure(repeats: int) -> list[Table]:
             continue
         small, big = case(usual), case(large)
         rows += [_row(label.format(usual), small), _row(label.format(large), big)]
-        work, cpu, memory = large / usual, big.cpu / small.cpu, big.memory / small.memory
+        work, cpu = large / usual, big.cpu / small.cpu
+        memory = max(after / before for before, after in zip(small.memory, big.memory, strict=True))
         grown = f"CPU {cpu:.1f} times, memory {memory:.2f} times"
         targets.append(target(name, f"{work:g} times, with 25% for noise", grown, max(cpu, memory) <= work * _NOISE))
-    columns = ("Size", "CPU s", "Peak memory", "Longest stall ms", "Longest silence s", "Work done", "Result")
+    columns = ("Size", "CPU s", "Master / worker MB", "Longest stall ms", "Longest silence s", "Work done", "Result")
     return [Table("Size", columns, rows), Table("Growth", TARGET_COLUMNS, targets)]
 
 
@@ -137,7 +140,7 @@ def _row(name: str, read: Reading) -> list[str]:
     return [
         name,
         f"{read.cpu:.2f}",
-        megabytes(read.memory),
+        " / ".join(f"{peak / 1e6:.0f}" for peak in read.memory),
         f"{read.stall * 1000:,.0f}",
         f"{read.silence:.2f}",
         read.remark,

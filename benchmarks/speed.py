@@ -9,7 +9,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.harness import CLIENTS, Bench, Watched, bench
-from benchmarks.table import TARGET_COLUMNS, Table, target
+from benchmarks.table import Table, outcome
 from kfp_users.text import NOT_AVAILABLE
 
 # k6 needs most of a core for 500 lists a second.
@@ -19,7 +19,8 @@ _UPLOAD_BYTES = 10_000
 # The window is whole seconds, so it holds its share of reports and rounds of polling.
 _WARMUP, _WINDOW, _SECONDS = 0.8, 2.0, 3
 _STOCK_USERS = 10
-OURS, K6, K6_SELECTOR, SDK = "kfp-load", "k6, `json()`", "k6, `json(selector)`", "`kfp.Client`"
+OURS, DISTRIBUTED = "kfp-load", "kfp-load, master and one worker"
+K6, K6_SELECTOR, SDK = "k6, `json()`", "k6, `json(selector)`", "`kfp.Client`"
 
 
 class Cost(NamedTuple):
@@ -56,7 +57,7 @@ CLIENTS_BY_NAME: dict[str, Callable[[Bench, str], Watched]] = {
     OURS: ours,
     K6: partial(k6, read="json"),
     K6_SELECTOR: partial(k6, read="selector"),
-    "kfp-load, master and one worker": partial(ours, workers=1),
+    DISTRIBUTED: partial(ours, workers=1),
     "FastHttpUser": partial(stock, user="Fast"),
     "HttpUser": partial(stock, user="Requests"),
     # Importing the SDK takes the first second.
@@ -95,18 +96,21 @@ def tables(costs: dict[tuple[str, str], list[Cost]]) -> list[Table]:
         short = f" at {rate:,.0f}/s" if rate < 0.9 * RATES[call] else ""
         return f"{median(times):,.0f} ({min(times):,.0f}-{max(times):,.0f}){short}"
 
-    def against(call: str, rival: str, most: float) -> tuple[str, ...]:
-        measure, wanted = f"CPU per {call}, as a share of {rival}", f"at most {most:g}"
+    def against(call: str, rival: str, most: float) -> list[str]:
+        row = [call, rival, f"{most:g}"]
         if (rival, call) not in costs:
-            return target(measure, wanted, NOT_AVAILABLE, None)
-        share = typical(OURS, call) / typical(rival, call)
-        return target(measure, wanted, f"{share:.{2 if most > 0.1 else 4}f}", share <= most)
+            return [*row, NOT_AVAILABLE, NOT_AVAILABLE]
+        shares = (typical(client, call) / typical(rival, call) for client in (OURS, DISTRIBUTED))
+        return [*row, *(f"{share:.{2 if most > 0.1 else 4}f}, {outcome(share <= most)}" for share in shares)]
 
     columns = ["Client", *(f"{call}, {rate:,}/s" for call, rate in RATES.items())]
     rows = [[client, *(cell(client, call) for call in RATES)] for client in CLIENTS_BY_NAME]
     targets = [against(call, rival, 1) for call in ("get", "create", "upload") for rival in (K6, K6_SELECTOR)]
     targets += [against("list", K6, 0.5), against("list", K6_SELECTOR, 1), against("list", SDK, 0.01)]
-    return [Table("CPU per call in µs: median (range)", columns, rows), Table("CPU targets", TARGET_COLUMNS, targets)]
+    return [
+        Table("CPU per call in µs: median (range)", columns, rows),
+        Table("CPU targets", ("Call", "As a share of", "At most", "One process", "Master and one worker"), targets),
+    ]
 
 
 def _package(on: Bench) -> str:

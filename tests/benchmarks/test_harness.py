@@ -51,10 +51,11 @@ def test_a_target_is_met_missed_or_not_available():
     costs = {
         (speed.OURS, call): [Cost(100, rate), Cost(200, rate), Cost(900, rate)] for call, rate in speed.RATES.items()
     }
+    costs |= {(speed.DISTRIBUTED, call): [Cost(500, rate)] for call, rate in speed.RATES.items()}
     costs |= {(speed.K6, "get"): [Cost(400, 1000)], (speed.K6, "list"): [Cost(250, 300)]}
     figures, targets = map(str, speed.tables(costs))
     assert "| kfp-load | 200 (100-900) |" in figures
     assert "| k6, `json()` | 400 (400-400) | not available | not available | 250 (250-250) at 300/s |" in figures
-    assert "| CPU per get, as a share of k6, `json()` | at most 1 | 0.50 | met |" in targets
-    assert "| CPU per list, as a share of k6, `json()` | at most 0.5 | 0.80 | **missed** |" in targets
-    assert "| CPU per create, as a share of k6, `json()` | at most 1 | not available | not available |" in targets
+    assert "| get | k6, `json()` | 1 | 0.50, met | 1.25, **missed** |" in targets
+    assert "| list | k6, `json()` | 0.5 | 0.80, **missed** |" in targets
+    assert "| create | k6, `json()` | 1 | not available | not available |" in targets
