@@ -16,6 +16,10 @@ REDIRECT = "redirect"
 LOGIN_PAGE = "login page"
 BAD_REPLY = "bad reply"
 AUTH = "auth"
+# By us, because the test was told to hurry.
+BROKEN_OFF = "broken off"
+# After these the server may still be at work on the call.
+UNANSWERED = (TIMEOUT, BROKEN_OFF, "http 504")
 
 _NEVER_ARRIVED = (REFUSED, UNREACHABLE, TLS)
 _UPLOAD_DENIED = re.compile("authoriz|authenticat|PermissionDenied", re.IGNORECASE)

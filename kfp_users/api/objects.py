@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, Struct
@@ -20,6 +21,8 @@ V1_END_STATES = _SUCCEEDED + _FAILED
 _ENDS = {state.upper(): state in _SUCCEEDED for state in V1_END_STATES}
 
 
+# Stamps have whole seconds, so runs share them.
+@lru_cache(maxsize=256)
 def unix_time(stamp: str) -> float | None:
     """None for a time that is absent, or the 1970 or year 1 that stands for absent."""
     try:

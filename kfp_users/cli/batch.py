@@ -132,15 +132,15 @@ def _compiled(
 
     entries: dict[str, Entry] = {}
     pipelines = {}
-    for number, (name, source, copies) in enumerate(listed, 1):
+    for number, (name, source, copies, params) in enumerate(listed, 1):
         key = (
             f"{name} ({number})" if name in (*entries, "api", "run", "pod_startup") or name.startswith("run.") else name
         )
         entry = entries[key] = Entry(name=name, copies=copies)
         try:
-            package = load_package(name, Pipeline(source=source, python=python), will_run=True)
+            package = load_package(name, Pipeline(source=source, python=python, params=params or {}), will_run=True)
         except InputError as error:
-            entry.error = str(error).removeprefix(f"pipeline {name}: ")
+            entry.error = str(error).removeprefix(f"pipeline {name}: ").replace("`python`", "--python")
             click.echo(Row(name=name, status="Error", error=entry.error).line())
             continue
         entry.compile_s = package.compile_s
@@ -167,7 +167,7 @@ def _scenario(
         experiment=re.sub("[^a-z0-9]+", "-", os.environ.get("EXPERIMENT_NAME", "").lower()).strip("-")[:30] or "batch",
         pipelines=pipelines,
         load=[Load(name=key, do="start_run", count=entries[key].copies, pipeline={key: 1}) for key in pipelines],
-        # Half the places in flight are shared, and any one pipeline may need them for all its copies.
+        # A run that waits for its turn counts as in flight, and some places are kept for each pipeline.
         limits=Limits(active_runs=concurrency, when_full="wait", in_flight=2 * runs),
         observe=Observe(tasks=True),
         expect=[

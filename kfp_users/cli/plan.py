@@ -34,12 +34,19 @@ def plan(
     """Check a scenario, and say what it would do. Creates nothing; with -H it also checks the server."""
     from msgspec import structs
 
-    from kfp_users.lifecycle.needs import load_packages, refuse_what_it_lacks
     from kfp_users.scenario.loader import load_scenario
     from kfp_users.scenario.quantities import time_option
     from kfp_users.schedule.periods import with_time_limit
 
     scenario = load_scenario(name)
+    if scenario.users_from:
+        # Before anything imports `ssl`, which Locust has to patch first.
+        from kfp_users.load.classes import known_classes, narrow, read_sources
+
+        classes = known_classes(None, read_sources(scenario))
+        narrow(scenario, classes, classes, None, None)
+    from kfp_users.lifecycle.needs import load_packages, refuse_what_it_lacks
+
     scenario = structs.replace(
         scenario, users=users or scenario.users, namespaces=list(namespaces) or scenario.namespaces
     )
@@ -89,6 +96,8 @@ def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[st
         yield f"Pods: {text.NOT_AVAILABLE}, since a pipeline's width is known only as it runs."
     else:
         yield f"Pods: about {pods:,}, drivers included."
+    if scenario.users_from:
+        yield "What your own code starts is not known here, and comes on top, within the limit on active runs."
     limits, abort = scenario.limits, scenario.abort
     yield f"Limits: {text.plural(limits.active_runs, 'active run')}, {text.plural(limits.in_flight, 'call')} in flight."
     yield (

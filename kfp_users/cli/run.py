@@ -41,6 +41,7 @@ def run(scenario: str, web: bool, options: tuple[str, ...]) -> None:
       --insecure           don't verify the server's TLS certificate
       --api VERSION        v1beta1 or v2beta1, in place of the newest
       --keep               leave what the test made on the server
+      --test-id ID         the test's ID, in place of a new one
       --reuse TEST_ID      build on what a test with --keep preloaded
       --kubeconfig FILE, --context NAME, --prometheus URL    for `observe`
       --metrics-port PORT  serve the test's live figures at /metrics

@@ -50,9 +50,15 @@ class Cleaner:
         self._retry = False
         self._failing_since: float | None = None
 
-    def run(self) -> Cleanup:
-        """`report` is true at any moment, so this may be killed."""
-        problems = [problem for name in self._site.server.namespaces for problem in self._clean(name)]
+    def run(self, linger_until: float = 0.0) -> Cleanup:
+        """Looks again until the monotonic time `linger_until`. `report` is always true, so this may be killed."""
+        while True:
+            last = monotonic() >= linger_until
+            problems = [problem for name in self._site.server.namespaces for problem in self._clean(name)]
+            if last or problems:
+                break
+            self._progress("watching for what unanswered calls may yet create")
+            gevent.sleep(min(3.0, max(0.0, linger_until - monotonic())))
         self.report.problems = problems[:_MOST_PROBLEMS]
         if not problems:
             self.report.status, self.report.command = "done", None

@@ -24,6 +24,8 @@ _IDS, _NAMES = 100, 50
 _SWEEP_EVERY = 5
 # How long after a failed create its run may still appear.
 _DOUBT_SECONDS = 120.0
+# How long the end of a test waits for what an unanswered create may yet make.
+LATE_CREATE_SECONDS = 15.0
 
 
 class Listener(Protocol):
@@ -35,6 +37,8 @@ class Listener(Protocol):
 class _Doubt(Struct):
     ticket: Ticket
     since: float
+    # Whether the server may still be at work on it, so that not finding it proves nothing.
+    may_come: bool
     holds_place: bool = True
     lookups: int = 0
 
@@ -58,7 +62,10 @@ class Follower:
     @property
     def settled(self) -> bool:
         """Whether every create is accounted for."""
-        return not self._sent and all(doubt.lookups >= 2 for doubt in self._doubts.values())
+        return not self._sent and all(
+            doubt.lookups >= 2 and not (doubt.may_come and monotonic() - doubt.since < LATE_CREATE_SECONDS)
+            for doubt in self._doubts.values()
+        )
 
     def count(self, *purposes: str) -> int:
         return sum(ticket.purpose in purposes for ticket, _ in self.active.values())
@@ -80,11 +87,11 @@ class Follower:
         elif name in self._doubts:
             self._found(self._doubts[name], run_id)
 
-    def failed(self, name: str, *, may_exist: bool) -> None:
+    def failed(self, name: str, *, may_exist: bool, may_come: bool = False) -> None:
         if name in self._sent:
             ticket, _ = self._sent.pop(name)
             if may_exist:
-                self._doubts[name] = _Doubt(ticket, monotonic())
+                self._doubts[name] = _Doubt(ticket, monotonic(), may_come)
             else:
                 self.gate.release()
 
@@ -92,7 +99,7 @@ class Follower:
         """For creates whose worker will never tell."""
         for name, (_, since) in list(self._sent.items()):
             if monotonic() - since >= older_than:
-                self.failed(name, may_exist=True)
+                self.failed(name, may_exist=True, may_come=True)
 
     def follow(self, ticket: Ticket, run_id: str, submit_s: float | None = None, *, recovered: bool = False) -> None:
         """Takes on a run that holds a place."""
@@ -199,7 +206,7 @@ class Follower:
                 doubt.lookups += 1
                 if doubt.ticket.name in found:
                     self._found(doubt, found[doubt.ticket.name])
-                elif doubt.holds_place:
+                elif doubt.holds_place and not (doubt.may_come and monotonic() - doubt.since < _DOUBT_SECONDS):
                     doubt.holds_place = False
                     self.gate.release()
 
@@ -211,7 +218,8 @@ class Follower:
 
 
 def _due_a_lookup(doubt: _Doubt, round_number: int) -> bool:
-    return doubt.lookups < 2 or (round_number % _SWEEP_EVERY == 0 and monotonic() - doubt.since < _DOUBT_SECONDS)
+    recent = doubt.holds_place or monotonic() - doubt.since < _DOUBT_SECONDS
+    return doubt.lookups < 2 or (round_number % _SWEEP_EVERY == 0 and recent)
 
 
 def _batches(items: Iterable[tuple[tuple[str, str], str]], size: int) -> Iterator[tuple[tuple[str, str], list[str]]]:

@@ -13,7 +13,7 @@ import gevent
 
 from kfp_users import text
 from kfp_users.api.client import Launch, every
-from kfp_users.api.failures import CallFailed
+from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.errors import ServerError
 from kfp_users.lifecycle.names import stored_prefix
 from kfp_users.lifecycle.needs import preloads_of, uses
@@ -192,7 +192,7 @@ class Preloader:
         try:
             run = self._site.kfp("setup", space.namespace).create_run(name, space.experiment_id, launch)
         except CallFailed as failure:
-            follower.failed(name, may_exist=failure.may_have_applied)
+            follower.failed(name, may_exist=failure.may_have_applied, may_come=failure.error_class in UNANSWERED)
             self._failures += 1
             if self._failures >= _MOST_FAILURES_IN_A_ROW or not failure.transient:
                 raise

@@ -7,7 +7,6 @@ from math import inf
 from time import monotonic
 
 import gevent
-import msgspec
 from gevent.lock import Semaphore
 from locust.env import Environment
 from locust.stats import StatsError
@@ -31,7 +30,7 @@ from kfp_users.results.findings.pod_startup import explain_pod_startup
 from kfp_users.results.folder import JUNIT_FILE, REPORT_FILE, Folder
 from kfp_users.results.model import Finding, Result, RunRecord, ServerInfo, Span
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
-from kfp_users.results.store import RESULT_FILE
+from kfp_users.results.store import RESULT_FILE, result_json
 from kfp_users.results.verdict import Incidents, assemble
 from kfp_users.text import one_line
 
@@ -145,7 +144,7 @@ class Books:
 
     def save(self, result: Result) -> bool:
         result.series = {name: readings.series() for name, readings in self.observers.readings.items()}
-        files = {RESULT_FILE: msgspec.json.encode(result) + b"\n"}
+        files = {RESULT_FILE: result_json(result)}
         if result.complete:
             files |= {JUNIT_FILE: junit_xml(result), REPORT_FILE: report_page(result)}
         with self._saving:
@@ -171,7 +170,7 @@ class Books:
                 multi_user = result.server.multi_user
                 return explain_capacity(scenario, stages, result.timeline, result.errors, multi_user, cut_short)
             case "history":
-                return explain_history(result.stages)
+                return explain_history(scenario, result.stages)
             case "metrics":
                 return explain_metrics(metrics, result.stages)
             case "pod-startup":

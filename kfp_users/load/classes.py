@@ -30,9 +30,9 @@ def read_sources(scenario: Scenario) -> dict[str, bytes]:
         raise InputError(f"users_from: {error.filename}: {error.strerror}. Check the path.") from None
 
 
-def known_classes(environment: Environment, sources: Mapping[str, bytes]) -> list[UserClass]:
+def known_classes(environment: Environment | None, sources: Mapping[str, bytes]) -> list[UserClass]:
     """The built-in ones, the locustfile's, and those of `users_from`."""
-    in_locustfile = cast("dict[str, UserClass]", environment.available_user_classes or {})
+    in_locustfile = cast("dict[str, UserClass]", (environment and environment.available_user_classes) or {})
     return list(dict.fromkeys([*BUILT_IN, *in_locustfile.values(), *_import_classes(sources)]))
 
 
@@ -111,8 +111,11 @@ def _problem(scenario: Scenario, load: Load, classes: Mapping[str, UserClass]) -
     place = f"{scenario.path}: load: {load.name}"
     if load.do not in classes:
         return f"{place}: no user class has an @operation named {load.do}. Add one, or correct the name."
+    method = getattr(classes[load.do], load.do)
+    if inspect.isgeneratorfunction(method) or inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
+        return f"{place}: calling {method.__qualname__} would run none of it. Remove its `yield` or `async`."
     try:
-        inspect.signature(getattr(classes[load.do], load.do)).bind(None, **load.options)
+        inspect.signature(method).bind(None, **load.options)
     except TypeError as error:
         return f"{place}: {classes[load.do].__name__}.{load.do} {error}. Match the line's keys to its arguments."
     return None

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from locust.runners import MasterRunner, Runner, WorkerRunner
 from kfp_users.errors import KfpLoadError
 from kfp_users.load.agent import Worker
 from kfp_users.load.options import LOOPBACK, add_options, read_settings
+from kfp_users.results.folder import set_earlier_aside
 
 # Set by `kfp-load run`, whose own summary replaces Locust's tables.
 QUIET = "KFP_LOAD_QUIET"
@@ -96,6 +98,10 @@ class _Master:
         self._environment, self._runner, self._options = environment, runner, options
         self._only_once = _OnlyOnce()
         self._leaving = False
+        if options.headless and options.results:
+            # At once, so that a job which ends in exit 2 can't publish an earlier verdict.
+            with suppress(OSError):
+                set_earlier_aside(Path(options.results).expanduser())
         settings = read_settings(options)
         self._display = Display(sys.stderr if options.json else sys.stdout, progress=not options.only_summary)
         self._conductor = conductor = Conductor(environment, runner, settings, self._display)

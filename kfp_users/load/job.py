@@ -15,7 +15,7 @@ from gevent import getcurrent
 from locust.env import Environment
 from locust.exception import RescheduleTask, StopUser
 
-from kfp_users.api.failures import CallFailed
+from kfp_users.api.failures import BROKEN_OFF, CallFailed
 from kfp_users.api.transport import Request, Transport
 from kfp_users.lifecycle.names import prefix_of
 from kfp_users.lifecycle.site import Site
@@ -34,7 +34,6 @@ T = TypeVar("T")
 # Sending what a frozen or swamped worker missed would hit the server in one burst.
 _LATEST = 2.0
 _REPORT_SECONDS = 0.5
-BROKEN_OFF = "broken off"
 
 
 class Link(Protocol):

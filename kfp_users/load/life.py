@@ -11,8 +11,8 @@ import gevent
 from locust.env import Environment
 
 from kfp_users import text
+from kfp_users.api.failures import BROKEN_OFF
 from kfp_users.errors import KfpLoadError
-from kfp_users.lifecycle.cleanup import Cleaner
 from kfp_users.lifecycle.names import prefix_of
 from kfp_users.lifecycle.preload import Preloader
 from kfp_users.lifecycle.readable import check_readable
@@ -20,6 +20,7 @@ from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.lifecycle.spaces import Space, prepare_space
 from kfp_users.load.books import Books
+from kfp_users.load.closing import clean_up
 from kfp_users.load.driver import Driver
 from kfp_users.load.fleet import Fleet
 from kfp_users.load.messages import Plan
@@ -30,7 +31,7 @@ from kfp_users.load.stopping import Stop, unless
 from kfp_users.report.live import Status
 from kfp_users.results import checks
 from kfp_users.results.findings.capacity import first_to_fail
-from kfp_users.results.model import Cleanup, Result, Stored
+from kfp_users.results.model import Result, Stored
 from kfp_users.scenario.model import Preload
 from kfp_users.schedule.periods import groups_of, only_bursts, periods_of, probe_period
 
@@ -92,6 +93,7 @@ class Test:
         self._stored = Stored()
         self._gone: set[str] = set()
         self._load_over = False
+        self._calls_ended: float | None = None
 
     def current_status(self) -> Status:
         status, windows = self._status, self._ledger.stages
@@ -289,10 +291,14 @@ class Test:
             if not hurried and (stop.hurry.is_set() or monotonic() > deadline + _WORKER_GRACE / 2):
                 self._fleet.finish(hurry=True)
                 deadline, hurried = min(deadline, monotonic() - _WORKER_GRACE / 2), True
+            if calls := self._ledger.in_flight:
+                left = text.duration(max(0, round(deadline - monotonic())))
+                self._progress(f"waiting for {text.plural(calls, 'call')}, {left} at most")
             gevent.sleep(0.01)
         for name in self._fleet.working:
             self._ledger.note_lost(name)
             self.books.incidents.invalid.append(f"Worker {text.one_line(name)} never sent its last report.")
+        self._calls_ended = monotonic()
         self._note_lost_workers()
 
     def _drain(self) -> None:
@@ -324,7 +330,10 @@ class Test:
 
         pressed = stop.hurry.is_set() or self.books.incidents.aborted
         if not unless(stop.abandon if pressed else stop.hurry, look, _HURRIED_LOOK if pressed else _LAST_LOOK):
-            self.books.head.notes.append("The last look at the runs, and the checks, were not completed.")
+            # Unless someone asked for that, a verdict would promise more than was checked.
+            asked_for = pressed or stop.hurry.is_set()
+            said = self.books.head.notes if asked_for else self.books.incidents.invalid
+            said.append("The last look at the runs, and the checks, were not completed.")
 
     def _judge(self) -> Result:
         head, incidents = self.books.head, self.books.incidents
@@ -337,6 +346,10 @@ class Test:
         elif head.ended_by == "stopped" and self.prepared.timed and not incidents.invalid:
             ran = text.duration(self._ledger.load_seconds)
             incidents.invalid.append(f"The test was stopped after {ran}, before its end.")
+        if cut := sum(group.count for group in self._ledger.errors.values() if group.error_class == BROKEN_OFF):
+            incidents.invalid.append(
+                f"{text.plural(cut, 'call')} in flight had to be broken off, so their times are unknown."
+            )
         if (why := self._desk.metrics.limit.why_unavailable) and self._desk.metrics.in_use:
             head.notes.append(f"Seeding metrics is not available: {why}. Lists hold only what the pipelines wrote.")
         if remedy := remedy_for(failure := self._desk.follower.last_failure):
@@ -346,17 +359,9 @@ class Test:
         return result
 
     def _clean_up(self, result: Result | None) -> None:
-        test_id = self.prepared.test_id
-        report = Cleanup(status="kept", command=self._site.cleanup_command(test_id))
         if self._scenario.cleanup == "always":
             self._enter("cleanup")
-            cleaner = Cleaner(self._site, test_id, progress=self._progress)
-            report = cleaner.report
-            if not unless(self.stop.abandon, cleaner.run):
-                report.problems.append("it was broken off on request")
-        if self._site.server.target.simulated:
-            # What is left goes with this process.
-            report.command = None
+        report = clean_up(self.prepared, self._calls_ended or monotonic(), self.stop.abandon, self._progress)
         self._site.transport.close()
         self.books.head.cleanup = report
         if result is None:

@@ -74,6 +74,7 @@ class Created(_Message):
 class NotCreated(_Message):
     name: str
     may_exist: bool
+    may_come: bool = False
 
 
 class Reserve(_Message):

@@ -15,6 +15,8 @@ LOOPBACK = "127.0.0.1"
 
 
 def add_options(parser: Any) -> None:
+    if parser.prog.startswith(("__main__", "python")):
+        parser.prog = "kfp-load run"
     parser.set_defaults(web_host=LOOPBACK, master_bind_host=LOOPBACK)
     group = parser.add_argument_group("kfp-load options")
 
@@ -70,6 +72,8 @@ def read_settings(options: Namespace) -> Settings:
     host = os.environ.get("LOCUST_HOST") if options.host is None else options.host
     if options.results == "":
         raise InputError("--results is empty; is a shell variable unset? Name a folder, or leave the option out.")
+    if options.run_time == 0:
+        raise InputError("--run-time is 0. Give a time such as 5m, or leave the option out.")
     return Settings(
         host=None if host is None else parse_host(host).url,
         scenario=options.scenario,
@@ -86,6 +90,6 @@ def read_settings(options: Namespace) -> Settings:
         context=options.context,
         users=options.num_users,
         spawn_rate=options.spawn_rate,
-        run_time=options.run_time or None,
+        run_time=options.run_time,
         headless=options.headless,
     )

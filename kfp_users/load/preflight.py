@@ -7,10 +7,12 @@ from pathlib import Path
 from locust.env import Environment
 from msgspec import Struct, structs
 
+from kfp_users.api.failures import CallFailed
 from kfp_users.api.host import parse_host
+from kfp_users.api.server import explain
 from kfp_users.api.transport import Target
-from kfp_users.errors import InputError
-from kfp_users.lifecycle.names import new_test_id
+from kfp_users.errors import InputError, ServerError
+from kfp_users.lifecycle.names import new_test_id, prefix_of
 from kfp_users.lifecycle.needs import load_packages, refuse_what_it_lacks
 from kfp_users.lifecycle.site import Site
 from kfp_users.load.classes import UserClass, known_classes, narrow, operations_of, read_sources
@@ -78,6 +80,8 @@ def prepare(environment: Environment, settings: Settings, order: Order) -> Prepa
     if site.server.api != "v2beta1":
         packages = load_packages(scenario, site.server)
     refuse_what_it_lacks(scenario, site.server)
+    if order.test_id:
+        _refuse_id_in_use(site, order.test_id)
     test_id = order.test_id or new_test_id()
     has_tasks = any(each.tasks for each in classes)
     unattended = UNATTENDED_SECONDS if settings.headless and environment.shape_class is None else inf
@@ -96,6 +100,20 @@ def prepare(environment: Environment, settings: Settings, order: Order) -> Prepa
         ledger=ledger,
         results=Path(settings.results).expanduser() if settings.results else Path("results", test_id),
     )
+
+
+def _refuse_id_in_use(site: Site, test_id: str) -> None:
+    """This test's cleanup would delete the other's objects."""
+    for namespace in site.server.namespaces:
+        kfp = site.kfp("preflight", namespace)
+        try:
+            taken = any(lister(named=prefix_of(test_id)).items for lister in (kfp.list_experiments, kfp.list_pipelines))
+        except CallFailed as failure:
+            raise ServerError(explain(failure, site.transport)) from None
+        if taken:
+            raise InputError(
+                f"--test-id: the server holds objects of {test_id}. Leave it out, or did you mean --reuse?"
+            )
 
 
 def _overridden(scenario: Scenario, settings: Settings, order: Order) -> Scenario:

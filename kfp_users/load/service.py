@@ -7,6 +7,7 @@ from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.load.messages import Admit, Borrow, Created, NotCreated, Report, Reserve, Scheduled, ToMaster
 from kfp_users.results.health import FailureWatch
 from kfp_users.results.ledger import Ledger
+from kfp_users.results.tally import SETUP_FAILED
 from kfp_users.scenario.model import Abort
 
 
@@ -24,7 +25,9 @@ class Service:
             return None
         what = "calls" if self._failing else "the calls that follow runs"
         worst = max(self._ledger.errors.values(), key=lambda group: group.count, default=None)
-        cause = worst.error_class if self._failing and worst else self._desk.follower.last_failure
+        cause = (
+            (worst.error_class if worst else "in their set-up") if self._failing else self._desk.follower.last_failure
+        )
         return (
             f"Aborted to protect the server: over {text.percent(self._abort.failed)} of {what} failed "
             f"for {text.duration(self._abort.after)} ({cause}). The scenario's `abort` sets this rule."
@@ -36,13 +39,15 @@ class Service:
             case Report(delta):
                 self._ledger.add(worker, delta)
                 ok, failed = (sum(counts[place] for counts in delta.ended.values()) for place in (0, 1))
+                drops = (drop for calls in delta.cells.values() for drop in calls.drops.items())
+                failed += sum(count for reason, count in drops if reason.startswith(SETUP_FAILED))
                 self._failing |= self._watch is not None and self._watch.add(monotonic(), ok, failed)
             case Admit(ticket, wait):
                 return follower.admit(ticket, wait=wait)
             case Created(name, run_id, submit_s):
                 follower.created(name, run_id, submit_s)
-            case NotCreated(name, may_exist):
-                follower.failed(name, may_exist=may_exist)
+            case NotCreated(name, may_exist, may_come):
+                follower.failed(name, may_exist=may_exist, may_come=may_come)
             case Reserve(places):
                 return follower.gate.enter(places)
             case Scheduled(schedule):

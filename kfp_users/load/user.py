@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any, Literal, TypeVar
 
@@ -11,7 +11,7 @@ from gevent import getcurrent
 from locust import User
 
 from kfp_users.api.client import Kfp, Launch
-from kfp_users.api.failures import CallFailed
+from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.api.objects import Run, VersionRef
 from kfp_users.api.transport import Caller, Errand
 from kfp_users.lifecycle.spaces import Space, launch_of
@@ -20,7 +20,7 @@ from kfp_users.load.call import Call, Dropped
 from kfp_users.load.job import Job
 from kfp_users.load.messages import Admit, Created, NotCreated
 from kfp_users.pipelines.package import Package
-from kfp_users.results.tally import ACTIVE_RUNS, STOPPED
+from kfp_users.results.tally import ACTIVE_RUNS, NO_MASTER, STILL_WAITING
 from kfp_users.schedule.mix import choose
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -59,7 +59,7 @@ class KfpUser(User):
 
     def unique_name(self, kind: str = "object") -> str:
         """A name that no other call uses, and that cleanup knows."""
-        return self._job.unique_name(re.sub("[^a-z0-9]+", "-", kind.lower()))
+        return self._job.unique_name(_slug(kind))
 
     def package(self, pipeline: str | None = None) -> Package:
         """A pipeline of the scenario, ready to upload; by default the one that the operation's line names."""
@@ -159,14 +159,22 @@ class KfpUser(User):
         if call and not wait:
             call.waited += monotonic() - asked
         if not admitted:
-            raise Dropped(STOPPED if wait or admitted is None else ACTIVE_RUNS)
+            raise Dropped(NO_MASTER if admitted is None else STILL_WAITING if wait else ACTIVE_RUNS)
         try:
             run = start()
-        except BaseException as error:
-            job.link.tell(NotCreated(ticket.name, not isinstance(error, CallFailed) or error.may_have_applied))
+        except CallFailed as failure:
+            job.link.tell(NotCreated(ticket.name, failure.may_have_applied, failure.error_class in UNANSWERED))
+            raise
+        except BaseException:
+            job.link.tell(NotCreated(ticket.name, may_exist=True))
             raise
         job.link.tell(Created(ticket.name, run.id, monotonic() - call.due if call else None))
         return run
+
+
+@lru_cache(maxsize=64)
+def _slug(kind: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", kind.lower())
 
 
 def _current_call() -> Call | None:

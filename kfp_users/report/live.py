@@ -50,6 +50,8 @@ def _totals(result: Result) -> str:
     operations = result.operations.values()
     ok, failed, dropped = (sum(getattr(each, name) for each in operations) for name in ("ok", "failed", "dropped"))
     line = f"calls {ok:,} ok, {failed:,} failed, {dropped:,} dropped"
+    if in_flight := sum(each.scheduled for each in operations) - ok - failed - dropped:
+        line += f", {in_flight:,} in flight"
     if (p95 := CallTally.total(each.measured for each in operations).latency.percentile(95)) is not None:
         line += f", p95 {text.duration(p95)}"
     if (runs := result.runs).accepted:
@@ -90,7 +92,10 @@ class Display:
                 self._last_phase, self._last_line_at = line, monotonic()
                 tables = terminal.tables(result) if result else []
                 with suppress(OSError):
-                    self._live.update(Group(Text(""), Text(line, "bold"), *tables), refresh=True)
+                    self._live.update(
+                        Group(Text(""), Text(line, "bold"), Text(_totals(result) if result else ""), *tables),
+                        refresh=True,
+                    )
             return
         if not self._progress or status.phase in _BRIEF:
             return

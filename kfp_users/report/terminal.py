@@ -58,7 +58,7 @@ def tables(result: Result) -> list[RenderableType]:
             ]
             for name, each in result.operations.items()
         ]
-        parts += [Text(), table(("operation", "rate", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
+        parts += [Text(), table(("operation", "achieved", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
     if result.runs.accepted:
         rows = [
             [
@@ -97,7 +97,8 @@ def cleanup_line(cleanup: Cleanup) -> str:
     deleted = ", ".join(text.plural(count, kind.removesuffix("s")) for kind, count in cleanup.deleted.items())
     how = f" To remove it: {cleanup.command}" if cleanup.command else ""
     if cleanup.status == "done":
-        return f"Cleaned up: {deleted}." if deleted else "There was nothing to clean up."
+        done = f"Cleaned up: {deleted}." if deleted else "There was nothing to clean up."
+        return f"{done} But {cleanup.problems[0]}.{how}" if cleanup.problems else done
     if cleanup.status == "kept":
         return f"What the test made was kept.{how}"
     problems = "; ".join(text.one_line(problem) for problem in cleanup.problems[:3])

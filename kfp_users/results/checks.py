@@ -27,7 +27,10 @@ class CheckTally(Struct):
     detail: str = ""
 
     def note(self, violation: str | None) -> None:
-        self.merge(CheckTally(1, 1, one_line(violation)) if violation else CheckTally(1))
+        if violation:
+            self.merge(CheckTally(1, 1, one_line(violation)))
+        else:
+            self.checked += 1
 
     def skip(self, why: str) -> None:
         self.merge(CheckTally(detail=one_line(why)))

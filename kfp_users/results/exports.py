@@ -18,12 +18,11 @@ RUN_COLUMNS = (
 
 def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
     """None is an empty cell, and text is never a formula."""
-
-    def cell(value: object) -> object:
-        return str(value).lower() if isinstance(value, bool) else csv_cell(value) if isinstance(value, str) else value
-
     text = io.StringIO()
-    csv.writer(text, delimiter=separator).writerows(map(cell, row) for row in rows)
+    csv.writer(text, delimiter=separator).writerows(
+        [csv_cell(v) if isinstance(v, str) else "true" if v is True else "false" if v is False else v for v in row]
+        for row in rows
+    )
     return text.getvalue()
 
 

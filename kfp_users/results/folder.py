@@ -16,6 +16,22 @@ REPORT_FILE = "report.html"
 _FILES = (RESULT_FILE, RUNS_FILE, JUNIT_FILE, REPORT_FILE, "batch.csv")
 
 
+def set_earlier_aside(folder: Path) -> None:
+    """Moves an earlier test's files to a folder of their own, so that nobody takes them for this test's."""
+    if not (earlier := [name for name in _FILES if (folder / name).exists()]):
+        return
+    found = None
+    if RESULT_FILE in earlier:
+        with open(folder / RESULT_FILE, "rb") as file:
+            found = re.search(rb'"test_id": ?"([\w-]{1,60})"', file.read(1000))
+    aside = folder / (found[1].decode() if found else "earlier")
+    if aside.exists():
+        aside = Path(tempfile.mkdtemp(prefix=f"{aside.name}-", dir=folder))
+    aside.mkdir(exist_ok=True)
+    for name in earlier:
+        os.replace(folder / name, aside / name)
+
+
 class Folder:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         """Raises InputError if it can't be written to. An earlier test's files move to a folder inside it."""
@@ -23,13 +39,14 @@ class Folder:
         self._warn = warn
         self._runs = bytearray(csv_text([RUN_COLUMNS]).encode())
         self._runs_saved = 0
+        self._made = not os.path.exists(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
+            set_earlier_aside(path)
             write_atomically(path / ".kfp-load-probe", b"\n")
             (path / ".kfp-load-probe").unlink()
         except OSError as error:
             raise InputError(f"--results: can't write to {path} ({error.strerror}). Name another folder.") from None
-        self._fresh = True
 
     def add_run(self, row: list[object]) -> None:
         self._runs += csv_text([row]).encode()
@@ -50,33 +67,16 @@ class Folder:
         return False
 
     def discard_if_empty(self) -> None:
-        if self.path.is_dir() and not any(self.path.iterdir()):
+        if self._made and self.path.is_dir() and not any(self.path.iterdir()):
             self.path.rmdir()
 
     def _write(self, files: dict[str, bytes]) -> None:
-        if self._fresh:
-            self._set_earlier_aside()
-            self._fresh = False
         for name, data in files.items():
             write_atomically(self.path / name, data)
         new = bytes(self._runs[self._runs_saved :])
         with open(self.path / RUNS_FILE, "ab" if self._runs_saved else "wb") as file:
             file.write(new)
         self._runs_saved += len(new)
-
-    def _set_earlier_aside(self) -> None:
-        if not (earlier := [name for name in _FILES if (self.path / name).exists()]):
-            return
-        test_id = ""
-        if RESULT_FILE in earlier:
-            found = re.search(rb'"test_id": ?"([\w-]+)"', (self.path / RESULT_FILE).read_bytes()[:1000])
-            test_id = found[1].decode() if found else ""
-        aside = self.path / (test_id or "earlier")
-        if aside.exists():
-            aside = Path(tempfile.mkdtemp(prefix=f"{aside.name}-", dir=self.path))
-        aside.mkdir(exist_ok=True)
-        for name in earlier:
-            os.replace(self.path / name, aside / name)
 
     def _move_to_temporary(self) -> bool:
         try:

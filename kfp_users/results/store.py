@@ -41,17 +41,12 @@ def write_atomically(path: Path | str, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def save_result(result: Result, folder: Path | str) -> Path:
-    """Write result.json, making the folder if need be. Raises OSError."""
-    path = Path(folder) / RESULT_FILE
-    path.parent.mkdir(parents=True, exist_ok=True)
+def result_json(result: Result) -> bytes:
     try:
-        data = msgspec.json.encode(result)
+        return msgspec.json.encode(result) + b"\n"
     except UnicodeEncodeError:
         # A file name that isn't UTF-8, or half a character in a server's message, must not cost the result.
-        data = json.dumps(msgspec.to_builtins(result), ensure_ascii=False).encode(errors="replace")
-    write_atomically(path, data + b"\n")
-    return path
+        return json.dumps(msgspec.to_builtins(result), ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def result_file(folder_or_file: Path | str) -> Path:

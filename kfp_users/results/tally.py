@@ -13,7 +13,8 @@ IN_FLIGHT = "limits.in_flight"
 TOO_LATE = "generator too late"
 NO_MASTER = "no master"
 NO_TARGET = "nothing to act on"
-STOPPED = "test stopped"
+STILL_WAITING = "still waiting for a place when the load ended"
+SETUP_FAILED = "its set-up failed"
 
 
 class Mergeable(Struct):

@@ -3,17 +3,23 @@
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kfp_users.errors import InputError
 from kfp_users.scenario import fields
+from kfp_users.scenario.catalog import read_params
 from kfp_users.scenario.fields import Keys, attempt, listed, read_fields, text
 from kfp_users.scenario.files import read_text
 from kfp_users.scenario.paths import absolute, locate, split_function
 from kfp_users.scenario.tree import MAX_BYTES, Node, read_tree
 from kfp_users.scenario.words import Invalid, match, own_name
 
-ENTRY_KEYS: Keys = {"name": fields.scalar(own_name), "path": text, "copies": fields.whole(1, 100_000)}
+ENTRY_KEYS: Keys = {
+    "name": fields.scalar(own_name),
+    "path": text,
+    "copies": fields.whole(1, 100_000),
+    "params": read_params,
+}
 
 
 class BatchEntry(NamedTuple):
@@ -21,6 +27,7 @@ class BatchEntry(NamedTuple):
     # An absolute path that may end in ":function". The file may be missing: that is a row of the batch, not an error.
     source: str
     copies: int
+    params: dict[str, Any] | None = None
 
 
 def is_batch_config(path: str | Path) -> bool:
@@ -53,7 +60,7 @@ def read_batch_config(path: str | Path) -> list[BatchEntry]:
 
 def _entry(node: Node) -> BatchEntry | None:
     if node.pairs is None:
-        values = {"path": text(node)}
+        values: dict[str, Any] = {"path": text(node)}
     else:
         # An empty `name:` or `copies:` leaves the default.
         filled = [(key, value) for key, value in node.pairs if not value.is_empty]
@@ -68,7 +75,7 @@ def _entry(node: Node) -> BatchEntry | None:
     typed, function = split_function(values["path"])
     file = _find(typed, absolute(str(node.source.path), Path()).parent)
     name = values.get("name") or own_name(re.sub(r"(\.tar)?\.\w+$", "", file.name)[:100])
-    return BatchEntry(name, f"{file}{function}", int(values.get("copies", 1)))
+    return BatchEntry(name, f"{file}{function}", int(values.get("copies", 1)), values.get("params"))
 
 
 def _find(typed: str, folder: Path) -> Path:

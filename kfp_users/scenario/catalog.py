@@ -54,7 +54,7 @@ def _padding(node: Node) -> int:
     return count
 
 
-def _params(node: Node) -> dict[str, Any]:
+def read_params(node: Node) -> dict[str, Any]:
     """`3.10` may be a version, so it stays text until the parameter's declared type is known."""
     return {
         name: value.text if re.fullmatch(r"[0-9]+\.[0-9]+0", value.text or "") else fields.data(value)
@@ -77,7 +77,7 @@ read_format = fields.one_of("v2", "argo", "tekton")
 
 PIPELINE_KEYS: Keys = {
     "source": _source,
-    "params": _params,
+    "params": read_params,
     "caching": fields.flag,
     "pad_to": _padding,
     "python": _python,

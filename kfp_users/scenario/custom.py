@@ -81,7 +81,7 @@ def _operations(nodes: list[ast.AST]) -> set[str]:
     return {
         node.name
         for node in nodes
-        if isinstance(node, ast.FunctionDef)
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and any(_last_name(decorator) in {"operation", *aliases} for decorator in node.decorator_list)
     }
 

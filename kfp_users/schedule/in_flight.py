@@ -2,7 +2,7 @@
 
 
 class InFlight:
-    """Half the places are kept for the lines of `load` in equal parts. Any line may use the other half."""
+    """A quarter of the places are kept for the lines of `load`, in equal parts. Any line may use the others."""
 
     def __init__(self, lines: int) -> None:
         self._counts = [0] * lines
@@ -11,7 +11,7 @@ class InFlight:
     def resize(self, limit: int, seat: int, workers: int) -> None:
         """Takes one worker's part of the limit. Every line keeps at least one place."""
         places, lines = len(range(seat, limit, workers)), len(self._counts)
-        self._kept = max(1, places // (2 * lines))
+        self._kept = max(1, places // (4 * lines))
         self._shared = max(0, places - self._kept * lines)
         self._borrowed = sum(max(0, count - self._kept) for count in self._counts)
 

@@ -15,9 +15,8 @@ from kfp_users.cluster import commands, layout, parcel, pod
 from kfp_users.cluster.parcel import Ending
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.results.model import Cleanup
-from kfp_users.results.store import save_result
 from tests.cluster.support import HOST, render
-from tests.support.results import make_result
+from tests.support.results import make_result, save_result
 
 
 def settings_of(*options):

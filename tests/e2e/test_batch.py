@@ -13,7 +13,7 @@ def step():
     return dsl.ContainerSpec(image="busybox", command=["true"])
 
 @dsl.pipeline(name="{name}")
-def pipeline():
+def pipeline(rate: float{default}):
     for _ in range({steps}):
         step()
 """
@@ -27,9 +27,9 @@ def seconds(cell):
 
 def test_each_pipeline_gets_its_own_row_whatever_becomes_of_the_others(product):
     files = {
-        "a/condition.py": PIPELINE.format(name="one", steps=1),
-        "b/condition.py": PIPELINE.format(name="five", steps=5),
-        "failing.py": PIPELINE.format(name="will-fail", steps=1),
+        "a/condition.py": PIPELINE.format(name="one", steps=1, default=""),
+        "b/condition.py": PIPELINE.format(name="five", steps=5, default=" = 1.0"),
+        "failing.py": PIPELINE.format(name="will-fail", steps=1, default=" = 1.0"),
         "broken.py": "def pipeline(:\n",
     }
     for name, code in files.items():
@@ -37,7 +37,8 @@ def test_each_pipeline_gets_its_own_row_whatever_becomes_of_the_others(product):
         (product.folder / name).write_text(code)
     config = product.folder / "config.yaml"
     config.write_text(
-        "pipeline_scripts:\n- path: a/condition.py\n- {path: b/condition.py, name: wide, copies: 2}\n"
+        "pipeline_scripts:\n- {path: a/condition.py, params: {rate: 0.5}}\n"
+        "- {path: b/condition.py, name: wide, copies: 2}\n"
         "- path: failing.py\n- path: broken.py\n- path: missing.py\n- path: b/condition.py\n"
     )
     with Sim(run_seconds=3) as sim:

@@ -102,7 +102,10 @@ def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, slow, numb
     test.signal(number)
     test.wait_for("drain")
     test.signal(number)
-    result = test.ends_with(0, 1).result
+    result = test.ends_with(0, 3).result
+    assert (result["verdict"] == "invalid") == any(
+        "broken off" in each["errors"] for each in result["operations"].values()
+    )
     assert_balanced(result)
     assert result["runs"]["unfinished"] == result["runs"]["accepted"] > 0
     assert leftovers(slow) == {}

@@ -51,13 +51,25 @@ def test_an_exception_in_an_operation_fails_its_calls_and_names_the_line(product
 
 
 @pytest.mark.parametrize(
-    ("extra", "line", "words"),
-    [("\nimport nonesuch\n", "1/s", "ModuleNotFoundError"), ("", {"rate": "1/s", "colour": "red"}, "colour")],
+    ("change", "line", "words"),
+    [
+        (("class ", "import nonesuch\nclass "), "1/s", "ModuleNotFoundError"),
+        (("", ""), {"rate": "1/s", "colour": "red"}, "colour"),
+        (("self.kfp.list_runs", "yield self.kfp.list_runs"), "1/s", "would run none of it"),
+        (("def list_failed", "async def list_failed"), "1/s", "would run none of it"),
+    ],
 )
-def test_a_mistake_in_own_code_is_reported_before_anything_is_created(product, sim, extra, line, words):
-    (product.folder / "auditor.py").write_text(example("auditor.py") + extra)
-    test = product.run({"users_from": "auditor.py", "load": {"list_failed": line}}, "-H", sim.url).ends_with(2)
-    assert words in test.stderr and not sim.counts()
+def test_a_mistake_in_own_code_is_reported_before_anything_is_created(product, sim, change, line, words):
+    (product.folder / "auditor.py").write_text(example("auditor.py").replace(*change))
+    scenario = product.scenario({"users_from": "auditor.py", "load": {"list_failed": line}})
+    for command in ("plan", "run"):
+        assert words in product.command(command, scenario, "-H", sim.url).ends_with(2).stderr
+    assert not sim.counts()
+
+
+def test_plan_does_not_claim_to_know_what_own_code_starts(product, sim):
+    said = product.command("plan", write(product, "audit.yaml", "auditor.py"), "-H", sim.url).ends_with(0).stdout
+    assert "What your own code starts is not known" in said
 
 
 def test_a_plain_task_that_raises_fails_the_test(product, sim):

@@ -162,3 +162,21 @@ def test_cleanup_waits_out_deletes_that_fail_while_lists_work(product, sim):
     wait_until(lambda: sim.counts()["delete_run"] > 40)
     sim.set(faults=[])
     assert test.ends_with(0).result["cleanup"]["status"] == "done" and leftovers(sim) == {}
+
+
+def test_creates_that_land_after_their_timeout_keep_to_the_cap_and_are_cleaned_up(product, sim):
+    load = {"start_run": "3/s", "create_pipeline": {"count": 3, "at": "3s"}}
+    sim.set(route_latency={"create_run": 5}, run_seconds=5)
+    test = product.run({"duration": "4s", "load": load, "limits": {"active_runs": 3, "timeout": "1s"}}, "-H", sim.url)
+    test.wait_for("load 0")
+    sim.set(route_latency={"create_run": 5, "upload_pipeline": 11})
+    result = test.ends_with(1).result
+    assert sim.state()["runs_created"] == result["runs"]["succeeded"] == 3
+    assert result["cleanup"]["deleted"]["pipelines"] == 4 and leftovers(sim) == {}
+    assert "6 calls got no answer" in test.stdout and f"To remove it: {result['cleanup']['command']}" in test.stdout
+
+
+def test_failures_in_an_operations_own_set_up_count_towards_the_abort(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 503, "routes": ["create_run"]}])
+    scenario = {"duration": "10m", "load": {"terminate_run": "5/s"}, "abort": {"after": "2s"}}
+    assert product.run(scenario, "-H", sim.url).ends_with(1).result["ended_by"] == "aborted"

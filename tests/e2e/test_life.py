@@ -117,9 +117,9 @@ def test_the_cap_on_active_runs_is_exact(product, processes):
 def test_a_slow_operation_fills_only_its_own_share_of_the_calls_in_flight(product):
     with Sim(route_latency={"list_pipelines": 3}) as sim:
         load = {"list_pipelines": "20/s", "list_experiments": "5/s"}
-        test = product.run({"duration": "2s", "load": load, "limits": {"in_flight": 12}}, "-H", sim.url).ends_with(1)
+        test = product.run({"duration": "2s", "load": load, "limits": {"in_flight": 24}}, "-H", sim.url).ends_with(1)
         slow, quick = test.result["operations"].values()
-        assert (slow["ok"], slow["drops"], quick["ok"]) == (9, {"limits.in_flight": 31}, 10)
+        assert (slow["ok"], slow["drops"], quick["ok"]) == (21, {"limits.in_flight": 19}, 10)
 
 
 def test_runs_are_followed_in_batches_and_timed_in_parts(product):
@@ -161,6 +161,23 @@ def test_an_earlier_result_in_the_folder_is_kept(product, sim):
         product.command("run", scenario, "-H", sim.url, "--results", folder).ends_with(0)
         ids.append(json.loads((folder / "result.json").read_text())["test_id"])
     assert json.loads((folder / ids[0] / "result.json").read_text())["test_id"] == ids[0] != ids[1]
+    product.command("run", "nonesuch", "--results", folder).ends_with(2)
+    assert sorted(path.name for path in folder.iterdir()) == sorted(ids)
+
+
+def test_a_test_id_in_use_is_refused_and_its_objects_stay(product, sim):
+    options = ({"load": {"start_run": {"count": 1}}}, "-H", sim.url, "--test-id", "261225-0700-aaaa")
+    product.run(*options, "--keep").ends_with(0)
+    kept = leftovers(sim)
+    assert "--reuse" in product.run(*options).ends_with(2).stderr
+    assert leftovers(sim) == kept
+
+
+def test_a_failed_set_up_leaves_the_folder_that_it_was_given(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 400, "routes": ["upload_pipeline"]}])
+    (here := product.folder / "empty").mkdir()
+    test = product.command("run", "smoke", "-H", sim.url, "--results", ".", cwd=here).ends_with(2)
+    assert "could not upload the pipeline noop" in test.stderr and here.is_dir() and leftovers(sim) == {}
 
 
 def test_the_result_and_the_live_figures_are_there_while_the_test_goes_on(product, sim):
@@ -187,6 +204,7 @@ def test_plan_says_what_would_happen_and_creates_nothing(product, sim):
         ("nonesuch", (), "no such file or shipped scenario"),
         ("smoke", ("-H", ""), "--host is empty"),
         ("smoke", ("-u", 0), "at least 1"),
+        ("smoke", ("-t", 0), "--run-time is 0"),
         ("smoke", ("--results", "/proc/nowhere"), "can't write"),
         ("smoke", ("--reuse", "261225-0654-aaaa"), "holds nothing of test"),
         ("warmup: 1m\nload: {list_runs: 1/s}", ("-t", "30s"), "within the scenario's warm-up"),

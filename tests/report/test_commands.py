@@ -8,8 +8,7 @@ from markdown_it import MarkdownIt
 from kfp_users.cli.compare import compare
 from kfp_users.cli.report import report
 from kfp_users.errors import InputError
-from kfp_users.results.store import save_result
-from tests.support.results import Server, make_result
+from tests.support.results import Server, make_result, save_result
 
 
 @pytest.fixture(autouse=True)

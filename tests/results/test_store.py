@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from kfp_users.errors import InputError
-from kfp_users.results.store import load_result, save_result, write_atomically
-from tests.support.results import full_result, make_result
+from kfp_users.results.store import load_result, write_atomically
+from tests.support.results import full_result, make_result, save_result
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from math import ceil, exp, sqrt
+from pathlib import Path
 from random import Random
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from kfp_users.results.model import (
     Timeline,
     WorkerHealth,
 )
+from kfp_users.results.store import RESULT_FILE, result_json, write_atomically
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Load, Pipeline, Preload, Rate, Scenario, Stage
 
@@ -307,3 +309,10 @@ def _add_observations(result, foreign):
         other_requests={"polling": 480, "cleanup": 190},
         polling_resolution_s=1.1,
     )
+
+
+def save_result(result, folder):
+    path = Path(folder) / RESULT_FILE
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, result_json(result))
+    return path

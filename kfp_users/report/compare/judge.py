@@ -24,6 +24,8 @@ DEFAULT_MIN_EFFECT = 0.1
 FEWEST_SAMPLES: dict[Figure, int] = {"median": 5, "tail": 100, "failure rate": 5}
 _FEWEST_BLOCKS = 4
 _NEGLIGIBLE_FAILURES = 0.001
+# With fewer, no failure at all still fits a true rate above 10%.
+_ENOUGH_TRIES = 30
 
 
 class Row(Struct, kw_only=True):
@@ -193,7 +195,8 @@ def _judge_failures(row: Row, a: list[Samples], b: list[Samples], risk: Risk, mi
     rates = (row.baseline or 0, row.candidate or 0)
     if any(rates):
         _decide(row, statistics.failure_ratio([t.failures for t in a], [t.failures for t in b], risk), min_effect)
-    if max(rates) <= _NEGLIGIBLE_FAILURES or min(rates) == 1:
+    tried = min(sum(statistics.add_up(test.failures)[1] for test in side) for side in (a, b))
+    if tried >= _ENOUGH_TRIES and (max(rates) <= _NEGLIGIBLE_FAILURES or min(rates) == 1):
         row.verdict = "unchanged"
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kfp_users import text
 from kfp_users.results.model import Finding, StageResult
+from kfp_users.scenario.model import Load, Scenario
 
 # Slower by less than this factor, or this many seconds, is level.
 _FACTOR, _NOISE = 2.0, 0.02
@@ -20,9 +21,10 @@ class _Point(NamedTuple):
     reply_bytes: float | None
 
 
-def explain_history(stages: Sequence[StageResult]) -> Finding:
+def explain_history(scenario: Scenario, stages: Sequence[StageResult]) -> Finding:
     question = "Does it slow down as history grows?"
-    curves = {name: points for name in _names(stages) if len(points := _curve(name, stages)) > 1}
+    lines = {load.name: load for load in scenario.load}
+    curves = {name: points for name, load in lines.items() if len(points := _curve(load, stages)) > 1}
     curves = {name: points for name, points in curves.items() if points[-1].stored > points[0].stored}
     if not curves:
         headline = "There is nothing to compare: no list was measured at two sizes of history."
@@ -33,8 +35,8 @@ def explain_history(stages: Sequence[StageResult]) -> Finding:
     ]
     worst = max(grown or curves, key=lambda name: factors[name])
     first, last = curves[worst][0], curves[worst][-1]
-    span = f"from {first.stored:,} to {last.stored:,} stored {_counted(worst)}"
-    change = f"{worst} went from {text.duration(first.median)} to {text.duration(last.median)}"
+    span = f"from {first.stored:,} to {last.stored:,} stored {_counted(lines[worst])}"
+    change = f"{_label(lines[worst])} went from {text.duration(first.median)} to {text.duration(last.median)}"
     level = [name for name in curves if name not in grown]
     headline = f"Lists stayed level {span}; at worst, {change}."
     if grown:
@@ -45,7 +47,7 @@ def explain_history(stages: Sequence[StageResult]) -> Finding:
         headline=headline,
         cause="history" if grown else None,
         evidence=[
-            f"{name}, median and reply size by stored {_counted(name)}: "
+            f"{_label(lines[name])}, median and reply size by stored {_counted(lines[name])}: "
             + "; ".join(f"{p.stored:,}: {text.duration(p.median)}, {text.size(p.reply_bytes)}" for p in points)
             for name, points in curves.items()
         ],
@@ -54,18 +56,22 @@ def explain_history(stages: Sequence[StageResult]) -> Finding:
     )
 
 
-def _names(stages: Sequence[StageResult]) -> list[str]:
-    return list(dict.fromkeys(name for stage in stages for name in stage.operations))
+def _counted(load: Load) -> str:
+    return "pipelines" if load.do in ("list_pipelines", "list_versions") else "runs"
 
 
-def _counted(name: str) -> str:
-    return "pipelines" if name in ("list_pipelines", "list_versions") else "runs"
+def _label(load: Load) -> str:
+    return f"{load.name} (a page)" if load.do == "walk_runs" else load.name
 
 
-def _curve(name: str, stages: Sequence[StageResult]) -> list[_Point]:
+def _curve(load: Load, stages: Sequence[StageResult]) -> list[_Point]:
     points = []
     for stage in stages:
-        stored, operation = getattr(stage.stored, _counted(name)), stage.operations.get(name)
+        stored, operation = getattr(stage.stored, _counted(load)), stage.operations.get(load.name)
         if stored is not None and operation and (median := operation.measured.latency.percentile(50)):
-            points.append(_Point(stored, median, operation.measured.reply_bytes.percentile(50)))
+            calls = operation.measured
+            # A walk is longer with more rows on any server; what can get worse is each page.
+            pages = calls.requests / (calls.ok + calls.failed) if load.do == "walk_runs" else 1
+            size = calls.reply_bytes.percentile(50)
+            points.append(_Point(stored, median / pages, None if size is None else size / pages))
     return points
