@@ -54,7 +54,7 @@ def machine() -> Table:
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True, help="Of CPU and start-up figures.")
 def main(names: tuple[str, ...], repeats: int) -> None:
-    """Measure kfp-load on loopback, and print Markdown tables. All benchmarks take about 16 minutes.
+    """Measure kfp-load on loopback, and print Markdown tables. All benchmarks take about 15 minutes.
 
     Exits 1 if a measurement went wrong. A missed target is only marked, since a busy machine can miss any.
     """

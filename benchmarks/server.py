@@ -20,7 +20,7 @@ class Settings(msgspec.Struct, kw_only=True):
     run_bytes: int = 2100
     # How long after its creation a run is listed as ended.
     run_seconds: float = 0.0
-    # How many objects of the test TEST_ID are there from the start.
+    # How many objects appear with the first create of the test TEST_ID, as if it had made them.
     stock: int = 0
     # These apply to getting a run. `spread` is the sigma of a log-normal factor on the delay.
     delay: float = 0.0
@@ -47,8 +47,13 @@ class _Server:
         self.kfp = CannedKfp(run_bytes=settings.run_bytes, run_seconds=settings.run_seconds)
         self.connections = self.open = self.most_open = 0
         self._dice = random.Random(0)
-        if settings.stock:
-            self.kfp.stock(f"kfp-load-{TEST_ID}-", settings.stock)
+        self._stocked = not settings.stock
+
+    def answer(self, method: str, url: str, body: bytes) -> tuple[str, bytes | None]:
+        if method == "POST" and not self._stocked:
+            self._stocked = True
+            self.kfp.stock(f"kfp-load-{TEST_ID}-", self.settings.stock)
+        return self.kfp.answer(method, url, body)
 
     def log(self) -> bytes:
         return msgspec.json.encode(Log(self.kfp.arrivals, self.kfp.objects, self.connections, self.most_open))
@@ -90,7 +95,7 @@ class _Connection(asyncio.Protocol):
         if url == LOG_PATH:
             self._reply(server.log())
             return
-        kind, reply = server.kfp.answer(self._parser.get_method().decode(), url, body)
+        kind, reply = server.answer(self._parser.get_method().decode(), url, body)
         if kind == "get" and server.settings.delay:
             asyncio.get_running_loop().call_later(server.delay(), self._reply, reply)
         else:
