@@ -95,7 +95,9 @@ class _Connection:
         reply = self._reply = Reply()
         # As a rule the request goes at once and the reply isn't there yet. This order spares two system calls.
         if (sent := self._socket.send(request)) < len(request):
-            self._socket.sendall(memoryview(request)[sent:])
+            # A server that refuses a large upload closes early, and its reply says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                self._socket.sendall(memoryview(request)[sent:])
         self._hub.wait(self._readable)
         received = 0
         while True:
@@ -140,7 +142,7 @@ class Pool:
 
     def request(self, method: str, path: str, headers: str, body: bytes, timeout: float) -> Reply:
         """`headers` are whole lines. Raises CallFailed unless a whole reply, of any status, arrives in time."""
-        length = f"Content-Length: {len(body)}\r\n" if method == "POST" else ""
+        length = f"Content-Length: {len(body)}\r\n" if body or method in ("POST", "PUT", "PATCH") else ""
         head = f"{method} {self.route.target_prefix}{path} HTTP/1.1\r\n{self._headers}{headers}{length}\r\n"
         connection = None
         # A bare timer costs a fraction of a gevent.Timeout.

@@ -98,6 +98,7 @@ class Agent:
         if runner.spawning_greenlet:
             runner.spawning_greenlet.kill()
         runner.stop_users(runner.user_classes_count)
+        job.roster.dismiss_stand_ins()
         if isinstance(runner, WorkerRunner):
             # Locust's own report comes every 3 s, and the master won't wait for it.
             report: dict[str, Any] = {}

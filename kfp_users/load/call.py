@@ -16,7 +16,7 @@ from kfp_users.lifecycle.spaces import Space
 from kfp_users.results.delta import Delta, add_error, masked
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import ErrorGroup
-from kfp_users.results.tally import CallTally
+from kfp_users.results.tally import SETUP_FAILED, CallTally
 from kfp_users.scenario.model import Load
 from kfp_users.schedule.timetable import Segment
 
@@ -87,7 +87,7 @@ class Call:
             yield
         except CallFailed as failure:
             if self.sent is None:
-                raise Dropped(f"its set-up failed: {failure.error_class}") from None
+                raise Dropped(f"{SETUP_FAILED}: {failure.error_class}") from None
             raise
         finally:
             self._apart = False
@@ -135,7 +135,7 @@ class Recorder:
             counts[1] += 1
             tally.failed_latency.add(latency)
             tally.errors[failure.error_class] = tally.errors.get(failure.error_class, 0) + 1
-            error = self._group(call, failure, at)
+            error = self._group(call, failure, at - latency)
         self._late(call)
         self._fire(
             request_type=REQUEST_TYPE,
@@ -173,15 +173,15 @@ class Recorder:
                 lateness = self.delta.lateness[call.segment.stage] = Histogram()
             lateness.add(call.waited)
 
-    def _group(self, call: Call, failure: CallFailed, at: float) -> CallFailed:
-        """Enters the error, and gives it as Locust should group it."""
+    def _group(self, call: Call, failure: CallFailed, due_at: float) -> CallFailed:
+        """Enters the error, by its call's due time as on the timeline, and gives it as Locust should group it."""
         cause = masked(failure.message)
         group = ErrorGroup(
             operation=call.name,
             error_class=failure.error_class,
             cause=cause,
             count=1,
-            first_at=round(at, 3),
+            first_at=round(due_at, 3),
             example=failure.message,
         )
         add_error(self.delta.errors, group)

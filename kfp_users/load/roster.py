@@ -1,5 +1,6 @@
 """Which user performs an arrival."""
 
+import logging
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -41,3 +42,11 @@ class Roster:
                 stand_in.on_start()
             self._stand_ins.setdefault(key, stand_in)
         return self._stand_ins[key]
+
+    def dismiss_stand_ins(self) -> None:
+        """As Locust does for its own users. One's failure must not keep the last report from being sent."""
+        for stand_in in self._stand_ins.values():
+            try:
+                stand_in.as_set_up(stand_in.on_stop)
+            except Exception as error:
+                logging.error("%s.on_stop raised %r", type(stand_in).__name__, error)

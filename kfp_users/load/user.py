@@ -91,21 +91,27 @@ class KfpUser(User):
             # Locust wants a task of every user; ours only wait to be given operations.
             self.tasks = [lambda _: None]
             self.wait_time = lambda: 3600.0  # type: ignore[method-assign]
-        self.on_start = partial(self._hook, self.on_start, after=job.roster.join)  # type: ignore[method-assign]
-        self.on_stop = partial(self._hook, self.on_stop, before=job.roster.leave)  # type: ignore[method-assign]
+        on_start, on_stop = self.on_start, self.on_stop
+
+        def start_then_join() -> None:
+            self.as_set_up(on_start)
+            job.roster.join(self)
+
+        def leave_then_stop() -> None:
+            job.roster.leave(self)
+            self.as_set_up(on_stop)
+
+        # A user gets operations only between its two hooks, however a subclass overrides them.
+        vars(self).update(on_start=start_then_join, on_stop=leave_then_stop)
         return super().start(group)
 
-    def _hook(
-        self, hook: Callable[[], None], before: Callable[[Any], object] = id, after: Callable[[Any], object] = id
-    ) -> None:
-        """Runs on_start or on_stop as set-up. A user gets operations only between the two."""
-        before(self)
+    def as_set_up(self, hook: Callable[[], None]) -> None:
+        """Runs on_start or on_stop, whose requests are not load."""
         self._hooks_running = True
         try:
             hook()
         finally:
             self._hooks_running = False
-        after(self)
 
     @property
     def _space(self) -> Space:

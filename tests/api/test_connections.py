@@ -5,9 +5,11 @@ import os
 import resource
 import socket
 import ssl
+import threading
 from base64 import b64encode
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import gevent
 import pytest
@@ -190,3 +192,22 @@ def test_no_proxy(host, no_proxy, direct):
 def test_an_unusable_proxy_is_named_but_not_shown(value):
     with pytest.raises(InputError, match=r"^https_proxy is not an http:// proxy\. Correct it, or add kfp.test to"):
         proxy_for(parse_host("kfp.test"), {"https_proxy": value})
+
+
+def test_a_body_is_framed_whatever_the_method(serve):
+    mock = serve(reply({}))
+    client(mock.url).request("PATCH", "/x", {"a": 1})
+    assert [(seen.method, seen.body) for seen in mock.seen] == [("PATCH", b'{"a":1}')]
+
+
+def test_an_upload_that_is_refused_before_it_is_all_sent_fails_with_the_servers_status():
+    def refuse():
+        with listener.accept()[0] as sock:
+            sock.recv(1000)
+            sock.sendall(reply("too large", 413))
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=refuse, daemon=True).start()
+        kfp = client(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        package = SimpleNamespace(filename="big.yaml", data=bytes(30_000_000))
+        assert failure(kfp.upload_pipeline, "big", package).error_class == "http 413"

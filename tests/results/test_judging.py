@@ -116,6 +116,7 @@ def test_only_sustained_failure_aborts(calls, aborts_at):
         (CallTally(failed=9, errors={"http 429": 9}), {}, "", "configured limit", "ingress"),
         (CallTally(dropped=9, drops={ACTIVE_RUNS: 9}), {}, "", "generator", "limits.active_runs"),
         (CallTally(failed=9), {"apiserver.cpu": [0.1]}, "", "can't tell", "database"),
+        (CallTally(ok=9), {"apiserver.cpu": [0.1]}, "", "can't tell", "CLIENTQPS"),
     ],
 )
 def test_each_cause_needs_its_own_evidence(calls, readings, error, cause, setting):

@@ -32,6 +32,10 @@ class Failure(NamedTuple):
     def calls(self) -> CallTally:
         return self.stage.evidence.calls[self.load.name] if self.load else CallTally()
 
+    @property
+    def uses_kubernetes(self) -> bool:
+        return self.multi_user or (self.load is not None and self.load.do in _USE_KUBERNETES)
+
     def reading(self, name: str) -> Sequence[float]:
         return self.stage.evidence.readings.get(name, ())
 
@@ -110,8 +114,7 @@ def _limit(failure: Failure) -> Diagnosis | None:
     if calls.failed and calls.errors.get("http 429", 0) > calls.failed / 2:
         advice = "KFP never answers 429 itself. Look at the rate limit of the ingress or mesh before it."
         return Diagnosis("configured limit", "a rate limit answered HTTP 429.", advice)
-    uses_kubernetes = failure.multi_user or (failure.load and failure.load.do in _USE_KUBERNETES)
-    if not uses_kubernetes or cpu is None or cpu[0] >= _IDLE * cpu[1]:
+    if not failure.uses_kubernetes or cpu is None or cpu[0] >= _IDLE * cpu[1]:
         return None
     others = "the pod's CPU limit and the database"
     if (ceiling := _flat_ceiling(failure)) is not None:
@@ -174,6 +177,11 @@ def _unknown(failure: Failure) -> Diagnosis:
         advice = (
             "Calls kept up and runs fell behind, in waiting or executing. "
             "Look at the workflow controller's parallelism and at quotas, and add `observe: [pods]`."
+        )
+    elif failure.uses_kubernetes and not failure.calls.failed:
+        advice = (
+            "Calls waited while the API server had CPU to spare, but no ceiling showed yet. Try a higher CLIENTQPS "
+            "(5 by default) first; longer stages, or a PromQL query on the database, would tell more."
         )
     else:
         advice = "The API server had CPU to spare. Observe the database with a PromQL query, and add `pods`."
