@@ -77,7 +77,7 @@ def test_capacity_blames_a_generator_that_falls_behind(product, sim):
 HISTORY = {
     "find": "history",
     "stages": [
-        {"duration": "1s", "preload": {"runs": 10, "pipelines": 2}},
+        {"duration": "1s", "preload": {"runs": 20, "pipelines": 2}},
         {"duration": "1s", "preload": {"runs": 150, "pipelines": 5, "versions_per_pipeline": 2}},
     ],
     "load": {
@@ -92,7 +92,7 @@ def test_history_tells_which_list_slows_down(product, per_run, cause):
     with Sim(run_seconds=0.1, route_latency={"list_runs": 0.1}, latency_per_stored_run=per_run) as sim:
         result = product.run(HISTORY, "-H", sim.url).ends_with(0).result
         assert leftovers(sim) == {}
-    assert [stage["stored"]["runs"] for stage in result["stages"]] == [10, 150]
+    assert [stage["stored"]["runs"] for stage in result["stages"]] == [20, 150]
     (finding,) = result["findings"]
     assert finding["cause"] == cause
     assert cause is None or (
@@ -103,7 +103,7 @@ def test_history_tells_which_list_slows_down(product, per_run, cause):
 def test_a_preload_is_resumed_and_reused_by_later_tests(product, sim):
     first = product.run(HISTORY | {"stages": HISTORY["stages"][:1]}, "-H", sim.url, "--keep").ends_with(0).result
     walk = {"walk_runs": {"rate": "2/s", "page_size": 40}, "start_run": "1/s"}
-    for added in (140, 0):
+    for added in (130, 0):
         result = product.run(HISTORY | {"load": walk}, "-H", sim.url, "--reuse", first["test_id"]).ends_with(0).result
         assert result["setup_runs"] == added and check(result, "pages")["status"] == "passed"
         assert len(leftovers(sim)["runs"]) == 150 and result["test_id"] not in str(leftovers(sim))

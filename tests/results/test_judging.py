@@ -6,17 +6,20 @@ import pytest
 
 from kfp_users.results.exports import csv_text, junit_xml, run_row
 from kfp_users.results.findings.causes import Failure, diagnose
+from kfp_users.results.findings.history import explain_history
 from kfp_users.results.health import FailureWatch, saturation
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import Evidence, judge, with_defaults
 from kfp_users.results.model import (
     ErrorGroup,
+    OperationResult,
     PodsResult,
     Result,
     RunRecord,
     RunsResult,
     ServerInfo,
     StageResult,
+    Stored,
     Timeline,
 )
 from kfp_users.results.stages import JudgedStage
@@ -143,3 +146,14 @@ def test_foreign_text_stays_text_in_csv_and_xml():
     head = {"test_id": "t", "simulated": False, "started_at": 0, "duration_s": 1, "server": ServerInfo(url="u")}
     suite = ElementTree.fromstring(junit_xml(Result(**head, scenario=SCENARIO, verdict="invalid", reasons=[nasty])))
     assert suite.find(".//error").get("message") == '=cmd|"x", <b> [31m'
+
+
+@pytest.mark.parametrize(("last", "cause"), [(0.25, None), (1.0, "history")])
+def test_a_walk_is_judged_by_its_full_pages(last, cause):
+    def stage(runs, pages, seconds):
+        calls = CallTally(ok=1, requests=pages, latency=Histogram.of([seconds]))
+        walk = OperationResult(scheduled=1, dropped=0, ok=1, failed=0, measured=calls)
+        return StageResult(scale=1, verdict="passed", start=0, end=1, stored=Stored(runs=runs), operations={"w": walk})
+
+    scenario = Scenario(name="s", load=[Load(name="w", do="walk_runs", options={"page_size": 100})])
+    assert explain_history(scenario, [stage(20, 1, 0.01), stage(100, 1, 0.05), stage(500, 5, last)]).cause == cause

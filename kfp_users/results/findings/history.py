@@ -38,7 +38,7 @@ def explain_history(scenario: Scenario, stages: Sequence[StageResult]) -> Findin
     span = f"from {first.stored:,} to {last.stored:,} stored {_counted(lines[worst])}"
     change = f"{_label(lines[worst])} went from {text.duration(first.median)} to {text.duration(last.median)}"
     level = [name for name in curves if name not in grown]
-    headline = f"Lists stayed level {span}; at worst, {change}."
+    headline = f"No list slowed much {span}; at worst, {change}."
     if grown:
         headline = f"{change} ({text.number(factors[worst])} times) {span}."
         headline += f" {', '.join(level)} stayed level." if level else ""
@@ -68,7 +68,9 @@ def _curve(load: Load, stages: Sequence[StageResult]) -> list[_Point]:
     points = []
     for stage in stages:
         stored, operation = getattr(stage.stored, _counted(load)), stage.operations.get(load.name)
-        if stored is not None and operation and (median := operation.measured.latency.percentile(50)):
+        # A page that isn't full is quicker for having fewer rows.
+        full = stored is not None and stored >= load.options.get("page_size", 0)
+        if full and operation and (median := operation.measured.latency.percentile(50)):
             calls = operation.measured
             # A walk is longer with more rows on any server; what can get worse is each page.
             pages = calls.requests / (calls.ok + calls.failed) if load.do == "walk_runs" else 1
