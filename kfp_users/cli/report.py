@@ -12,8 +12,9 @@ def report(results: tuple[str, ...], output: str | None) -> None:
     With several results, draw their trend instead.
     """
     from kfp_users.report.files import check_output, open_tests, write_output
-    from kfp_users.report.html import REPORT_FILE, report_page
+    from kfp_users.report.html import report_page
     from kfp_users.report.trend import trend_page
+    from kfp_users.results.folder import REPORT_FILE
     from kfp_users.results.store import result_file
 
     tests = open_tests(results)

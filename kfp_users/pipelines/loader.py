@@ -1,6 +1,5 @@
 """Turns a scenario's pipeline into a package."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,7 +14,6 @@ from kfp_users.pipelines.upload import serialize
 from kfp_users.pipelines.v1 import ArgoSpec, TektonSpec
 from kfp_users.pipelines.v2 import V2Spec
 from kfp_users.scenario.model import Format, Pipeline
-from kfp_users.scenario.paths import split_function
 from kfp_users.text import one_line
 
 _SPECS: dict[Format, type[Spec]] = {"v2": V2Spec, "argo": ArgoSpec, "tekton": TektonSpec}
@@ -33,11 +31,6 @@ def load_package(name: str, pipeline: Pipeline, *, will_run: bool, server_format
         place = f"{pipeline.origin}: " if pipeline.origin else ""
         lines = [f"{place}pipeline {name}: {problem}" for problem in str(error).split("\n")]
         raise InputError("\n".join(one_line(line, 2500) for line in lines)) from None
-
-
-def local_files(pipeline: Pipeline) -> list[Path]:
-    """The file that the source names. To ship a Python source without its neighbours, ship `Package.data`."""
-    return [] if pipeline.source in builtin.PARAMETERS else [Path(split_function(pipeline.source)[0])]
 
 
 def _load_builtin(pipeline: Pipeline, will_run: bool, form: Format) -> Package:

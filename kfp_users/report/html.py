@@ -1,7 +1,6 @@
 """report.html: one file that works offline."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -9,10 +8,8 @@ from kfp_users import text
 from kfp_users.report import charts, over_time
 from kfp_users.report.page import render
 from kfp_users.results.model import Judgement, Result
-from kfp_users.results.store import write_atomically
 from kfp_users.results.tally import CallTally
 
-REPORT_FILE = "report.html"
 # More expectations that held than this are folded away, so that the first screen stays one screen.
 _OPEN_EXPECTATIONS = 10
 
@@ -21,13 +18,6 @@ class Tile(NamedTuple):
     name: str
     value: str
     detail: str
-
-
-def write_report(result: Result, folder: Path | str) -> Path:
-    """Write report.html into the folder. Raises OSError."""
-    path = Path(folder) / REPORT_FILE
-    write_atomically(path, report_page(result))
-    return path
 
 
 def report_page(result: Result) -> bytes:

@@ -6,8 +6,6 @@ import psutil
 import pytest
 
 from kfp_users.pipelines import python
-from kfp_users.pipelines.loader import local_files
-from kfp_users.scenario.model import Pipeline
 from tests.pipelines.samples import ARGO, load, refusal, uploaded, write
 
 HEAD = """\
@@ -64,8 +62,6 @@ def test_the_outermost_pipeline_is_taken_unless_one_is_named(tmp_path):
     text = HEAD + pipeline("inner") + pipeline("outer", "inner(who=who)")
     path = write(tmp_path, text.replace("\n", "\r\n").encode("utf-16"), "json.py")
     assert (name_of(load(path)), name_of(load(f"{path}:inner"))) == ("outer", "inner")
-    assert local_files(Pipeline(source=f"{path}:inner")) == [path]
-    assert local_files(Pipeline(source="noop")) == []
 
 
 def test_an_sdk_error_names_the_users_line(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from kfp_users.report.compare import judge, likeness
 from kfp_users.report.compare.html import comparison_page
-from kfp_users.report.html import report_page, write_report
+from kfp_users.report.html import report_page
 from kfp_users.report.trend import trend_page
 from tests.support.browser import PHONE, chromium, tab  # noqa: F401
 from tests.support.results import full_result, make_result
@@ -13,6 +13,11 @@ from tests.support.results import full_result, make_result
 pytestmark = pytest.mark.browser
 
 FOREIGN = '<a href="//x">l</a></script><img src=//x><!--%{x}&amp;'
+
+
+def write_report(result, folder):
+    (folder / "report.html").write_bytes(report_page(result))
+    return folder / "report.html"
 
 
 def pages(kind, result):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kfp_users.report import charts, over_time
 from kfp_users.report.compare import likeness
-from kfp_users.report.html import report_page, run_link, write_report
+from kfp_users.report.html import report_page, run_link
 from kfp_users.report.trend import trend_page
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Series, Timeline
@@ -129,7 +129,7 @@ def test_runs_are_linked_only_over_http(ui_url, link):
     assert run_link(ui_url, 'a/"b') == link
 
 
-def test_a_day_of_twenty_operations_stays_under_ten_megabytes(tmp_path):
+def test_a_day_of_twenty_operations_stays_under_ten_megabytes():
     rates = {f"operation_{number}": 0.03 for number in range(19)} | {"start_run": 0.03}
     result = make_result(1, Server(spread=1.5), rates=rates, duration=86_400, scales=(1,) * 24)
     random = Random(1)
@@ -141,7 +141,7 @@ def test_a_day_of_twenty_operations_stays_under_ten_megabytes(tmp_path):
         points = [(at * 216.0, random.random(), 1 + random.random()) for at in range(400)]
         result.series[f"query{number}"] = Series(label=f"Query {number}", points=points)
     result.run_sample = [replace(run, name="n" * 63) for run in (result.run_sample * 2)[:2000]]
-    assert write_report(result, tmp_path).stat().st_size < 10_000_000
+    assert len(report_page(result)) < 10_000_000
 
 
 def test_the_report_does_not_import_plotly():

@@ -197,7 +197,13 @@ def _finding(about: Measured | None, headline: str, cause: str | None, advice: s
         row = about.row
         named = {"requested": row.requested, "peak": row.peak, "starts_per_second": row.starts_per_second}
         figures = {name: value for name, value in named.items() if value is not None}
-    return Finding(question="parallelism", headline=headline, cause=cause, advice=advice, figures=figures)
+    return Finding(
+        question="How many tasks run at once, and why no more?",
+        headline=headline,
+        cause=cause,
+        advice=advice,
+        figures=figures,
+    )
 
 
 def _describe(each: Measured) -> str:

@@ -4,7 +4,7 @@ from kfp_users import text
 from kfp_users.results.model import Finding, Judgement, PodsResult
 from kfp_users.results.pods import PULLING, REPORTING, SCHEDULING, STARTING
 
-_QUESTION = "pod-startup"
+_QUESTION = "How long do pods take to start?"
 
 # For each phase: the cause, and what to look at.
 _SLOW = {
