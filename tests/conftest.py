@@ -37,5 +37,5 @@ def pytest_runtest_makereport(item):
 def kubeconfig(request):
     path = request.config.getoption("--kubeconfig")
     if not path:
-        pytest.skip("no cluster named: pass --kubeconfig FILE (the current context is never used)")
+        pytest.skip("no cluster named: pass --kubeconfig=FILE (the current context is never used)")
     return os.path.abspath(path)
