@@ -149,11 +149,7 @@ class Cleaner:
             # The Kubernetes store lists from a cache.
             return
         versions = list(every(kfp.list_versions, pipeline.id))
-        ours, delete = self._ours(versions), partial(kfp.delete_version, pipeline.id)
-        if len(ours) == 1:
-            self._delete_one("versions", ours[0], delete)
-        else:
-            self._delete("versions", ours, delete)
+        self._delete("versions", self._ours(versions), partial(kfp.delete_version, pipeline.id))
         if not all(map(self._is_ours, versions)):
             self._problems.append(f"{pipeline.name} was kept: it holds others' versions")
         elif all(("versions", version.id) in self._gone for version in versions):

@@ -7,6 +7,7 @@ from math import inf
 
 from msgspec import Struct, structs
 
+from kfp_users.api.client import MAX_PAGE
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import Named, Run, unix_time
 from kfp_users.lifecycle.follower import Follower
@@ -123,7 +124,7 @@ class ScheduleWatch:
             schedule = self._unknown[0]
             try:
                 page = self._site.kfp("polling", schedule.ticket.namespace, 1).list_recurring_runs(
-                    named=schedule.ticket.name, page_size=200
+                    named=schedule.ticket.name, page_size=MAX_PAGE
                 )
             except CallFailed:
                 return

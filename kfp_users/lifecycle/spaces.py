@@ -52,13 +52,12 @@ def prepare_space(
     *,
     test_id: str,
     reuse: str | None,
-    label: str,
 ) -> Space:
     kfp, prefix = site.kfp("setup", namespace), prefix_of(test_id)
     where = f" in {namespace}" if namespace else ""
     doing = "create an experiment"
     try:
-        experiment = _reused(kfp, reuse) if reuse else created(kfp.create_experiment, prefix + label).id
+        experiment = _reused(kfp, reuse) if reuse else created(kfp.create_experiment, prefix + scenario.experiment).id
         space = Space(namespace=namespace, experiment_id=experiment)
         if uses(scenario, "create_recurring_run"):
             space.schedules_experiment_id = created(kfp.create_experiment, f"{prefix}schedules").id

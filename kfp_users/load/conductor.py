@@ -18,7 +18,7 @@ from kfp_users.load.life import Test
 from kfp_users.load.options import Settings
 from kfp_users.load.preflight import Order, Prepared, prepare
 from kfp_users.load.simulator import SIMULATED
-from kfp_users.load.stopping import unless
+from kfp_users.load.stopping import STOPPED_EARLY, unless
 from kfp_users.report import terminal
 from kfp_users.report.live import Display
 from kfp_users.results.model import EXIT_CODES, Result
@@ -155,7 +155,7 @@ class Conductor:
 
     def _run(self) -> Result:
         if self._ready is None and not unless(self._cancel, lambda: self.prepare(self.order())):
-            raise KfpLoadError("Stopped before the load began; nothing was measured.")
+            raise KfpLoadError(STOPPED_EARLY)
         prepared, self._ready, self._test_id = self._ready, None, None
         assert prepared is not None
         scenario, server = prepared.scenario, prepared.site.server

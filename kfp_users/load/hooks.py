@@ -20,6 +20,7 @@ from locust.runners import MasterRunner, Runner, WorkerRunner
 from kfp_users.errors import KfpLoadError
 from kfp_users.load.agent import Worker
 from kfp_users.load.options import LOOPBACK, add_options, read_settings
+from kfp_users.load.stopping import STOPPED_EARLY
 from kfp_users.results.folder import set_earlier_aside
 
 # Set by `kfp-load run`, whose own summary replaces Locust's tables.
@@ -152,7 +153,7 @@ class _Master:
         elif self._options.headless and self._conductor.test is None and not self._conductor.problem:
             # Locust is waiting for workers, and would go on.
             self._runner.quit()
-            print("Stopped before the load began; nothing was measured.", file=sys.stderr)
+            print(STOPPED_EARLY, file=sys.stderr)
             sys.exit(2)
         else:
             self._end_process()

@@ -14,6 +14,7 @@ from kfp_users import text
 from kfp_users.api.failures import BROKEN_OFF
 from kfp_users.errors import KfpLoadError
 from kfp_users.lifecycle.names import prefix_of
+from kfp_users.lifecycle.needs import uses
 from kfp_users.lifecycle.preload import Preloader
 from kfp_users.lifecycle.readable import check_readable
 from kfp_users.lifecycle.remedies import remedy_for
@@ -27,7 +28,7 @@ from kfp_users.load.messages import Plan
 from kfp_users.load.options import Settings
 from kfp_users.load.preflight import Prepared
 from kfp_users.load.service import Service
-from kfp_users.load.stopping import Stop, unless
+from kfp_users.load.stopping import STOPPED_EARLY, Stop, unless
 from kfp_users.report.live import Status
 from kfp_users.results import checks
 from kfp_users.results.findings.capacity import first_to_fail
@@ -115,9 +116,7 @@ class Test:
         try:
             self._desk.start(on_crash=lambda poller: self._crashed(poller.exception))
             if not unless(self.stop.asked, self._set_up):
-                raise KfpLoadError(
-                    self.books.incidents.aborted or "Stopped before the load began; nothing was measured."
-                )
+                raise KfpLoadError(self.books.incidents.aborted or STOPPED_EARLY)
             for part in (self._load, self._finish_calls, self._drain, self._verify):
                 try:
                     part()
@@ -184,11 +183,8 @@ class Test:
         self._enter("set-up")
         self._fleet.check_workers()
         self.books.observers.wait_for_workloads(self.stop.asked.is_set, self._say)
-        label = scenario.experiment
         self._spaces = [
-            prepare_space(
-                self._site, name, scenario, test.packages, test_id=test.test_id, reuse=self._reuse, label=label
-            )
+            prepare_space(self._site, name, scenario, test.packages, test_id=test.test_id, reuse=self._reuse)
             for name in self._site.server.namespaces
         ]
         preloads = [preload for preload in (scenario.preload, test.stages[0].preload) if preload]
@@ -322,7 +318,7 @@ class Test:
             desk.last_look()
             if self._scenario.checks:
                 self._enter("checks")
-                if any(load.do == "create_recurring_run" for load in self._scenario.load):
+                if uses(self._scenario, "create_recurring_run"):
                     desk.schedules.check(self._ledger.checks[checks.SLOTS])
                 desk.check_none_vanished(prefix_of(self.prepared.test_id))
                 desk.metrics.read_back()

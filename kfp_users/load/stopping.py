@@ -7,6 +7,8 @@ from time import monotonic
 import gevent
 from gevent.event import Event
 
+STOPPED_EARLY = "Stopped before the load began; nothing was measured."
+
 
 class Stop:
     def __init__(self) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kfp_users.errors import InputError
+from kfp_users.results.batch import BATCH_FILE
 from kfp_users.results.exports import RUN_COLUMNS, csv_text
 from kfp_users.results.store import RESULT_FILE, write_atomically
 
 RUNS_FILE = "runs.csv"
 JUNIT_FILE = "junit.xml"
 REPORT_FILE = "report.html"
-_FILES = (RESULT_FILE, RUNS_FILE, JUNIT_FILE, REPORT_FILE, "batch.csv")
+_FILES = (RESULT_FILE, RUNS_FILE, JUNIT_FILE, REPORT_FILE, BATCH_FILE)
 
 
 def set_earlier_aside(folder: Path) -> None:
