@@ -1,21 +1,20 @@
 """The few Kubernetes calls that we make, on plain dictionaries, with errors that people can act on."""
 
 import json
-import os
 import re
 from collections.abc import Callable
 from typing import IO, Any
 
 import urllib3
 import websocket
-import yaml
-from kubernetes import client, config
+from kubernetes import client
 from kubernetes.client.exceptions import ApiException
 from kubernetes.stream import stream
 
 from kfp_users.cluster import layout
 from kfp_users.cluster.launch import Object
 from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.observe.kube import KubeError, find_access, message_of
 from kfp_users.text import one_line
 
 # Seconds to connect, and to wait for a reply.
@@ -48,47 +47,21 @@ class ClusterError(KfpLoadError):
 
 class Kube:
     def __init__(self, configuration: Any, namespace: str, context: str = "") -> None:
-        # Whether a call is repeated is for its caller to say, and urllib3 would log each attempt.
-        configuration.retries = False
         self._client = client.ApiClient(configuration)
         self.namespace, self.context, self.server = namespace, context, str(configuration.host)
         # What names this cluster and namespace in the commands that we suggest, kubectl's included.
         self.options = ["-n", namespace]
 
     @classmethod
-    def in_cluster(cls, namespace: str) -> "Kube":
-        configuration = client.Configuration()
-        try:
-            config.load_incluster_config(configuration)
-        except config.ConfigException as error:
-            raise ClusterError(f"This pod has no access to Kubernetes: {error}", 401) from None
-        return cls(configuration, namespace)
-
-    @classmethod
     def connect(cls, kubeconfig: str | None, context: str | None, namespace: str | None) -> "Kube":
-        path = kubeconfig or os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-        named = kubeconfig or context or os.environ.get("KUBECONFIG") or os.path.exists(path)
-        if not named and namespace and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return cls.in_cluster(namespace)
-        configuration = client.Configuration()
         try:
-            merged = config.kube_config.KubeConfigMerger(path)
-            if merged.config is None:
-                raise config.ConfigException("there is no such file")
-            loader = config.kube_config.KubeConfigLoader(
-                merged.config, active_context=context, config_persister=merged.save_changes
-            )
-            loader.load_and_set(configuration)
-        except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"The kubeconfig {one_line(path)} can't be used: {one_line(str(error).split(chr(10))[0])}. "
-                "Name a cluster with --kubeconfig and --context."
-            ) from None
-        current = loader.current_context
-        kube = cls(configuration, namespace or current["context"].get("namespace") or "default", current["name"])
+            access = find_access(kubeconfig, context)
+        except KubeError as error:
+            raise InputError(f"No access to Kubernetes: {error}.") from None
+        kube = cls(access.configuration, namespace or access.namespace, access.context)
         kube.options += ["--kubeconfig", kubeconfig] if kubeconfig else []
-        # Always, because the current context may be another by then.
-        kube.options += ["--context", kube.context]
+        # Even when it wasn't named, because the current context may be another by then.
+        kube.options += ["--context", kube.context] if kube.context else []
         return kube
 
     def create(self, body: Object) -> Object:
@@ -163,9 +136,10 @@ class Kube:
             channel.close()
         except (ApiException, websocket.WebSocketException, OSError) as error:
             cause = one_line(str(getattr(error, "reason", error)).split("-+-+-")[0])
-            raise ClusterError(
-                f"Could not copy from the pod {pod}: {cause}. This needs `get` and `create` on pods/exec."
-            ) from None
+            # The client keeps only the text of a refused handshake.
+            status = int(found[1]) if (found := re.match(r"Handshake status (\d+)", cause)) else 0
+            fix = " This needs `get` and `create` on pods/exec." if status == 403 else ""
+            raise ClusterError(f"Could not copy from the pod {pod}: {cause}.{fix}", status) from None
 
     def _method(self, verb: str, kind: str) -> Callable[..., Any]:
         name = re.sub(r"(?<!^)(?=[A-Z])", "_", kind).lower()
@@ -183,20 +157,13 @@ class Kube:
         try:
             return bytes(method(*arguments, _preload_content=False, _request_timeout=_TIMEOUT, **options).data)
         except ApiException as error:
-            raise ClusterError(f"Could not {what}: {explain(error.status, _message(error))}", error.status) from None
+            raise ClusterError(f"Could not {what}: {explain(error.status, message_of(error))}", error.status) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = one_line(re.sub(r"<.*?>: |^\w+\(host=.*?\): ", "", str(error)))
             raise ClusterError(
                 f"Could not {what}: Kubernetes at {self.server} doesn't answer ({cause}). "
                 "Check your connection, --kubeconfig and --context."
             ) from None
-
-
-def _message(error: Any) -> str:
-    try:
-        return str(json.loads(error.body)["message"])
-    except (ValueError, TypeError, KeyError):
-        return str(error.reason)
 
 
 def explain(status: int, message: str) -> str:

@@ -144,7 +144,7 @@ def _create(settings: Settings, config_map: Object) -> None:
     # Here, because a worker's pod has no use for the client and its memory.
     from kfp_users.cluster.kube import ClusterError, Kube
 
-    kube = Kube.in_cluster(_pod_info("namespace"))
+    kube = Kube.connect(None, None, _pod_info("namespace"))
     config_map["metadata"]["namespace"] = kube.namespace
     if not settings.test_id:
         # No launcher will remove it, so it goes with its Job: by `kubectl delete`, or a CronJob's history limit.

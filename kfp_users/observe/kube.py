@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,28 +21,50 @@ class KubeError(Exception):
         self.status = status
 
 
+class Access(NamedTuple):
+    configuration: Any
+    namespace: str
+    # Empty for a pod's own account.
+    context: str = ""
+
+
+def find_access(kubeconfig: str | None, context: str | None) -> Access:
+    """The cluster that kubectl would choose: by a kubeconfig, and without one by the pod's own account."""
+    from kubernetes import client, config
+
+    configuration = client.Configuration()
+    # Whether a call is repeated is for its caller to say, and urllib3 would log each attempt.
+    configuration.retries = False
+    named = kubeconfig or os.environ.get("KUBECONFIG")
+    path = source = named or "~/.kube/config"
+    try:
+        merged = config.kube_config.KubeConfigMerger(path)
+        if merged.config is None:
+            if named or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+                raise config.ConfigException("there is no such file")
+            source = "the pod's service account"
+            config.load_incluster_config(configuration)
+            return Access(configuration, _OWN_NAMESPACE.read_text().strip())
+        # Of several files kubectl takes the first one's current context, and the library would take the last one's.
+        chosen = context or next(
+            filter(None, (file.get("current-context") for file in merged.config_files.values())), None
+        )
+        loader = config.kube_config.KubeConfigLoader(merged.config, chosen, config_persister=merged.save_changes)
+        loader.load_and_set(configuration)
+        current = loader.current_context
+        return Access(configuration, current["context"].get("namespace") or "default", current["name"])
+    except Exception as error:
+        # The file holds secrets. A YAML error quotes its line, and the library quotes an entry as `path/{entry}`.
+        known = isinstance(error, config.ConfigException | OSError)
+        cause = str(error).partition("/{")[0].rstrip(".") if known else "it is not a kubeconfig"
+        raise KubeError(f"{source} can't be used: {cause}. Name a cluster with --kubeconfig and --context") from None
+
+
 class Kube:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        """The given kubeconfig or context, else the pod's own account, else the usual kubeconfig."""
-        from kubernetes import client, config
+        from kubernetes import client
 
-        settings = client.Configuration()
-        in_cluster = not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-        path = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        if not in_cluster and not any(os.path.isfile(os.path.expanduser(part)) for part in path.split(os.pathsep)):
-            raise KubeError(f"there is no kubeconfig at {path}; name one with --kubeconfig")
-        try:
-            if in_cluster:
-                config.load_incluster_config(client_configuration=settings)
-                self.namespace: str = _OWN_NAMESPACE.read_text().strip()
-            else:
-                config.load_kube_config(path, context, client_configuration=settings, persist_config=False)
-                self.namespace = _namespace_of(path, context)
-        except Exception as error:
-            # A YAML error quotes the file, which holds secrets.
-            cause = str(error) if isinstance(error, config.ConfigException | OSError) else "it is not a kubeconfig"
-            raise KubeError(f"{'the service account' if in_cluster else path} can't be used: {cause}") from error
-        settings.retries = False
+        settings, self.namespace, _ = find_access(kubeconfig, context)
         # Each watch holds a connection.
         settings.connection_pool_maxsize = 1000
         self.host: str = settings.host
@@ -88,20 +110,12 @@ class Kube:
             )
         except Exception as error:
             if status := getattr(error, "status", None):
-                raise KubeError(f"{self.host} answered {status}: {_message(error)}", status) from error
+                raise KubeError(f"{self.host} answered {status}: {message_of(error)}", status) from error
             cause = error.__cause__ or getattr(error, "reason", error)
             raise KubeError(f"{self.host} can't be reached: {cause}") from error
 
 
-def _namespace_of(path: str, context: str | None) -> str:
-    from kubernetes.config.kube_config import KubeConfigMerger
-
-    merged = KubeConfigMerger(path).config
-    chosen = merged["contexts"].get_with_name(context or merged["current-context"])
-    return str(chosen["context"].safe_get("namespace") or "default")
-
-
-def _message(error: Any) -> str:
+def message_of(error: Any) -> str:
     try:
         return str(msgspec.json.decode(error.body)["message"])
     except (msgspec.DecodeError, LookupError, TypeError):

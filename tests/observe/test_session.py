@@ -2,6 +2,7 @@ import json
 import os
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -59,7 +60,7 @@ def test_each_observer_that_lacks_access_says_so_and_the_others_go_on():
     with web_server(answer) as url, Master({"observe": observe}, metrics=f"{url}/metrics", prometheus=url) as master:
         master.call("start")
         notes = "\n".join(master.until("notes", lambda notes: len(notes) == 3))
-        assert "Pods are not available: there is no kubeconfig" in notes
+        assert f"Pods are not available: {os.devnull} can't be used" in notes
         assert "/metrics is not available: the reply holds no process metrics" in notes
         assert "The query none is not available: it matches no series" in notes
         assert {name: set(values) for name, values in master.until("readings", bool).items()} == {"one": {7}}
@@ -107,7 +108,17 @@ def test_refusals_are_named_and_seeing_no_pod_is_not_zero_pods(tmp_path):
         assert (master.call("pods"), master.call("readings")) == (None, {})
 
 
-@pytest.mark.parametrize("content", ["token: [hunter2", "- hunter2", "", "current-context: gone\ncontexts: []"])
+MISINDENTED = """
+current-context: a
+contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: "http://127.0.0.1:1"}}]
+users: [{name: a, token: hunter2}]
+"""
+
+
+@pytest.mark.parametrize(
+    "content", ["token: [hunter2", "- hunter2", "", "current-context: gone\ncontexts: []", MISINDENTED]
+)
 def test_a_broken_kubeconfig_is_named_without_being_quoted(tmp_path, content):
     path = tmp_path / "config"
     path.write_text(content)
@@ -121,6 +132,20 @@ def test_a_context_can_be_chosen_and_brings_its_namespace(tmp_path):
     assert Kube(path, "test").namespace == "team-a"
     with pytest.raises(KubeError, match="staging"):
         Kube(path, "staging")
+
+
+def test_of_several_kubeconfigs_the_first_names_the_context_as_for_kubectl(tmp_path, monkeypatch):
+    files = {"unset": "current-context: ''"}
+    for name in ("staging", "production"):
+        written = Path(write_kubeconfig(tmp_path, f"http://127.0.0.1:1/{name}"))
+        files[name] = written.read_text().replace('"test"', f'"{name}"')
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(str(tmp_path / name) for name in files))
+    # In a CI job's pod, too, the kubeconfig goes before the pod's own account.
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    assert Kube(None, None).host.endswith("/staging")
+    assert Kube(None, "production").host.endswith("/production")
 
 
 def test_the_masters_own_metrics_are_served_before_there_is_a_result():
