@@ -3,7 +3,6 @@
 import http.client
 import os
 import signal
-import socket
 import ssl
 import subprocess
 import sys
@@ -128,8 +127,7 @@ class Bench:
         command: list[object] = [sys.executable, "-m", "kfp_users", "run", "scenario.json", "-H", self.url]
         command += ["--results", "results", "--test-id", TEST_ID]
         if workers:
-            port = _free_port()
-            command += ["--processes", workers, "--master-bind-port", port, "--master-port", port]
+            command += ["--processes", workers, "--master-bind-port", 0]
         if probe:
             command += ["-f", CLIENTS / ("day.py" if hours else "probe.py")]
         seen = self.watch(command, {"PROBE": probe, "HOURS": str(hours)}, list(EXIT_CODES.values()))
@@ -193,10 +191,3 @@ def _environment() -> dict[str, str]:
     own = ("KFP_", "KF_PIPELINES_", "LOCUST_", "K6_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     return {**kept, "no_proxy": "*", "NO_PROXY": "*", "PYTHONPATH": str(_ROOT)}
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port

@@ -11,7 +11,6 @@ from locust.env import Environment
 from locust.runners import STATE_INIT, STATE_SPAWNING, STATE_STOPPED, Runner
 
 from kfp_users.errors import KfpLoadError
-from kfp_users.load.classes import UserClass
 from kfp_users.load.events import test_judged, test_prepared
 from kfp_users.load.fleet import Fleet
 from kfp_users.load.life import Test
@@ -41,10 +40,6 @@ class Conductor:
         self._environment = environment
         self._runner = runner
         self._display = display
-        options = environment.parsed_options
-        self._named: list[UserClass] | None = (
-            list(environment.user_classes) if options and options.user_classes else None
-        )
         self._test_id = settings.test_id
         self._ready: Prepared | None = None
         self._life: gevent.Greenlet | None = None
@@ -69,7 +64,7 @@ class Conductor:
             "users": settings.users,
             "spawn_rate": settings.spawn_rate,
             "run_time": settings.run_time,
-            "classes": self._named,
+            "classes": settings.classes,
         }
         return Order(**asked | changes, test_id=self._test_id)
 

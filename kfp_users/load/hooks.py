@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,10 @@ from locust.runners import MasterRunner, Runner, WorkerRunner
 
 from kfp_users.errors import KfpLoadError
 from kfp_users.load.agent import Worker
+from kfp_users.load.arguments import FirstParse
 from kfp_users.load.options import LOOPBACK, add_options, read_settings
 from kfp_users.load.stopping import STOPPED_EARLY
-from kfp_users.results.folder import set_earlier_aside
+from kfp_users.text import duration, plural
 
 # Set by `kfp-load run`, whose own summary replaces Locust's tables.
 QUIET = "KFP_LOAD_QUIET"
@@ -31,6 +31,7 @@ _UNTRUE = ("had no tasks left after filtering", "No run time limit set")
 
 def install() -> None:
     locust.events.init_command_line_parser.add_listener(add_options)
+    locust.events.init_command_line_parser.add_listener(FirstParse().watch)
     locust.events.init.add_listener(_on_init)
 
 
@@ -99,10 +100,6 @@ class _Master:
         self._environment, self._runner, self._options = environment, runner, options
         self._only_once = _OnlyOnce()
         self._leaving = False
-        if options.headless and options.results:
-            # At once, so that a job which ends in exit 2 can't publish an earlier verdict.
-            with suppress(OSError):
-                set_earlier_aside(Path(options.results).expanduser())
         settings = read_settings(options)
         self._display = Display(sys.stderr if options.json else sys.stdout, progress=not options.only_summary)
         self._conductor = conductor = Conductor(environment, runner, settings, self._display)
@@ -122,6 +119,8 @@ class _Master:
                 "" if options.web_host == "*" else options.web_host, settings.metrics_port, lambda: conductor.result
             )
         self._say_what_is_open(options)
+        if options.master and (options.headless or options.autostart):
+            self._await_workers(options)
         environment.events.quitting.add_listener(self._on_quitting)
         environment.events.quit.add_listener(self._on_quit)
         for number in (*_interrupts(), signal.SIGTERM):
@@ -146,15 +145,39 @@ class _Master:
         if options.master and options.master_bind_host == LOOPBACK:
             self._display.say("Only workers on this machine can connect. --master-bind-host '*' lets others in.")
 
+    def _await_workers(self, options: Namespace) -> None:
+        if not options.processes:
+            self._display.say(f"Waiting for {plural(options.expect_workers, 'worker')}.")
+        # Locust would give up with exit 1, which means a failed test.
+        patience, options.expect_workers_max_wait = options.expect_workers_max_wait, 0
+        if patience:
+            gevent.spawn_later(patience, self._give_up_on_workers, patience)
+
+    def _give_up_on_workers(self, patience: float) -> None:
+        assert isinstance(self._runner, MasterRunner)
+        came, expected = self._runner.worker_count, self._options.expect_workers
+        if self._not_begun and came < expected:
+            self._exit_early(
+                f"Only {came} of {plural(expected, 'worker')} connected within {duration(patience)}. "
+                "Check the others' logs and their --master-host, or raise --expect-workers-max-wait."
+            )
+
+    @property
+    def _not_begun(self) -> bool:
+        return not self._conductor.busy and self._conductor.test is None and not self._conductor.problem
+
+    def _exit_early(self, why: str) -> None:
+        """While Locust waits for workers, which it would go on doing."""
+        self._runner.quit()
+        print(why, file=sys.stderr)
+        sys.exit(2)
+
     def _on_signal(self) -> None:
         self._leaving = True
         if self._conductor.busy:
             self._conductor.press_stop()
-        elif self._options.headless and self._conductor.test is None and not self._conductor.problem:
-            # Locust is waiting for workers, and would go on.
-            self._runner.quit()
-            print(STOPPED_EARLY, file=sys.stderr)
-            sys.exit(2)
+        elif self._options.headless and self._not_begun:
+            self._exit_early(STOPPED_EARLY)
         else:
             self._end_process()
 

@@ -17,7 +17,7 @@ LOOPBACK = "127.0.0.1"
 def add_options(parser: Any) -> None:
     if parser.prog.startswith(("__main__", "python")):
         parser.prog = "kfp-load run"
-    parser.set_defaults(web_host=LOOPBACK, master_bind_host=LOOPBACK)
+    parser.set_defaults(web_host=LOOPBACK, master_bind_host=LOOPBACK, named_classes=[])
     group = parser.add_argument_group("kfp-load options")
 
     def option(name: str, help: str, *, in_form: bool = False, **kwargs: Any) -> None:
@@ -65,6 +65,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     users: int | None
     spawn_rate: float | None
     run_time: float | None
+    # Empty when none was named.
+    classes: list[str]
     headless: bool
 
 
@@ -91,5 +93,6 @@ def read_settings(options: Namespace) -> Settings:
         users=options.num_users,
         spawn_rate=options.spawn_rate,
         run_time=options.run_time,
+        classes=options.named_classes,
         headless=options.headless,
     )

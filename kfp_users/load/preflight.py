@@ -20,9 +20,10 @@ from kfp_users.load.options import Settings
 from kfp_users.load.simulator import SIMULATED, simulator_url
 from kfp_users.pipelines.package import Package
 from kfp_users.results.ledger import Ledger
-from kfp_users.scenario.loader import load_scenario
+from kfp_users.scenario.loader import load_scenario, shipped_scenarios
 from kfp_users.scenario.model import Scenario, Stage
 from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.scenario.words import quote, suggest
 from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of, with_time_limit
 
 # Locust warns above this.
@@ -37,8 +38,8 @@ class Order(Struct, kw_only=True):
     users: int | None
     spawn_rate: float | None
     run_time: float | None
-    # None when no class was named.
-    classes: Sequence[UserClass] | None = None
+    # Empty when no class was named.
+    classes: Sequence[str] = ()
     test_id: str | None = None
 
 
@@ -71,7 +72,7 @@ def prepare(environment: Environment, settings: Settings, order: Order) -> Prepa
     known = known_classes(environment, sources)
     options = environment.parsed_options
     tags = (options.tags, options.exclude_tags) if options else (None, None)
-    scenario, classes = narrow(scenario, known, order.classes or known, *tags)
+    scenario, classes = narrow(scenario, known, _named(order.classes, known) or known, *tags)
     # Before the server is asked anything, so that a mistake in a file is reported even when it is down.
     packages = load_packages(scenario, None)
     ledger = Ledger()
@@ -100,6 +101,16 @@ def prepare(environment: Environment, settings: Settings, order: Order) -> Prepa
         ledger=ledger,
         results=Path(settings.results).expanduser() if settings.results else Path("results", test_id),
     )
+
+
+def _named(names: Sequence[str], known: Sequence[UserClass]) -> list[UserClass]:
+    by_name = {each.__name__: each for each in known}
+    for name in names:
+        if name not in by_name:
+            scenario = name in shipped_scenarios() or name.endswith((".yaml", ".yml", ".json"))
+            fix = "For a scenario, put --scenario before it." if scenario else suggest(name, by_name)
+            raise InputError(f"{quote(name)} on the command line isn't a user class. {fix}")
+    return [each for name, each in by_name.items() if name in names]
 
 
 def _refuse_id_in_use(site: Site, test_id: str) -> None:

@@ -121,9 +121,8 @@ class _Web:
         if "run_time" in form:
             changes["run_time"] = time_option(form["run_time"], "Run time") if form["run_time"].strip() else None
         if names := form.getlist("user_classes"):
-            available = self._environment.available_user_classes or {}
-            chosen = [user_class for name, user_class in available.items() if name in names]
-            changes["classes"] = chosen if len(chosen) < len(available) else None
+            # With all ticked, the classes of `users_from` take part too.
+            changes["classes"] = () if set(names) >= set(self._environment.available_user_classes or ()) else names
         return self._conductor.order(**changes)
 
     def _after(self, response: Response) -> Response:

@@ -141,7 +141,7 @@ def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, 
 
 def test_a_signal_while_waiting_for_workers(product):
     master = product.run("smoke", "--master", "--master-bind-port", free_port())
-    master.wait_for("--master-bind-host")
+    master.wait_for("Waiting for 1 worker.")
     time.sleep(0.5)
     master.signal(signal.SIGINT)
     assert "nothing was measured" in master.ends_with(2).stderr

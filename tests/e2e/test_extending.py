@@ -31,6 +31,12 @@ def test_own_operations_get_rates_options_the_cap_and_the_cleanup(product, sim, 
     assert leftovers(sim) == {}
 
 
+def test_a_class_of_users_from_can_be_named_on_the_command_line(product, sim):
+    write(product, "auditor.py")
+    scenario = {"users_from": "auditor.py", "duration": "1s", "load": {"list_failed": "2/s", "list_runs": "2/s"}}
+    assert set(product.run(scenario, "-H", sim.url, "Auditor").ends_with(0).result["operations"]) == {"list_failed"}
+
+
 def test_an_own_locustfile_with_a_plain_task_and_a_listener(product, sim):
     path = write(product, "my_locustfile.py")
     scenario = product.scenario({"users": 4, "duration": "3s", "load": {"start_run": "1/s"}})

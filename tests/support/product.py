@@ -152,9 +152,8 @@ class Product:
 
     def run(self, scenario, *options, **how):
         """`kfp-load run`. With --processes, the master gets a port of its own."""
-        port = free_port()
-        ports = ("--master-bind-port", port, "--master-port", port) if "--processes" in options else ()
-        return self.command("run", self.scenario(scenario), "--results", "{results}", *options, *ports, **how)
+        port = ("--master-bind-port", free_port()) if "--processes" in options else ()
+        return self.command("run", self.scenario(scenario), "--results", "{results}", *port, *options, **how)
 
     def fleet(self, scenario, *options, workers=2, **how):
         """A master and its workers, as separate commands."""
