@@ -366,3 +366,7 @@ class Test:
             result.cleanup = report
             result.generator.other_requests = dict(self._ledger.other_requests)
             self.saved = self.books.save(result)
+            if not self.books.folder.has_verdict:
+                # What is on disk is incomplete or missing, and a job must not pass on that.
+                result.verdict = "invalid"
+                result.reasons.insert(0, "The result could not be saved.")

@@ -37,6 +37,8 @@ class Folder:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         """Raises InputError if it can't be written to. An earlier test's files move to a folder inside it."""
         self.path = path
+        # Whether the result of the ended test has reached a disk.
+        self.has_verdict = False
         self._warn = warn
         self._runs = bytearray(csv_text([RUN_COLUMNS]).encode())
         self._runs_saved = 0
@@ -72,12 +74,16 @@ class Folder:
             self.path.rmdir()
 
     def _write(self, files: dict[str, bytes]) -> None:
-        for name, data in files.items():
-            write_atomically(self.path / name, data)
+        """What was measured goes first. The report is far larger, and can be made again."""
+        write_atomically(self.path / RESULT_FILE, files[RESULT_FILE])
+        self.has_verdict |= REPORT_FILE in files
         new = bytes(self._runs[self._runs_saved :])
         with open(self.path / RUNS_FILE, "ab" if self._runs_saved else "wb") as file:
             file.write(new)
         self._runs_saved += len(new)
+        for name in (JUNIT_FILE, REPORT_FILE):
+            if name in files:
+                write_atomically(self.path / name, files[name])
 
     def _move_to_temporary(self) -> bool:
         try:

@@ -1,18 +1,21 @@
 """Signs of trouble that no expectation names: a saturated generator, a growing backlog, a failing server."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from kfp_users import text
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import RunRecord, Timeline
+from kfp_users.results.tally import TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
 # A generator is saturated when more than 1% of its calls begin this late, or more than half of them the smaller.
 _VERY_LATE, _LATE = 0.25, 0.05
 # Fewer late calls are a hiccup of the machine.
 _ENOUGH_LATE = 10
+# The share of an operation's calls that it may be too late to send at all.
+_SKIPPED = 0.01
 # A backlog grows when each second of load adds this much waiting.
 _GROWTH = 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
@@ -20,12 +23,16 @@ _CALL_NOISE, _RUN_NOISE = 0.25, 3.0
 _ENOUGH_FAILURES = 5
 
 
-def saturation(lateness: Histogram) -> str | None:
+def saturation(lateness: Histogram, calls: Mapping[str, CallTally]) -> str | None:
     """Why the generator did not keep up, if it didn't. A slow server has no part in lateness."""
     for limit, allowed in ((_VERY_LATE, 0.01), (_LATE, 0.5)):
         late = lateness.count_above(limit)
         if late >= _ENOUGH_LATE and late > allowed * lateness.count:
             return f"{text.percent(late / lateness.count)} of calls began more than {text.duration(limit)} late"
+    for name, tally in calls.items():
+        # However few: as drops they would fail the test, and blame the server.
+        if (skipped := tally.drops.get(TOO_LATE, 0)) > _SKIPPED * tally.scheduled:
+            return f"it was too late to send {skipped:,} of {text.plural(tally.scheduled, 'call')} of {name}"
     return None
 
 

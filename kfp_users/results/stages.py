@@ -80,7 +80,7 @@ def _measured(scenario: Scenario, ledger: Ledger, observed: Observed, index: int
         pods=None if observed.pods is None else observed.pods.get(index, PodsResult()),
         readings={name: each.between(window.measured_from, window.end) for name, each in observed.readings.items()},
     )
-    saturation = health.saturation(ledger.lateness[index])
+    saturation = health.saturation(ledger.lateness[index], evidence.calls)
     return JudgedStage(index=index, result=result, evidence=evidence, saturation=saturation, backlogs=backlogs or {})
 
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from kfp_users import text
-from kfp_users.results import figures, health
+from kfp_users.results import figures
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.ledger import Account, Ledger
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
+
+_HELD_UP_MS = 500
 
 
 class Incidents(Struct):
@@ -47,7 +49,7 @@ def assemble(head: Result, ledger: Ledger, stages: Sequence[JudgedStage], incide
         generator=Generator(
             workers=list(ledger.workers.values()),
             lateness_ms=lateness.summary(1000),
-            saturated=any(health.saturation(part) for part in ledger.lateness.values()),
+            saturated=any(stage.saturation for stage in stages),
             other_requests=dict(ledger.other_requests),
             polling_resolution_s=head.generator.polling_resolution_s,
         ),
@@ -98,6 +100,11 @@ def _notes(result: Result) -> list[str]:
     notes = []
     if idle := [load.name for load in result.scenario.load if load.name not in result.operations]:
         notes.append(f"No call of {', '.join(idle)} fell due.")
+    if (late := result.generator.lateness_ms) and late.max >= _HELD_UP_MS and not result.generator.saturated:
+        notes.append(
+            f"The generator was held up: a call began {text.duration(late.max / 1000)} late. "
+            "The slowest latencies may be its own, not the server's."
+        )
     judged = {each.metric for each in result.scenario.expect if each.subject.partition(".")[0] == "run"}
     for outcome, happened in (("failed", "failed"), ("unfinished", "had not ended when the drain did")):
         if (count := getattr(result.runs, outcome)) and not judged & {outcome, "succeeded"}:

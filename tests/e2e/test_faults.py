@@ -1,6 +1,7 @@
 """A server that misbehaves. FAULT_SEEDS=1,2,3 runs the mixed faults with more seeds."""
 
 import os
+import resource
 import shutil
 import signal
 import time
@@ -135,6 +136,31 @@ def test_results_that_cannot_be_written_go_to_a_temporary_folder(product, sim):
     test.results = Path(test.stdout.partition("Report: ")[2].splitlines()[0]).parent
     assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
     assert leftovers(sim) == {}
+
+
+@pytest.mark.parametrize(("room", "code"), [(4_000, 3), (1_000_000, 0)], ids=["for nothing", "for all but the report"])
+def test_a_disk_with_too_little_room(product, sim, room, code):
+    scenario = {"duration": "3s", "load": {"start_run": "3/s"}}
+    test = product.run(scenario, "-H", sim.url, env={"TMPDIR": str(product.folder)})
+    wait_until((test.results / "runs.csv").exists)
+    resource.prlimit(test.process.pid, resource.RLIMIT_FSIZE, (room, room))
+    assert "File too large" in test.ends_with(code).stdout
+    if code:
+        assert "The result could not be saved" in test.stdout and not test.result["complete"]
+    else:
+        assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
+    assert leftovers(sim) == {}
+
+
+def test_a_short_stall_of_the_generator_is_pointed_out(product, sim):
+    test = product.run({"duration": "6s", "load": {"get_pipeline": "1.5/s"}}, "-H", sim.url)
+    wait_until(lambda: sim.counts()["get_pipeline"])
+    test.signal(signal.SIGSTOP)
+    time.sleep(1.3)
+    test.signal(signal.SIGCONT)
+    # On a busy machine the stall can grow until calls are skipped.
+    result = test.ends_with(0, 3).result
+    assert result["generator"]["saturated"] or any("generator was held up" in note for note in result["notes"])
 
 
 def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(product, sim):

@@ -23,7 +23,7 @@ from kfp_users.results.model import (
     Timeline,
 )
 from kfp_users.results.stages import JudgedStage
-from kfp_users.results.tally import ACTIVE_RUNS, CallTally, RunTally
+from kfp_users.results.tally import ACTIVE_RUNS, TOO_LATE, CallTally, RunTally
 from kfp_users.scenario.model import Abort, Expectation, Load, Rate, Scenario
 
 LOAD = Load(name="start_run", do="start_run", rate=Rate(1))
@@ -90,7 +90,15 @@ def test_over_one_percent_failed_fails_unless_the_scenario_says_otherwise(failed
     [([0.001] * 1000, False), ([0.001] * 20 + [1] * 9, False), ([0.001] * 900 + [1] * 10, True), ([0.1] * 20, True)],
 )
 def test_a_hiccup_is_not_saturation(lateness, saturated):
-    assert bool(saturation(Histogram.of(lateness))) == saturated
+    assert bool(saturation(Histogram.of(lateness), {})) == saturated
+
+
+@pytest.mark.parametrize(
+    ("scheduled", "reason", "saturated"), [(20, TOO_LATE, True), (1000, TOO_LATE, False), (20, ACTIVE_RUNS, False)]
+)
+def test_a_few_calls_that_the_generator_skipped_never_fail_the_server(scheduled, reason, saturated):
+    calls = {"op": CallTally(scheduled=scheduled, dropped=2, drops={reason: 2})}
+    assert bool(saturation(Histogram.of([3, 2.5]), calls)) == saturated
 
 
 @pytest.mark.parametrize(
