@@ -17,7 +17,6 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _CALL_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _RUN_BOUNDS = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
-_POD_BOUNDS = (0.5, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300)
 
 # Each series of a family: the values of its labels, and its own.
 _Rows = Iterable[tuple[list[str], float]]
@@ -64,10 +63,6 @@ class _Figures(Collector):
         yield _gauge("users", "Locust users.", [], [] if users is None else [([], users)])
         yield from self._calls()
         yield from self._runs()
-        if result.pods:
-            yield _histogram(
-                "pod_startup_seconds", "From created to seen running.", [], _POD_BOUNDS, [([], result.pods.startup)]
-            )
 
     def _calls(self) -> Iterator[Metric]:
         operations = self._result.operations.items()

@@ -77,7 +77,7 @@ class PodWatcher:
         try:
             pulls.begin()
         except KubeError as error:
-            self._report_pulls(error)
+            self._report_pulls(error, for_good=True)
         else:
             group.spawn(pulls.run, self._report_pulls)
         return None
@@ -92,10 +92,11 @@ class PodWatcher:
         else:
             self._note("pods", f"Pods are not available: {error}. Check --kubeconfig.")
 
-    def _report_pulls(self, error: KubeError) -> None:
-        if error.status in _REFUSED:
-            fix = "The account needs `list` and `watch` on events."
-            self._note("pulls", f"Image pulls can't be told apart from the rest of pod start-up: {error}. {fix}")
+    def _report_pulls(self, error: KubeError, for_good: bool = False) -> None:
+        """A watch that has begun makes up for a break, as events are kept for an hour."""
+        if (refused := error.status in _REFUSED) or for_good:
+            fix = " The account needs `list` and `watch` on events." if refused else ""
+            self._note("pulls", f"Image pulls can't be told apart from the rest of pod start-up: {error}.{fix}")
 
 
 def _place(scope: str) -> str:

@@ -5,11 +5,14 @@ from http.client import HTTPException
 from math import isfinite
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlencode, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.parse import urlencode
+from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
 import msgspec
 
+from kfp_users.api.host import parse_host
+from kfp_users.api.route import proxy_for
+from kfp_users.errors import InputError
 from kfp_users.text import one_line
 
 TOKEN_VARIABLE = "KFP_PROMETHEUS_TOKEN"
@@ -32,19 +35,21 @@ class _NoRedirects(HTTPRedirectHandler):
 class Prometheus:
     def __init__(self, url: str) -> None:
         try:
-            parts = urlsplit(url)
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or parts.query or parts.fragment:
-            raise QueryError("--prometheus must be a base URL, such as http://prometheus.monitoring:9090")
-        if parts.username is not None:
-            raise QueryError(f"--prometheus must not hold credentials; put a bearer token in {TOKEN_VARIABLE}")
-        self._url = url.rstrip("/")
+            host = parse_host(url)
+        except InputError:
+            raise QueryError(
+                "--prometheus must be a base URL, such as http://prometheus.monitoring:9090, "
+                f"with any token in {TOKEN_VARIABLE}"
+            ) from None
+        self._url = host.url
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise QueryError(f"{TOKEN_VARIABLE} must be one line of ASCII text")
-        self._opener = build_opener(_NoRedirects)
+        # By the rule for KFP: urllib alone would send a port-forward's queries, and their token, to a proxy.
+        proxy = proxy_for(host, os.environ)
+        self._opener = build_opener(
+            _NoRedirects, ProxyHandler({host.scheme: os.environ[proxy.variable]} if proxy else {})
+        )
 
     def query(self, promql: str) -> float:
         request = Request(f"{self._url}/api/v1/query?{urlencode({'query': promql, 'timeout': f'{_TIMEOUT:.0f}s'})}")

@@ -1,5 +1,6 @@
 """All the observers of one test. They run as greenlets in the master, and none of their troubles stops the load."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,7 +10,7 @@ import gevent
 from gevent.pool import Group
 
 from kfp_users import text
-from kfp_users.errors import ServerError
+from kfp_users.errors import InputError, ServerError
 from kfp_users.observe import apiserver, workloads
 from kfp_users.observe.kube import Kube, KubeError
 from kfp_users.observe.pods import SERIES as POD_SERIES
@@ -24,6 +25,8 @@ INTERVAL = 2.0
 _BYTES_PER_SECOND = 1_000_000
 # How long `start` waits for the pod watches to open.
 _HEAD_START = 3.0
+# A query on the test's own traffic is empty at first.
+_FAILURES_TO_WARN = 5
 
 
 class Observers:
@@ -74,7 +77,7 @@ class Observers:
         if not self._scenario.wait_for:
             return
         if self._no_cluster:
-            self._note("wait_for", "`wait_for` was skipped: the simulator has no cluster.")
+            self._notes["wait_for"] = "`wait_for` was skipped: the simulator has no cluster."
             return
         try:
             kube = self._kube or self._connect()
@@ -110,11 +113,14 @@ class Observers:
         return self._watcher.ledger.pods_of(run_id) if self._watcher else []
 
     def _note(self, topic: str, message: str) -> None:
-        self._notes.setdefault(topic, message)
+        if topic not in self._notes:
+            self._notes[topic] = message
+            # At once too, or a long test would tell only at its end.
+            logging.warning(message)
 
     def _prepare_pods(self) -> None:
         if self._no_cluster:
-            self._note("pods", "Pods are not available: the simulator runs none. Test a real server to watch them.")
+            self._notes["pods"] = "Pods are not available: the simulator runs none. Test a real server to watch them."
             return
         try:
             self._kube = self._connect()
@@ -128,8 +134,8 @@ class Observers:
             if not self._prometheus:
                 raise QueryError("name a Prometheus with --prometheus URL")
             server = Prometheus(self._prometheus)
-        except QueryError as error:
-            self._note("queries", f"The queries ({', '.join(queries)}) are not available: {error}.")
+        except (QueryError, InputError) as error:
+            self._note("queries", f"The queries ({', '.join(queries)}) are not available: {str(error).rstrip('.')}.")
             return
         for name, promql in queries.items():
             self._repeat(f"The query {name}", partial(self._read_query, server, name, promql))
@@ -145,6 +151,8 @@ class Observers:
                     pause = INTERVAL
                     self._failures[source] += 1
                     self._causes[source] = text.one_line(str(error) or type(error).__name__)
+                    if self._failures[source] == _FAILURES_TO_WARN:
+                        logging.warning("%s fails: %s.", source, self._causes[source].rstrip("."))
                 self._tries[source] += 1
                 gevent.sleep(pause)
 
@@ -162,10 +170,7 @@ class Observers:
 
     def _read_query(self, server: Prometheus, name: str, promql: str) -> float:
         value = server.query(promql)
-        # PromQL has no units, but an expectation such as `max < 2GB` shows what is meant.
-        units = {expectation.unit for expectation in self._scenario.expect if expectation.subject == name}
-        unit: Unit = "bytes" if "bytes" in units else "seconds" if "seconds" in units else "number"
-        self._record(self._clock(), {name: value}, {name: (name, unit)})
+        self._record(self._clock(), {name: value}, {name: (name, "number")})
         return INTERVAL
 
     def _count_pods(self, watcher: PodWatcher) -> float:

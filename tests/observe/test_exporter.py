@@ -42,7 +42,7 @@ def test_the_page_holds_the_results_own_counts_whatever_an_operation_is_called()
 
 
 def test_what_is_not_available_is_absent():
-    assert not [name for name, *_ in figures() if name.startswith(("pod_startup", "users"))]
+    assert not [name for name, *_ in figures() if name == "users"]
 
 
 def test_a_busy_port_is_bad_input():

@@ -47,7 +47,15 @@ def test_anything_but_one_number_is_explained(reply, message):
         Prometheus(url).query("up")
 
 
-@pytest.mark.parametrize("url", ["prometheus:9090", "ftp://host", "http://", "http://h:port", "http://me:hunter2@h"])
+def test_a_port_forward_is_named_as_for_kfp_and_never_reached_through_a_proxy(monkeypatch):
+    with web_server(lambda *request: (200, vector("1"))) as url, web_server(lambda *request: (502, b"")) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+        assert Prometheus(url.removeprefix("http://")).query("up") == 1
+
+
+@pytest.mark.parametrize("url", ["ftp://host", "http://", "http://h:port", "http://me:hunter2@h"])
 def test_an_unusable_url_is_refused_without_being_repeated(url):
     with pytest.raises(QueryError, match="--prometheus must") as caught:
         Prometheus(url)

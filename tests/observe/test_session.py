@@ -52,7 +52,7 @@ def test_the_api_server_is_sampled_and_an_outage_leaves_a_gap_not_zeros():
         assert not master.call("imported_kubernetes")
 
 
-def test_each_observer_that_lacks_access_says_so_and_the_others_go_on():
+def test_each_observer_that_lacks_access_says_so_at_once_and_the_others_go_on(capfd):
     def answer(path, query, headers):
         return (200, b"<html>") if path == "/metrics" else (200, vector(*["7"] * int(query["query"])))
 
@@ -65,6 +65,9 @@ def test_each_observer_that_lacks_access_says_so_and_the_others_go_on():
         assert "The query none is not available: it matches no series" in notes
         assert {name: set(values) for name, values in master.until("readings", bool).items()} == {"one": {7}}
         assert master.call("pods") is None
+        master.until("readings", lambda readings: len(readings["one"]) > 15)
+    logged = capfd.readouterr().err
+    assert [logged.count(words) for words in ("Pods are not available", "none fails", "query one")] == [1, 1, 0]
 
 
 def test_a_simulated_test_never_touches_the_usual_cluster(tmp_path):
