@@ -88,7 +88,8 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
     if detach and results:
         raise InputError("--results has no effect with --detach. Give it to `kfp-load cluster fetch` or `stop`.")
     test_id = new_test_id()
-    folder = Path() if detach else commands.results_folder(results, test_id)
+    # Even a detached test is collected at once if it ends, or is stopped, while its pods start.
+    folder = Path("results", test_id) if detach else commands.results_folder(results, test_id)
     kube = _connect(kubeconfig, context, given["namespace"])
     launch, objects = _objects(given | {"namespace": kube.namespace}, test_id, test_id)
     _exit(commands.run(kube, launch, objects, folder, detach, _say))

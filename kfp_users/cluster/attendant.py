@@ -92,7 +92,8 @@ class Attendant:
         if not master:
             self._never_ran = self._test.master_is_unborn()
             return False
-        lines = self._log.show_new(name_of(master)) if diagnosis.has_started(master) else []
+        cut_off = diagnosis.is_cut_off(master)
+        lines = self._log.show_new(name_of(master)) if diagnosis.has_started(master) and not cut_off else []
         if self._stops() > self._stops_sent and not diagnosis.has_ended(master):
             self._send_stop(master)
         if not diagnosis.has_started(master):
@@ -105,6 +106,12 @@ class Attendant:
                 self._say(f"The master {diagnosis.how_it_ended(master)}.")
                 self._never_ran = diagnosis.is_not_our_image(master)
             return False
+        if cut_off:
+            self._say_once(
+                "The master's node doesn't answer. Waiting until it does, or Kubernetes evicts the pod. "
+                "A second Ctrl-C, or `cluster stop --force`, gives up the master and its results."
+            )
+            return self._stops() < 2
         for pod in self._test.failed_workers():
             self._say_once(f"The pod {name_of(pod)} {diagnosis.how_it_ended(pod)}.")
         holding = any(line.startswith(layout.HOLDING) for line in lines)

@@ -127,6 +127,8 @@ def _state(test: Launched, master: Object | None) -> str:
         metadata = master["metadata"]
         stopping = "deletionTimestamp" in metadata or layout.STOPS_ANNOTATION in metadata.get("annotations", {})
         return "over, with its results in the pod" if test.is_holding(master) else "stopping" if stopping else "running"
+    if master and diagnosis.is_cut_off(master) and not diagnosis.has_ended(master):
+        return "unknown: its master's node doesn't answer"
     starting = not diagnosis.has_ended(master) if master else test.master_is_unborn()
     return "starting" if starting else "lost: its master ended without storing results"
 
@@ -137,7 +139,7 @@ def _details(test: Launched, say: Say) -> None:
     _table([[name_of(pod), _pod_state(pod)] for pod in pods], say)
     for obstacle in test.obstacles(jobs, pods):
         say(obstacle.text)
-    for master in (pod for pod in pods if component(pod) == "master"):
+    for master in (pod for pod in pods if component(pod) == "master" and not diagnosis.is_cut_off(pod)):
         say("")
         Log(test.kube, say).show_last(name_of(master), 15)
 
@@ -145,6 +147,8 @@ def _details(test: Launched, say: Say) -> None:
 def _pod_state(pod: Object) -> str:
     if diagnosis.has_ended(pod):
         return diagnosis.how_it_ended(pod)
+    if diagnosis.is_cut_off(pod):
+        return "on a node that doesn't answer"
     return "running" if diagnosis.has_started(pod) else "waiting"
 
 

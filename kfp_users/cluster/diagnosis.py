@@ -26,12 +26,24 @@ def has_started(pod: Object) -> bool:
     return "running" in state or "terminated" in state
 
 
+def is_cut_off(pod: Object) -> bool:
+    """Its node has fallen silent. Kubernetes then takes back `Ready` alone, and the containers read as running."""
+    conditions = {each.get("type"): each for each in pod.get("status", {}).get("conditions", [])}
+    ready, containers = (conditions.get(name, {}) for name in ("Ready", "ContainersReady"))
+    gated = ready.get("reason") == "ReadinessGatesNotReady"
+    return (ready.get("status"), containers.get("status")) == ("False", "True") and not gated
+
+
 def has_ended(pod: Object) -> bool:
-    return "terminated" in container_state(pod) or pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+    if "terminated" in container_state(pod) or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
+        return True
+    # Kubernetes has given up on it, and no kubelet will ever confirm its end.
+    return is_cut_off(pod) and "deletionTimestamp" in pod["metadata"]
 
 
 def is_running(pod: Object) -> bool:
-    return has_started(pod) and not has_ended(pod)
+    """And can be reached, for its log or a command."""
+    return has_started(pod) and not has_ended(pod) and not is_cut_off(pod)
 
 
 def exit_code(pod: Object) -> int | None:
@@ -49,6 +61,8 @@ def how_it_ended(pod: Object) -> str:
     status, ended = pod.get("status", {}), container_state(pod).get("terminated", {})
     if ended.get("reason") == "OOMKilled":
         return f"ran out of memory. Raise --{_role(pod)}-memory"
+    if not ended and is_cut_off(pod):
+        return "was lost with its node"
     if status.get("reason"):
         return one_line(f"ended ({status['reason']}: {status.get('message', '')})")
     last_words = (ended.get("message") or "").strip().split("\n")[-1]

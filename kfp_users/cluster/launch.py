@@ -91,7 +91,12 @@ def checked_host(text: str) -> str:
 
 
 def checked_options(words: Sequence[str]) -> list[str]:
-    for option in (word.partition("=")[0] for word in words):
+    for word in words:
+        option = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if re.search(r"://[^/]*@", word):
+            raise InputError("An address after `--` holds a login, which a ConfigMap would show. See --secret.")
+        if option in ("-n", "--kubeconfig", "--context"):
+            raise InputError(f"{option} chooses where the test runs. Put it before `--`.")
         if option == "--namespace":
             raise InputError(
                 "--namespace can't follow `--`. Put `namespaces` in the scenario, so that rights are granted."

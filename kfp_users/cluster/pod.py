@@ -35,6 +35,7 @@ SCENARIO = layout.WORK / "scenario"
 ENDING = layout.WORK / "ending.json"
 ISTIO_PORT = 15020
 STORE_ATTEMPTS = 6
+_LOCUST_OUTPUTS = ("--csv", "--html", "--json-file", "--logfile")
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
@@ -79,9 +80,15 @@ def credential_files(folder: Path) -> dict[str, str]:
 
 def options(settings: Settings) -> list[str]:
     try:
-        return shlex.split(settings.options)
+        words = shlex.split(settings.options)
     except ValueError as error:
         raise InputError(f"OPTIONS can't be read: {error}. Quote it as for a shell.") from None
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    # Only the results folder leaves the pod.
+    return [
+        str(layout.RESULTS / Path(word).name) if before in _LOCUST_OUTPUTS else word
+        for before, word in pairwise(["", *words])
+    ]
 
 
 def master_arguments(settings: Settings, test_id: str) -> list[str]:

@@ -5,10 +5,10 @@ import socket
 import pytest
 import yaml
 
-from kfp_users.cluster import diagnosis, layout, watching
+from kfp_users.cluster import commands, diagnosis, layout, watching
 from kfp_users.cluster.kube import ClusterError, Kube
 from kfp_users.errors import InputError
-from tests.cluster.support import invoke
+from tests.cluster.support import invoke, one, render
 
 RUNNING = {"running": {}}
 NO_PULL = {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown\n\x1b[31m"}}
@@ -65,6 +65,54 @@ def test_a_pod_has_ended_when_our_container_has():
     killed = pod({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, phase="Running")
     assert diagnosis.has_ended(killed)
     assert diagnosis.how_it_ended(killed) == "ran out of memory. Raise --worker-memory"
+
+
+class DeadNode(Kube):
+    """A cluster that holds one test, whose master's node has fallen silent. A cleanup's pod succeeds elsewhere."""
+
+    def __init__(self, evicted):
+        self.namespace, self.options, self.cleaned = "load", [], False
+        self.objects = render()
+        for each in self.objects:
+            each["metadata"] |= {"uid": each["metadata"]["name"], "creationTimestamp": "2026-01-01T00:00:00Z"}
+        self.test_id = self.objects[0]["data"]["TEST_ID"]
+        conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+        master = self._add_pod(one(self.objects, "Job", "master"), pod(RUNNING, conditions=conditions))
+        master["metadata"] |= {"deletionTimestamp": "2026-01-01T00:06:00Z"} if evicted else {}
+
+    def _add_pod(self, job, made):
+        labels = job["metadata"]["labels"] | {layout.JOB_UID_LABEL: job["metadata"]["uid"]}
+        self.objects.append(made | {"kind": "Pod", "metadata": job["metadata"] | {"labels": labels}})
+        return self.objects[-1]
+
+    def create(self, body):
+        self.cleaned = True
+        body["metadata"] |= {"name": "cleanup", "uid": "cleanup"}
+        self._add_pod(body, pod({"terminated": {"exitCode": 0}}))
+        return body
+
+    def find(self, kind, labels="", fields="", namespace=""):
+        wanted = {tuple(pair.split("=")) for pair in labels.split(",") if pair}
+        return [each for each in self.objects if each["kind"] == kind and wanted <= each["metadata"]["labels"].items()]
+
+    def delete(self, kind, name, namespace=""):
+        self.objects = [each for each in self.objects if each["metadata"]["name"] != name]
+
+    def log(self, pod, **options):
+        assert pod == "cleanup", "a dead node's logs only time out"
+        return []
+
+    read = annotate = lambda *_: None
+
+
+@pytest.mark.parametrize(("evicted", "force", "state"), [(False, True, "node doesn't answer"), (True, False, "lost")])
+def test_a_test_whose_masters_node_died_is_shown_cleaned_and_removed(monkeypatch, tmp_path, evicted, force, state):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    kube, said = DeadNode(evicted), []
+    assert commands.status(kube, kube.test_id, said.append) == 0
+    assert state in said[1]
+    assert commands.stop(kube, kube.test_id, tmp_path, force, said.append) == 0
+    assert (kube.cleaned, kube.objects) == (True, [])
 
 
 def test_overlapping_reads_of_a_log_show_each_line_once():

@@ -177,6 +177,9 @@ def test_the_cleanup_job_is_a_live_jobs_pod_with_another_task():
         (["--schedule", "0 2 * * *"], "needs --name"),
         (["--name", "n", "--schedule", "nightly"], "five fields"),
         (["--", "--processes=4"], "the launcher sets it"),
+        (["--", "-Hhttp://other"], "the launcher sets it"),
+        (["--", "--context", "staging"], "Put it before `--`"),
+        (["--", "--prometheus", "http://me:secret@prometheus"], "holds a login"),
     ],
 )
 def test_bad_options_are_named(options, said):

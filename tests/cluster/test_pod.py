@@ -35,6 +35,11 @@ def test_the_master_gets_what_was_typed():
     assert arguments[-4:] == ["--test-id", "abc", "-u", "9"]
 
 
+def test_locusts_own_files_are_written_where_they_come_back_from():
+    options = pod.options(settings_of("--", "--csv", "out/night", "--html=locust.html", "--tags", "a=b"))
+    assert options == ["--csv", "/work/results/night", "--html", "/work/results/locust.html", "--tags", "a=b"]
+
+
 def test_each_execution_of_named_manifests_stores_its_results_apart():
     named, single = settings_of("--name", "nightly"), settings_of()
     assert named.key_for("0123abcd-ef") != named.key_for("4567abcd-ef")
@@ -54,6 +59,7 @@ def test_cleanup_covers_the_scenarios_namespaces_and_respects_keeping(tmp_path):
     expected = f"cleanup -H {HOST} --test-id abc --namespace a --namespace b --insecure"
     assert pod.cleanup_arguments(settings, "abc") == expected.split()
     assert pod.cleanup_arguments(settings_of("--multi-user"), "abc")[-2:] == ["--namespace", "load"]
+    assert pod.cleanup_arguments(replace(settings, options="--namespace=c"), "abc")[-2:] == ["--namespace", "c"]
     assert pod.cleanup_arguments(replace(settings, options="--keep"), "abc") is None
     path.write_text("cleanup: never\nload: {list_runs: 1/s}")
     assert pod.cleanup_arguments(settings, "abc") is None
