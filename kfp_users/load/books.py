@@ -9,12 +9,12 @@ from time import monotonic
 import gevent
 from gevent.lock import Semaphore
 from locust.env import Environment
-from locust.stats import StatsError
 
 from kfp_users import __version__
 from kfp_users.api.tasks import Task
 from kfp_users.lifecycle.needs import wants_tasks
 from kfp_users.load.events import run_finished
+from kfp_users.load.locust_stats import failures_in_locust, log_run
 from kfp_users.load.options import Settings
 from kfp_users.load.preflight import Prepared
 from kfp_users.observe.session import Observers
@@ -32,10 +32,6 @@ from kfp_users.results.model import Finding, Result, RunRecord, ServerInfo, Span
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
 from kfp_users.results.store import RESULT_FILE, result_json
 from kfp_users.results.verdict import Incidents, assemble
-from kfp_users.text import one_line
-
-# The type of the runs' rows in Locust's statistics.
-RUN_TYPE = "RUN"
 
 
 class Books:
@@ -109,7 +105,7 @@ class Books:
         self._test.ledger.close_run(record)
         self.folder.add_run(run_row(record, self.head.started_at, self.head.simulated))
         if record.outcome != "unfinished":
-            self._log_in_locust(record)
+            log_run(self._environment, record)
             run_finished.fire(environment=self._environment, run=record, tasks=tasks)
 
     def judged(self, *, quick: bool = False) -> list[JudgedStage]:
@@ -128,11 +124,7 @@ class Books:
 
     def final(self, metrics: MetricsLimit) -> Result:
         self.head.complete = True
-        runner = self._environment.runner
-        for raised in runner.exceptions.values() if runner else ():
-            self.incidents.failed.append(
-                f"A task raised an exception {raised['count']:,} times: {one_line(raised['msg'])}"
-            )
+        self.incidents.failed += failures_in_locust(self._environment)
         stages = self.judged()
         result = self._assembled(stages)
         if (by_run := self.observers.pods()) is not None:
@@ -188,14 +180,3 @@ class Books:
             fanout = Fanout(run.pipeline, package.width, package.parallelism, package.seconds, [])
             fanouts.setdefault(run.pipeline, fanout).runs.append(FanoutRun(self._tasks.get(run_id), by_run.get(run_id)))
         return list(fanouts.values())
-
-    def _log_in_locust(self, record: RunRecord) -> None:
-        """Straight into the row, because the request event would put minutes-long times into Aggregated."""
-        stats = self._environment.stats
-        entry = stats.get(record.pipeline, RUN_TYPE)
-        entry.log(None if record.end_to_end_s is None else round(record.end_to_end_s * 1000), 0)  # type: ignore[arg-type]
-        if record.outcome != "succeeded":
-            error = "the run is gone" if record.outcome == "lost" else f"the run ended as {record.state}"
-            entry.log_error(error)
-            key = StatsError.create_key(RUN_TYPE, record.pipeline, error)
-            stats.errors.setdefault(key, StatsError(RUN_TYPE, record.pipeline, error)).occurred()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic, process_time
 from typing import TypeVar
 
@@ -153,7 +153,9 @@ class Recorder:
         now, used = monotonic(), process_time()
         if now - self._cpu_read[0] >= 0.9:
             delta.cpu = (used - self._cpu_read[1]) / (now - self._cpu_read[0])
-            delta.memory_bytes = self._process.memory_info().rss
+            # It opens a file, and failing to must not cost the report.
+            with suppress(OSError):
+                delta.memory_bytes = self._process.memory_info().rss
             self._cpu_read = (now, used)
         return delta
 

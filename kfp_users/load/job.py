@@ -24,7 +24,8 @@ from kfp_users.load.call import Call, Dropped, Recorder
 from kfp_users.load.messages import Plan, Report, ToMaster
 from kfp_users.load.pacer import Crew, Pacer
 from kfp_users.load.roster import Roster
-from kfp_users.results.tally import IN_FLIGHT, NO_MASTER, TOO_LATE
+from kfp_users.load.sockets import room_for_calls
+from kfp_users.results.tally import IN_FLIGHT, NO_FILES, NO_MASTER, TOO_LATE
 from kfp_users.schedule.arrivals import Arrival, Arrivals
 from kfp_users.schedule.in_flight import InFlight
 from kfp_users.schedule.timetable import Segment
@@ -70,6 +71,7 @@ class Job:
         self._pacer = Pacer(self._arrivals, self._dispatch)
         self._crew = Crew(self._perform)
         self._in_flight = InFlight(len(self._loads))
+        self._room = room_for_calls(plan.scenario)
         self._busy: set[Any] = set()
         self._serial = count()
         self._logged: set[str] = set()
@@ -144,6 +146,8 @@ class Job:
             self.recorder.dropped(call, TOO_LATE)
         elif not self.link.alive:
             self.recorder.dropped(call, NO_MASTER)
+        elif len(self._busy) >= self._room:
+            self.recorder.dropped(call, NO_FILES)
         elif not self._in_flight.enter(line):
             self.recorder.dropped(call, IN_FLIGHT)
         else:

@@ -18,6 +18,7 @@ from kfp_users.lifecycle.spaces import store_pipeline
 from kfp_users.lifecycle.walk import Walk
 from kfp_users.load.call import Dropped
 from kfp_users.load.messages import Borrow, Reserve, Scheduled
+from kfp_users.load.sockets import BROWSER_CONNECTIONS
 from kfp_users.load.user import KfpUser, operation
 from kfp_users.results import checks
 from kfp_users.results.delta import Made
@@ -25,8 +26,6 @@ from kfp_users.results.tally import ACTIVE_RUNS, NO_TARGET
 from kfp_users.scenario.operations import OPERATIONS
 
 NEWEST_FIRST = "created_at desc"
-# As many as a browser opens to one host.
-_BROWSER_CONNECTIONS = 6
 # For each report to the master, which keeps a sample.
 _MADE_REPORTED = 20
 
@@ -183,7 +182,7 @@ class RunBrowser(KfpUser):
         page = kfp.list_runs(unarchived=True, page_size=page_size, sort_by=NEWEST_FIRST)
         kfp.list_experiments()
         versions = [run.pipeline_version_reference for run in page.items if run.pipeline_version_reference]
-        outcomes = Pool(_BROWSER_CONNECTIONS).map(lambda version: _look_at(kfp, version), versions)
+        outcomes = Pool(BROWSER_CONNECTIONS).map(lambda version: _look_at(kfp, version), versions)
         if failure := next(filter(None, outcomes), None):
             raise failure
 

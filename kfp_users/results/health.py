@@ -6,16 +6,16 @@ from statistics import median
 
 from kfp_users import text
 from kfp_users.results.histogram import Histogram
+from kfp_users.results.judge import TOLERATED
 from kfp_users.results.model import RunRecord, Timeline
-from kfp_users.results.tally import TOO_LATE, CallTally
+from kfp_users.results.tally import NO_FILES, TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
 # A generator is saturated when more than 1% of its calls begin this late, or more than half of them the smaller.
 _VERY_LATE, _LATE = 0.25, 0.05
 # Fewer late calls are a hiccup of the machine.
 _ENOUGH_LATE = 10
-# The share of an operation's calls that it may be too late to send at all.
-_SKIPPED = 0.01
+_OWN_DROPS = {TOO_LATE: "was too late", NO_FILES: "may open too few files (ulimit -n)"}
 # A backlog grows when each second of load adds this much waiting.
 _GROWTH = 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
@@ -31,8 +31,9 @@ def saturation(lateness: Histogram, calls: Mapping[str, CallTally]) -> str | Non
             return f"{text.percent(late / lateness.count)} of calls began more than {text.duration(limit)} late"
     for name, tally in calls.items():
         # However few: as drops they would fail the test, and blame the server.
-        if (skipped := tally.drops.get(TOO_LATE, 0)) > _SKIPPED * tally.scheduled:
-            return f"it was too late to send {skipped:,} of {text.plural(tally.scheduled, 'call')} of {name}"
+        for reason, why in _OWN_DROPS.items():
+            if (skipped := tally.drops.get(reason, 0)) > TOLERATED * tally.scheduled:
+                return f"it {why} to send {skipped:,} of {text.plural(tally.scheduled, 'call')} of {name}"
     return None
 
 

@@ -18,6 +18,8 @@ _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 _SHOW = {"seconds": text.duration, "share": text.percent, "bytes": text.size, "number": text.number}
 _COUNTS = ("ok", "failed", "dropped", "succeeded", "unfinished", "lost")
 NO_SAMPLES = "no samples"
+# The share of calls that may fail, or be dropped, where the scenario says nothing.
+TOLERATED = 0.01
 
 
 class Evidence(Struct, kw_only=True):
@@ -39,9 +41,11 @@ class _Measure(NamedTuple):
 
 def with_defaults(given: Sequence[Expectation], evidence: Evidence) -> list[tuple[Expectation, bool]]:
     """The scenario's expectations, then the 1% rules that it doesn't replace; each with whether it is a default."""
-    said = {(each.subject, each.metric) for each in given}
+    said, most = {(each.subject, each.metric) for each in given}, text.percent(TOLERATED)
     rules = [
-        Expectation(subject=name, metric=metric, comparison="<=", value=0.01, unit="share", text=f"{metric} <= 1%")
+        Expectation(
+            subject=name, metric=metric, comparison="<=", value=TOLERATED, unit="share", text=f"{metric} <= {most}"
+        )
         for name, calls in evidence.calls.items()
         for metric in ("failed", "dropped")
         if calls.scheduled and not said & {(name, metric), ("api", metric)}

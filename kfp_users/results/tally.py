@@ -11,6 +11,7 @@ from kfp_users.results.histogram import Histogram
 ACTIVE_RUNS = "limits.active_runs"
 IN_FLIGHT = "limits.in_flight"
 TOO_LATE = "generator too late"
+NO_FILES = "generator out of open files"
 NO_MASTER = "no master"
 NO_TARGET = "nothing to act on"
 STILL_WAITING = "still waiting for a place when the load ended"

@@ -85,6 +85,18 @@ def test_a_plain_task_that_raises_fails_the_test(product, sim):
     assert test.process.wait(60) == 1 and "division by zero" in test.result["reasons"][0]
 
 
+@pytest.mark.parametrize(("path", "code"), [("/apis/v2beta1/healthz", 0), ("/nonesuch", 1)])
+@pytest.mark.parametrize("processes", [(), ("--processes", 1)], ids=["local", "a worker"])
+def test_failed_calls_of_a_stock_locust_user_fail_the_test(product, sim, path, code, processes):
+    (product.folder / "stock.py").write_text(
+        "from locust import HttpUser, constant\nclass Visitor(HttpUser):\n    wait_time = constant(0.5)\n"
+        f"    tasks = [lambda user: user.client.get({path!r})]\n"
+    )
+    scenario = {"users_from": "stock.py", "duration": "2s", "load": {"list_runs": "1/s"}}
+    test = product.run(scenario, "-H", sim.url, *processes).ends_with(code)
+    assert [reason.partition(",")[0] for reason in test.result["reasons"]] == ["GET /nonesuch"] * code
+
+
 def test_a_load_shape_sets_the_user_count(product, sim):
     (product.folder / "shaped.py").write_text(
         "from locust import LoadTestShape\nfrom kfp_users import RunBrowser\n"

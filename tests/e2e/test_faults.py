@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.books import assert_balanced, assert_equal_to_the_server, check
-from tests.support.product import leftovers, wait_until
+from tests.support.product import KFP_LOAD, leftovers, wait_until
 from tests.support.sim import Sim
 
 SEEDS = [int(seed) for seed in os.environ.get("FAULT_SEEDS", "1").split(",")]
@@ -173,6 +173,18 @@ def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(pro
     assert result["generator"]["saturated"] and "could not keep up" in result["reasons"][0]
     assert result["operations"]["get_pipeline"]["drops"]["generator too late"] >= 30
     assert_equal_to_the_server(result, sim)
+
+
+@pytest.mark.parametrize(("most", "code"), [(150, 3), (1000, 0)], ids=["a hard limit", "a soft one"])
+def test_a_low_limit_on_open_files_is_never_blamed_on_the_server(product, most, code):
+    with Sim(route_latency={"get_pipeline": 2}) as sim:
+        scenario = product.scenario({"duration": "3s", "load": {"get_pipeline": "80/s"}})
+        limited = ("bash", "-c", f'ulimit -Sn 150 && ulimit -Hn {most} && exec "$@"', "-")
+        test = product.spawn(*limited, *KFP_LOAD, "run", scenario, "-H", sim.url, "--results", "{results}")
+        result = test.ends_with(code).result
+        assert_equal_to_the_server(result, sim)
+    assert result["operations"]["get_pipeline"]["failed"] == 0
+    assert ("ulimit -n" in test.stdout) == bool(code)
 
 
 def test_a_slow_server_never_makes_a_test_invalid(product):
