@@ -9,7 +9,7 @@ import gevent
 import msgspec
 
 from kfp_users.api.credentials import Credentials
-from kfp_users.api.failures import BAD_REPLY, LOGIN_PAGE, CallFailed, failure_of, is_html
+from kfp_users.api.failures import BAD_REPLY, LOGIN_PAGE, UNANSWERED, CallFailed, failure_of, is_html
 from kfp_users.api.host import parse_host
 from kfp_users.api.http import Pool, Reply
 from kfp_users.api.route import Route
@@ -52,6 +52,8 @@ class Transport:
         self.timeout = timeout
         self.host = parse_host(target.url)
         self.route = Route(self.host, insecure=target.insecure, direct=target.simulated)
+        # These may yet make something, even after the cleanup.
+        self.unanswered_creates = 0
         self._pool = Pool(self.route)
         self.credentials = Credentials(os.environ if target.trusted and not target.simulated else {}, self._pool)
 
@@ -72,9 +74,13 @@ class Transport:
 
     def send(self, request: Request[T], timeout: float | None = None) -> tuple[T, int]:
         """One attempt; gives the decoded reply and its size."""
-        body = self.fetch(
-            request.method, request.path, request.body, request.content_type, timeout or self.timeout
-        ).body
+        try:
+            body = self.fetch(
+                request.method, request.path, request.body, request.content_type, timeout or self.timeout
+            ).body
+        except CallFailed as failure:
+            self.unanswered_creates += not request.repeatable and failure.error_class in UNANSWERED
+            raise
         try:
             return request.decode(body), len(body)
         except (ValueError, msgspec.DecodeError, RecursionError) as error:

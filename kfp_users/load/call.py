@@ -1,6 +1,5 @@
 """One arrival, from its due time to its entry in the books."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic, process_time
@@ -98,10 +97,10 @@ class Call:
 
 
 class Recorder:
-    def __init__(self, request_event: EventHook, other_requests: Counter[str]) -> None:
+    def __init__(self, request_event: EventHook, site: Site) -> None:
         self.delta = Delta()
         self._fire: Callable[..., None] = request_event.fire
-        self._other_requests = other_requests
+        self._site = site
         self._process = psutil.Process()
         self._cpu_read = (monotonic(), process_time())
 
@@ -148,8 +147,10 @@ class Recorder:
 
     def flush(self) -> Delta:
         delta, self.delta = self.delta, Delta()
-        delta.other_requests = dict(self._other_requests)
-        self._other_requests.clear()
+        counts, transport = self._site.counts, self._site.transport
+        delta.other_requests = dict(counts)
+        counts.clear()
+        delta.unanswered_creates, transport.unanswered_creates = transport.unanswered_creates, 0
         now, used = monotonic(), process_time()
         if now - self._cpu_read[0] >= 0.9:
             delta.cpu = (used - self._cpu_read[1]) / (now - self._cpu_read[0])

@@ -6,13 +6,11 @@ from functools import partial
 from gevent.event import Event
 
 from kfp_users import text
-from kfp_users.api.failures import UNANSWERED
 from kfp_users.lifecycle.cleanup import Cleaner
 from kfp_users.lifecycle.follower import LATE_CREATE_SECONDS
 from kfp_users.load.preflight import Prepared
 from kfp_users.load.stopping import unless
 from kfp_users.results.model import Cleanup
-from kfp_users.scenario.operations import OPERATIONS
 
 # Set-up that is stopped breaks off its own creates, of which there are few.
 _STOPPED_SET_UP_SECONDS = 2.0
@@ -23,7 +21,7 @@ def clean_up(test: Prepared, calls_ended: float, abandon: Event, progress: Calla
     site, command = test.site, test.site.cleanup_command(test.test_id)
     report = Cleanup(status="kept", command=command)
     if test.scenario.cleanup == "always":
-        unanswered = _unanswered_writes(test)
+        unanswered = test.ledger.unanswered_creates + site.transport.unanswered_creates
         linger = LATE_CREATE_SECONDS if unanswered else 0.0 if test.ledger.stages else _STOPPED_SET_UP_SECONDS
         cleaner = Cleaner(site, test.test_id, progress=progress)
         report = cleaner.report
@@ -36,10 +34,3 @@ def clean_up(test: Prepared, calls_ended: float, abandon: Event, progress: Calla
         # What is left goes with this process.
         report.command = None
     return report
-
-
-def _unanswered_writes(test: Prepared) -> int:
-    reads = ("list_", "get_", "walk_", "open_")
-    readers = {load.name for load in test.scenario.load if load.do in OPERATIONS and load.do.startswith(reads)}
-    writes = [group for group in test.ledger.errors.values() if group.operation not in readers]
-    return sum(group.count for group in writes if group.error_class in UNANSWERED)

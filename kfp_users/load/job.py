@@ -60,7 +60,7 @@ class Job:
         self.spaces = plan.spaces
         self.prefix = prefix_of(plan.test_id)
         self.site = Site(Transport(plan.server.target, plan.scenario.limits.timeout), plan.server, Counter())
-        self.recorder = Recorder(environment.events.request, self.site.counts)
+        self.recorder = Recorder(environment.events.request, self.site)
         self.roster = Roster(environment)
         self.zero = inf
         self.finishing = False

@@ -62,6 +62,7 @@ class Delta(Struct):
     lateness: dict[int, Histogram] = {}
     errors: dict[ErrorKey, ErrorGroup] = {}
     other_requests: dict[str, int] = {}
+    unanswered_creates: int = 0
     checks: dict[str, CheckTally] = {}
     made: list[Made] = []
     # By run ID.

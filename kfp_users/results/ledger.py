@@ -73,6 +73,7 @@ class Ledger:
         self.workers: dict[str, WorkerHealth] = {}
         self.run_sample = Sample()
         self.setup_runs = 0
+        self.unanswered_creates = 0
         self._slowest: list[tuple[float, str, RunRecord]] = []
         self._made_seen: Counter[str] = Counter()
         self._dice = random.Random(0)
@@ -111,6 +112,7 @@ class Ledger:
             self.checks[name].merge(tally)
         for made in delta.made:
             self._sample_made(made)
+        self.unanswered_creates += delta.unanswered_creates
         self.achieved.update(delta.achieved)
         self.other_requests.update(delta.other_requests)
         self.metrics_written.update(delta.metrics_written)

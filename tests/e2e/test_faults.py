@@ -214,6 +214,12 @@ def test_creates_that_land_after_their_timeout_keep_to_the_cap_and_are_cleaned_u
     assert "6 calls got no answer" in test.stdout and f"To remove it: {result['cleanup']['command']}" in test.stdout
 
 
+def test_an_unanswered_create_in_an_operations_own_set_up_is_owned_up_to(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 504, "routes": ["upload_pipeline"]}])
+    test = product.run({"load": {"delete_pipeline": {"count": 1}}}, "-H", sim.url).ends_with(1)
+    assert f"{sim.counts()['upload_pipeline']} calls got no answer" in test.stdout
+
+
 def test_failures_in_an_operations_own_set_up_count_towards_the_abort(product, sim):
     sim.set(faults=[{"kind": "status", "status": 503, "routes": ["create_run"]}])
     scenario = {"duration": "10m", "load": {"terminate_run": "5/s"}, "abort": {"after": "2s"}}
