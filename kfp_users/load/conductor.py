@@ -134,7 +134,8 @@ class Conductor:
         environment.process_exit_code = NOTHING_MEASURED
         try:
             self.result = self._run()
-            environment.process_exit_code = EXIT_CODES[self.result.verdict]
+            codes = {**EXIT_CODES, "failed": self.settings.exit_code_on_error}
+            environment.process_exit_code = codes[self.result.verdict]
         except KfpLoadError as error:
             self.problem = str(error)
         except Exception as error:

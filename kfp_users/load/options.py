@@ -68,6 +68,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Empty when none was named.
     classes: list[str]
     headless: bool
+    exit_code_on_error: int
 
 
 def read_settings(options: Namespace) -> Settings:
@@ -95,4 +96,5 @@ def read_settings(options: Namespace) -> Settings:
         run_time=options.run_time,
         classes=options.named_classes,
         headless=options.headless,
+        exit_code_on_error=options.exit_code_on_error,
     )

@@ -8,14 +8,19 @@ from kfp_users import text
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import TOLERATED
 from kfp_users.results.model import RunRecord, Timeline
-from kfp_users.results.tally import NO_FILES, TOO_LATE, CallTally
+from kfp_users.results.tally import NO_FILES, NO_MASTER, TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
 # A generator is saturated when more than 1% of its calls begin this late, or more than half of them the smaller.
 _VERY_LATE, _LATE = 0.25, 0.05
 # Fewer late calls are a hiccup of the machine.
 _ENOUGH_LATE = 10
-_OWN_DROPS = {TOO_LATE: "was too late", NO_FILES: "may open too few files (ulimit -n)"}
+# As drops these would fail the test, and blame the server.
+_OWN_DROPS = {
+    TOO_LATE: "it was too late for them",
+    NO_FILES: "it may open too few files (ulimit -n)",
+    NO_MASTER: "its master fell silent",
+}
 # A backlog grows when each second of load adds this much waiting.
 _GROWTH = 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
@@ -30,10 +35,9 @@ def saturation(lateness: Histogram, calls: Mapping[str, CallTally]) -> str | Non
         if late >= _ENOUGH_LATE and late > allowed * lateness.count:
             return f"{text.percent(late / lateness.count)} of calls began more than {text.duration(limit)} late"
     for name, tally in calls.items():
-        # However few: as drops they would fail the test, and blame the server.
         for reason, why in _OWN_DROPS.items():
             if (skipped := tally.drops.get(reason, 0)) > TOLERATED * tally.scheduled:
-                return f"it {why} to send {skipped:,} of {text.plural(tally.scheduled, 'call')} of {name}"
+                return f"{skipped:,} of {text.plural(tally.scheduled, 'call')} of {name} were not sent, since {why}"
     return None
 
 

@@ -175,6 +175,17 @@ def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(pro
     assert_equal_to_the_server(result, sim)
 
 
+def test_a_master_that_freezes_gives_invalid_not_failed(product, sim):
+    master, _ = product.fleet({"duration": "10s", "load": {"get_pipeline": "10/s"}}, "-H", sim.url, workers=1)
+    wait_until(lambda: sim.counts()["get_pipeline"])
+    master.signal(signal.SIGSTOP)
+    time.sleep(6)
+    master.signal(signal.SIGCONT)
+    result = master.ends_with(3).result
+    assert "its master fell silent" in result["reasons"][0]
+    assert_equal_to_the_server(result, sim)
+
+
 @pytest.mark.parametrize(("most", "code"), [(150, 3), (1000, 0)], ids=["a hard limit", "a soft one"])
 def test_a_low_limit_on_open_files_is_never_blamed_on_the_server(product, most, code):
     with Sim(route_latency={"get_pipeline": 2}) as sim:

@@ -1,4 +1,4 @@
-"""Mistakes in Locust's own options: exit 2 with a message, before anything is created."""
+"""Locust's own options. A mistake in one gives exit 2 and a message, before anything is created."""
 
 import contextlib
 import socket
@@ -40,6 +40,11 @@ def test_a_port_in_use_is_named_with_its_option(product, options):
         port = other.getsockname()[1]
         said = product.run(BRIEF, *options, port).ends_with(2).stderr
     assert f"127.0.0.1:{port} (Address already in use). Change {options[-1]}" in said
+
+
+def test_exit_code_on_error_replaces_the_code_of_a_failed_test(product, sim):
+    test = product.run(BRIEF | {"expect": {"list_runs": "ok > 99"}}, "-H", sim.url, "--exit-code-on-error", 0)
+    assert test.ends_with(0).result["verdict"] == "failed"
 
 
 def test_workers_that_never_come_are_no_failed_test(product):
