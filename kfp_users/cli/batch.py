@@ -2,34 +2,42 @@
 
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from kfp_users import text
 from kfp_users.cli.run import become_locust
-from kfp_users.cli.target import target_options
+from kfp_users.cli.target import open_site, target_options
 from kfp_users.errors import InputError
 
 if TYPE_CHECKING:
+    from kfp_users.api.server import Server
+    from kfp_users.pipelines.package import Package
     from kfp_users.results.batch import Entry
     from kfp_users.scenario.batch import BatchEntry
     from kfp_users.scenario.model import Pipeline, Scenario
 
 _SEPARATORS = {"\\t": "\t", "tab": "\t"}
+_or_variable = partial(click.option, show_envvar=True)
 
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="CONFIG|PIPELINE...")
 @target_options(required=False)
-@click.option("--concurrency", type=click.IntRange(1, 10_000), default=1, envvar="NUM_WORKERS", help="Runs kept going.")
-@click.option("-o", "--output", metavar="FILE", envvar="OUTPUT_FILE", help="Write the CSV here too.")
-@click.option("--separator", "--sep", default=",", envvar="OUTPUT_SEP", metavar="CHAR", help="Of the CSV; `tab` works.")
+@_or_variable("--concurrency", envvar="NUM_WORKERS", type=click.IntRange(1, 10_000), default=1, help="Runs kept going.")
+@_or_variable("-o", "--output", envvar="OUTPUT_FILE", metavar="FILE", help="Write the CSV here too.")
+@_or_variable("--separator", "--sep", envvar="OUTPUT_SEP", default=",", metavar="CHAR", help="Of the CSV, or `tab`.")
 @click.option(
-    "--timeout", default="1h", show_default=True, metavar="TIME", help="Give up when no run ends for so long."
+    "--timeout",
+    default="1h",
+    show_default=True,
+    metavar="TIME",
+    help="The longest wait for a free place, and for the last runs.",
 )
 @click.option("--python", metavar="PATH", help="Compile with this interpreter, for the 1.8 SDK or kfp-tekton.")
 @click.option("--results", metavar="DIR", help="The folder for the results. Defaults to results/<test id>.")
@@ -53,105 +61,127 @@ def batch(
     """
     import msgspec
 
-    from kfp_users.api.host import parse_host
     from kfp_users.lifecycle.names import new_test_id
+    from kfp_users.pipelines.python import find_interpreter
     from kfp_users.results.batch import BATCH_FILE, Batch, error_rows, write_rows
     from kfp_users.scenario.quantities import time_option
 
     separator = _SEPARATORS.get(separator, separator)
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"The separator is {separator!r}. Give one character, such as ';', or `tab`.")
-    if output and (os.path.isdir(output) or not os.access(_nearest_folder(output), os.W_OK)):
-        raise InputError(f"The output {output} can't be written. Name a file in a folder of your own.")
-    options = _target(host, namespaces, insecure)
-    if host is not None:
-        parse_host(host)
+    output = output and _writable(output)
+    own_file = _writable(os.path.join(results or Path("results", new_test_id()), BATCH_FILE))
+    try:
+        find_interpreter(python)
+    except InputError as error:
+        raise InputError(_in_our_words(error)) from None
     drain, listed = time_option(timeout, "--timeout"), _listed(sources)
+    host, namespaces = _target(host, namespaces)
+    # Before compiling, which may take minutes.
+    server = None if host is None else open_site(host, namespaces, insecure).server
+    entries, packages = _compiled(listed, python, server)
+    if not packages:
+        rows = [row for entry in entries.values() for row in error_rows(entry)]
+        write_rows(Path(output or own_file), rows, separator, simulated=server is None or server.simulated)
+        raise InputError(f"No pipeline could be run. Rows: {output or own_file}")
     folder = Path(tempfile.mkdtemp(prefix="kfp-load-batch-"))
-    entries, pipelines = _compiled(listed, python, folder)
-    if not pipelines:
-        folder.rmdir()
-        path = Path(output or Path(results or Path("results", new_test_id()), BATCH_FILE))
-        write_rows(path, [row for each in entries.values() for row in error_rows(each, 0, each.error or "")], separator)
-        click.echo(f"No pipeline could be run. Rows: {path}", err=True)
-        sys.exit(2)
     scenario_file = folder / "batch.resolved.json"
-    scenario_file.write_bytes(msgspec.json.encode(_scenario(entries, pipelines, concurrency, drain)))
+    scenario_file.write_bytes(msgspec.json.encode(_scenario(entries, _saved(packages, folder), concurrency, drain)))
     (folder / "batch.json").write_bytes(msgspec.json.encode(Batch(entries=entries, output=output, separator=separator)))
     os.environ["KFP_LOAD_BATCH"] = str(folder)
-    options += [*(("--results", results) if results is not None else ()), *(("--keep",) if keep else ())]
+    options = [f"--namespace={name}" for name in namespaces]
+    options += [f"--{name}={value}" for name, value in (("host", host), ("results", results)) if value is not None]
+    options += [f"--{name}" for name, given in (("insecure", insecure), ("keep", keep)) if given]
     become_locust(["--headless", "--scenario", str(scenario_file), *options], "batch_locustfile.py")
 
 
-def _nearest_folder(file: str) -> Path:
-    return next(folder for folder in Path(file).absolute().parents if folder.exists())
+def _writable(typed: str) -> str:
+    file = Path(os.path.expanduser(typed))
+    nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
+    if nearest.is_dir() == (nearest is file) or not os.access(nearest, os.W_OK):
+        raise InputError(f"{typed} can't be written. Name a file in a folder of your own.")
+    return str(file)
 
 
-def _target(host: str | None, namespaces: Sequence[str], insecure: bool) -> list[str]:
+def _in_our_words(error: InputError) -> str:
+    return str(error).replace("`python`", "--python")
+
+
+def _target(host: str | None, namespaces: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+    """The options, or else the variables of performance_tests.py."""
+    from kfp_users.api.host import parse_host
+
     environ = os.environ
     if host is None and "PUBLIC_IP" in environ:
-        if not environ["PUBLIC_IP"].strip():
-            raise InputError("PUBLIC_IP is empty. Set it to the cluster's address, or pass -H URL.")
-        host = f"http://{environ['PUBLIC_IP'].strip()}/pipeline"
+        address = environ["PUBLIC_IP"].strip()
+        address = f"http://{address}" if address and "://" not in address else address
+        host = f"{parse_host(address, 'PUBLIC_IP').origin}/pipeline"
     cookies = {"userinfo": environ.get("USER_INFO"), "connect.sid": environ.get("CONNECT_SID")}
     if any(cookies.values()):
         environ.setdefault("KFP_COOKIE", "; ".join(f"{name}={value}" for name, value in cookies.items() if value))
-    options = [f"--namespace={name}" for name in namespaces or filter(None, [environ.get("NAMESPACE")])]
-    return options + ([] if host is None else ["-H", host]) + (["--insecure"] if insecure else [])
+    return host, namespaces or tuple(filter(None, [environ.get("NAMESPACE")]))
 
 
 def _listed(sources: Sequence[str]) -> "list[BatchEntry]":
-    from kfp_users.scenario.batch import BatchEntry, is_batch_config, read_batch_config
-    from kfp_users.scenario.operations import BUILT_IN_PIPELINES
-    from kfp_users.scenario.paths import split_function
+    from kfp_users.scenario.batch import BatchEntry, find_source, is_batch_config, read_batch_config
+    from kfp_users.scenario.paths import source_name
 
     if not sources and not os.environ.get("TEST_CONFIG"):
         raise InputError("Name a config with `pipeline_scripts:`, or some pipeline files, or set TEST_CONFIG.")
     if not sources:
         return read_batch_config(os.environ["TEST_CONFIG"])
     listed = []
-    for source in sources:
-        if is_batch_config(source):
-            listed += read_batch_config(source)
-            continue
-        file, function = split_function(source)
-        name = function[1:] or Path(Path(file).name.removesuffix(".gz")).stem
-        built_in = source in BUILT_IN_PIPELINES and not os.path.isfile(source)
-        listed.append(BatchEntry(name, source if built_in else os.path.abspath(source), 1))
+    for typed in sources:
+        source = find_source(typed)
+        listed += read_batch_config(typed) if is_batch_config(typed) else [BatchEntry(source_name(source), source, 1)]
     return listed
 
 
 def _compiled(
-    listed: "Sequence[BatchEntry]", python: str | None, folder: Path
-) -> "tuple[dict[str, Entry], dict[str, Pipeline]]":
-    """Each entry under a name of its own, and the pipelines of those that can be run."""
+    listed: "Sequence[BatchEntry]", python: str | None, server: "Server | None"
+) -> "tuple[dict[str, Entry], dict[str, tuple[BatchEntry, Package]]]":
+    """Each entry under a name of its own, and the packages of those that can be run."""
     from kfp_users.pipelines.loader import load_package
     from kfp_users.results.batch import Entry, Row
     from kfp_users.scenario.model import Pipeline
     from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 
     entries: dict[str, Entry] = {}
-    pipelines = {}
-    for number, (name, source, copies, params) in enumerate(listed, 1):
+    packages = {}
+    for number, each in enumerate(listed, 1):
+        name, source, copies, params = each
         key = (
             f"{name} ({number})" if name in (*entries, "api", "run", "pod_startup") or name.startswith("run.") else name
         )
         entry = entries[key] = Entry(name=name, copies=copies)
         try:
             package = load_package(name, Pipeline(source=source, python=python, params=params or {}), will_run=True)
+            if server and server.api == "v1beta1" and package.format == "v2" and source not in BUILT_IN_PIPELINES:
+                fix = "Compile it with that server's SDK; --python names the environment."
+                raise InputError(f"it is in the v2 format, and the server has only v1beta1. {fix}")
         except InputError as error:
-            entry.error = str(error).removeprefix(f"pipeline {name}: ").replace("`python`", "--python")
+            entry.error = _in_our_words(error).replace(f"pipeline {name}: ", "")
             click.echo(Row(name=name, status="Error", error=entry.error).line())
             continue
         entry.compile_s = package.compile_s
-        compiled = folder / f"{number}.yaml"
-        compiled.write_bytes(package.data)
+        packages[key] = (each, package)
+    return entries, packages
+
+
+def _saved(packages: "dict[str, tuple[BatchEntry, Package]]", folder: Path) -> "dict[str, Pipeline]":
+    """As files, so that the test doesn't compile them again."""
+    from kfp_users.scenario.model import Pipeline
+    from kfp_users.scenario.operations import BUILT_IN_PIPELINES
+
+    pipelines = {}
+    for number, (key, (entry, package)) in enumerate(packages.items()):
+        source, params = entry.source, entry.params or {}
+        if source not in BUILT_IN_PIPELINES:
+            source, params = str(folder / f"{number}.yaml"), package.parameters
+            Path(source).write_bytes(package.data)
         # Inline, so that a pipeline which the server refuses is one failed call, not a failed set-up.
-        own_file = source not in BUILT_IN_PIPELINES
-        pipelines[key] = Pipeline(
-            source=str(compiled) if own_file else source, params=package.parameters, inline=True, origin=source
-        )
-    return entries, pipelines
+        pipelines[key] = Pipeline(source=source, params=params, inline=True, origin=text.one_line(entry.source))
+    return pipelines
 
 
 def _scenario(

@@ -22,9 +22,10 @@ class BatchRecorder:
     def __init__(self, folder: Path) -> None:
         """`folder` is the temporary one that the command made."""
         self._batch = msgspec.json.decode((folder / "batch.json").read_bytes(), type=Batch)
-        self._rows: list[Row] = []
+        # Each file that can be written, and whether it has been begun.
+        self._files: dict[Path, bool] = {}
+        self._unwritten: list[Row] = []
         self._seen: Counter[str] = Counter()
-        self._refusals: dict[str, str] = {}
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         events.test_prepared.add_listener(self._on_prepared)
         events.run_finished.add_listener(self._on_run)
@@ -33,17 +34,18 @@ class BatchRecorder:
 
     def _on_prepared(self, books: Books, **_: Any) -> None:
         self._books = books
+        paths = [books.folder.path / BATCH_FILE, *([Path(self._batch.output)] if self._batch.output else [])]
+        self._files = dict.fromkeys({path.resolve(): path for path in paths}.values(), False)
         for key, entry in self._batch.entries.items():
             if entry.compile_s is not None:
                 books.head.compile_s[key] = entry.compile_s
             if entry.error:
-                self._rows += error_rows(entry, 0, entry.error)
+                self._unwritten += error_rows(entry)
                 books.incidents.failed.append(f"{entry.name} could not be run: {entry.error}")
 
     def _on_request(self, name: str, exception: Exception | None, **_: Any) -> None:
         if exception is not None and name in self._batch.entries:
             # Its row comes last, since the run may have been made all the same.
-            self._refusals[name] = str(exception)
             self._books.say(Row(name=self._batch.entries[name].name, status="Error", error=str(exception)).line())
 
     def _on_run(self, run: RunRecord, tasks: list[Task] | None, **_: Any) -> None:
@@ -56,8 +58,24 @@ class BatchRecorder:
                 self._add(run, None)
         for key, entry in self._batch.entries.items():
             if not entry.error:
-                self._rows += error_rows(entry, self._seen[key], self._refusals.get(key, "it was not started"))
-        self._books.say(f"Rows: {self._write()}")
+                self._add_the_rest(key, result)
+        self._write()
+        if self._files:
+            self._books.say(f"Rows: {list(self._files)[-1]}")
+
+    def _add_the_rest(self, key: str, result: Result) -> None:
+        """The copies that were never seen to end."""
+        entry, runs, calls = self._batch.entries[key], result.runs_by_pipeline.get(key), result.operations.get(key)
+        refusals = (f"{group.error_class}: {group.example}" for group in result.errors if group.operation == key)
+        refusal = next(refusals, None)
+        for number in range(self._seen[key], entry.copies):
+            row = Row(name=entry.copy_name(number), status="Error", compile_s=entry.compile_s)
+            if runs and number < runs.accepted:
+                # A large batch's result holds only a sample of its runs.
+                row.status = "Unfinished"
+            else:
+                row.error = refusal if calls and number < calls.ok + calls.failed else "it was not started"
+            self._unwritten.append(row)
 
     def _add(self, run: RunRecord, tasks: list[Task] | None) -> Row:
         entry = self._batch.entries[run.pipeline]
@@ -74,15 +92,16 @@ class BatchRecorder:
             custom_tasks=spans["custom"],
         )
         self._seen[run.pipeline] += 1
-        self._rows.append(row)
+        self._unwritten.append(row)
         return row
 
-    def _write(self) -> Path:
-        own = self._books.folder.path / BATCH_FILE
-        paths = [own, Path(self._batch.output)] if self._batch.output else [own]
-        for path in paths:
+    def _write(self) -> None:
+        """Appends, because writing the whole file at each end would delay the polling that times the other runs."""
+        rows, self._unwritten = self._unwritten, []
+        for path, begun in list(self._files.items()):
             try:
-                write_rows(path, self._rows, self._batch.separator)
+                write_rows(path, rows, self._batch.separator, simulated=self._books.head.simulated, append=begun)
+                self._files[path] = True
             except OSError as error:
+                del self._files[path]
                 self._books.say(f"{path} can't be written: {error.strerror}.")
-        return paths[-1]

@@ -40,7 +40,7 @@ _locks: dict[_Key, threading.Lock] = {}
 
 def compile_python(path: Path, function: str, python: str | None) -> Compiled:
     """`function` may be empty. A file that was edited since is compiled again."""
-    interpreter = _interpreter(python)
+    interpreter = find_interpreter(python)
     key = (path, function, interpreter, read_bytes(path))
     with _locks.setdefault(key, threading.Lock()):
         if key not in _compiled:
@@ -54,11 +54,11 @@ def compile_python(path: Path, function: str, python: str | None) -> Compiled:
         return _compiled[key]
 
 
-def _interpreter(python: str | None) -> str:
+def find_interpreter(python: str | None) -> str:
     if python is None:
         return sys.executable
     # A virtual environment's python is a link, and following it would leave the environment.
-    if found := shutil.which(python):
+    if found := shutil.which(python) or shutil.which(os.path.join(python, "bin", "python")):
         return os.path.abspath(found)
     raise InputError(f"`python` is {python}, which isn't a program. Give an interpreter, such as venv/bin/python.")
 

@@ -1,4 +1,4 @@
-"""The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then three of ours."""
+"""The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then four of ours."""
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
@@ -10,14 +10,13 @@ from kfp_users import text
 from kfp_users.results.exports import csv_text
 from kfp_users.results.model import RunRecord, Span
 from kfp_users.results.pods import covered
-from kfp_users.results.store import write_atomically
 
 BATCH_FILE = "batch.csv"
 COLUMNS = (
     *("Pipeline", "Status", "Compile_Time", "Submit_Time", "Run_Time", "Num_TaskRuns", "Num_Runs"),
     *("Total_TaskRun_Time", "Total_Run_Time", "Total_Time_Spent_On_Tasks", "Time_Spent_Outside_Of_Tasks"),
     *("Average_Taskrun_Time", "Average_RunCR_Time", "Total_Number_Of_Tasks", "Average_Time_Spent_Outside_Of_Tasks"),
-    *("Time_With_No_Task_Running", "Run_ID", "Error"),
+    *("Time_With_No_Task_Running", "Run_ID", "Error", "Simulated"),
 )
 
 
@@ -81,16 +80,17 @@ class Row(Struct, kw_only=True):
         ]
 
 
-def error_rows(entry: Entry, first: int, error: str) -> list[Row]:
-    """For the copies from number `first` on."""
-    names = map(entry.copy_name, range(first, entry.copies))
-    return [Row(name=name, status="Error", compile_s=entry.compile_s, error=error) for name in names]
+def error_rows(entry: Entry) -> list[Row]:
+    """For one that can't be run."""
+    return [Row(name=entry.copy_name(number), status="Error", error=entry.error) for number in range(entry.copies)]
 
 
-def write_rows(path: Path, rows: Iterable[Row], separator: str) -> None:
+def write_rows(path: Path, rows: Iterable[Row], separator: str, *, simulated: bool, append: bool = False) -> None:
     """Raises OSError."""
+    lines = [*([] if append else [COLUMNS]), *([*row.cells(), simulated] for row in rows)]
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, csv_text([COLUMNS, *(row.cells() for row in rows)], separator).encode())
+    with path.open("ab" if append else "wb") as file:
+        file.write(csv_text(lines, separator).encode())
 
 
 def _total(spans: Sequence[Span]) -> float:

@@ -10,7 +10,8 @@ from kfp_users.scenario import fields
 from kfp_users.scenario.catalog import read_params
 from kfp_users.scenario.fields import Keys, attempt, listed, read_fields, text
 from kfp_users.scenario.files import read_text
-from kfp_users.scenario.paths import absolute, locate, split_function
+from kfp_users.scenario.operations import BUILT_IN_PIPELINES
+from kfp_users.scenario.paths import absolute, locate, source_name, split_function
 from kfp_users.scenario.tree import MAX_BYTES, Node, read_tree
 from kfp_users.scenario.words import Invalid, match, own_name
 
@@ -24,7 +25,7 @@ ENTRY_KEYS: Keys = {
 
 class BatchEntry(NamedTuple):
     name: str
-    # An absolute path that may end in ":function". The file may be missing: that is a row of the batch, not an error.
+    # A built-in's name, or an absolute path that may end in ":function". A missing file is a row, not an error.
     source: str
     copies: int
     params: dict[str, Any] | None = None
@@ -72,15 +73,15 @@ def _entry(node: Node) -> BatchEntry | None:
         return None
     if len(values["path"]) > 4096:
         raise Invalid("the path is too long. Name a file.")
-    typed, function = split_function(values["path"])
-    file = _find(typed, absolute(str(node.source.path), Path()).parent)
-    name = values.get("name") or own_name(re.sub(r"(\.tar)?\.\w+$", "", file.name)[:100])
-    return BatchEntry(name, f"{file}{function}", int(values.get("copies", 1)), values.get("params"))
+    source = find_source(values["path"], absolute(str(node.source.path), Path()).parent)
+    return BatchEntry(values.get("name") or source_name(source), source, values.get("copies", 1), values.get("params"))
 
 
-def _find(typed: str, folder: Path) -> Path:
-    """Upstream's paths start at the root of its repository, which is some parent of the config."""
-    for base in (folder, Path.cwd(), *folder.parents):
-        if (path := locate(typed, base)) and os.path.isfile(path):
-            return path
-    return absolute(typed, folder)
+def find_source(typed: str, folder: Path | None = None) -> str:
+    """`folder` is the config's. Upstream's paths start at the root of its repository, which is some parent of it."""
+    file, function = split_function(typed)
+    bases = [folder, Path.cwd(), *folder.parents] if folder else [Path.cwd()]
+    for base in bases:
+        if (path := locate(file, base)) and os.path.isfile(path):
+            return f"{path}{function}"
+    return match(typed, BUILT_IN_PIPELINES) or f"{absolute(file, bases[0])}{function}"

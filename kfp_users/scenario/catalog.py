@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from kfp_users.scenario import fields, quantities
 from kfp_users.scenario.fields import Keys, attempt, entries, read_fields, text
 from kfp_users.scenario.model import Format, Pipeline
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
-from kfp_users.scenario.paths import existing_file, locate, split_function
+from kfp_users.scenario.paths import existing_file, locate, source_name, split_function
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, fold, match, own_name, quote, suggest
 
@@ -148,8 +147,7 @@ class Catalog:
         if not _is_path(typed, node):
             raise Invalid(f"{quote(typed)} isn't in `pipelines`, built in or a file. {suggest(typed, known)}")
         pipeline = Pipeline(source=_source(node))
-        file, function = split_function(pipeline.source)
-        stem = own_name(function[1:] or Path(file).name.removesuffix(".gz").rsplit(".", 1)[0])
+        stem = own_name(source_name(pipeline.source))
         name, copy = stem, 1
         while fold(name) in map(fold, known):
             if name in self.pipelines and replace(self.pipelines[name], origin="") == pipeline:

@@ -16,6 +16,12 @@ def split_function(source: str) -> tuple[str, str]:
     return (found[1], f":{found[2]}") if found else (source, "")
 
 
+def source_name(source: str) -> str:
+    """What a pipeline is called when nobody named it: its function, or else its file."""
+    file, function = split_function(source)
+    return one_line(function[1:] or re.sub(r"(\.tar)?\.\w+$", "", Path(file).name) or source, 100)
+
+
 def absolute(typed: str, folder: Path) -> Path:
     # Links stay unresolved: a virtual environment's interpreter only works through its link.
     return Path(os.path.abspath(folder / os.path.expanduser(typed) if "\0" not in typed else folder / typed))

@@ -1,8 +1,10 @@
 import csv
 from datetime import timedelta
 
+import pytest
+
 from kfp_users.results.batch import COLUMNS
-from tests.support.product import leftovers
+from tests.support.product import leftovers, wait_until
 from tests.support.sim import Sim
 
 PIPELINE = """
@@ -63,6 +65,7 @@ def test_each_pipeline_gets_its_own_row_whatever_becomes_of_the_others(product):
     # Five tasks side by side add up to more than the run.
     wide = by_name["wide0"]
     assert seconds(wide["Time_Spent_Outside_Of_Tasks"]) < 0 <= seconds(wide["Time_With_No_Task_Running"])
+    assert {row["Simulated"] for row in rows} == {"true"}
     assert "wide1: Succeeded in" in test.stdout and test.result["verdict"] == "failed"
 
 
@@ -71,6 +74,56 @@ def test_a_pipeline_that_the_server_refuses_is_a_row(product, sim):
     test = product.command("batch", "noop", "-H", sim.url, "--results", "{results}").ends_with(1)
     ((name, status, error),) = ((row["Pipeline"], row["Status"], row["Error"]) for row in test.rows("batch.csv"))
     assert (name, status, error[:8]) == ("noop", "Error", "http 400")
+
+
+def test_a_v2_pipeline_for_an_old_server_is_a_row_and_a_built_in_keeps_its_shape(product):
+    (product.folder / "new.py").write_text(PIPELINE.format(name="new", steps=1, default=" = 1.0"))
+    config = "pipeline_scripts: [new.py, {path: fanout, params: {width: 3, seconds: 1}}]"
+    (product.folder / "config.yaml").write_text(config)
+    with Sim(flavour="1.8") as sim:
+        test = product.command("batch", "config.yaml", "--results", "{results}", env={"PUBLIC_IP": sim.url})
+        new, fanout = test.ends_with(1).rows("batch.csv")
+    assert new["Status"] == "Error" and "--python names the environment" in new["Error"]
+    assert (fanout["Status"], fanout["Num_TaskRuns"]) == ("Succeeded", "3")
+
+
+def test_rows_are_appended_because_rewriting_them_would_delay_the_polling(product):
+    (product.folder / "config.yaml").write_text("pipeline_scripts: [{path: noop, copies: 3}]")
+    output, link = product.folder / "rows.csv", product.folder / "link.csv"
+    with Sim(run_seconds=1) as sim:
+        test = product.command("batch", "config.yaml", "-H", sim.url, "-o", output, "--results", "{results}")
+        wait_until(lambda: output.exists() and "noop0" in output.read_text())
+        link.hardlink_to(output)
+        test.ends_with(0)
+    assert [line.split(",")[0] for line in link.read_text().splitlines()] == ["Pipeline", "noop0", "noop1", "noop2"]
+
+
+def test_giving_up_tells_unfinished_runs_from_those_never_started(product):
+    (product.folder / "config.yaml").write_text("pipeline_scripts: [{path: noop, copies: 3}]")
+    with Sim(run_seconds=600) as sim:
+        options = ("-H", sim.url, "--timeout", "1s", "--concurrency", 2, "--results", "{results}")
+        rows = product.command("batch", "config.yaml", *options).ends_with(1).rows("batch.csv")
+    assert [(row["Status"], row["Error"]) for row in rows] == [
+        *[("Unfinished", "")] * 2,
+        ("Error", "it was not started"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "words"),
+    [
+        (("-o", "file/rows.csv"), {}, "file/rows.csv can't be written"),
+        (("-o", "."), {}, ". can't be written"),
+        (("--results", "file"), {}, "file/batch.csv can't be written"),
+        (("--python", "gone"), {}, "--python is gone, which isn't a program"),
+        ((), {"PUBLIC_IP": " "}, "PUBLIC_IP is empty"),
+        ((), {"PUBLIC_IP": "a b"}, "PUBLIC_IP: 'http://a b' is not"),
+    ],
+)
+def test_a_bad_option_is_named_before_anything_is_compiled(product, options, env, words):
+    (product.folder / "file").touch()
+    test = product.command("batch", "missing.py", *options, env=env).ends_with(2)
+    assert words in test.stderr and not test.stdout
 
 
 def test_waiting_for_a_turn_is_no_part_of_a_runs_time(product):

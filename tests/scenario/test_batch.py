@@ -11,6 +11,7 @@ pipeline_scripts:
   - path: beside.tar.gz
   - here.py:main
   - {path: missing.py, name: 010, copies: }
+  - Fanout
 """
 DIRTY = CONFIG.replace("pipeline_scripts", "Pipeline Scripts").replace("path", "PATH").replace(" 3", '\u00a0"3"')
 
@@ -26,8 +27,9 @@ def test_paths_start_at_the_config_then_here_then_a_parent(content, tmp_path, mo
     assert read_batch_config("../repo/sdk/config.yaml") == [
         BatchEntry("first", f"{tmp_path}/repo/samples/a.py", 3),
         BatchEntry("beside", f"{tmp_path}/repo/sdk/beside.tar.gz", 1),
-        BatchEntry("here", f"{tmp_path}/cwd/here.py:main", 1),
+        BatchEntry("main", f"{tmp_path}/cwd/here.py:main", 1),
         BatchEntry("010", f"{tmp_path}/repo/sdk/missing.py", 1),
+        BatchEntry("fanout", "fanout", 1),
     ]
 
 
