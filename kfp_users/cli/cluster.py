@@ -1,6 +1,7 @@
 """kfp-load cluster"""
 
 import os
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -98,18 +99,18 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
 @cluster.command()
 @_TEST
 @click.option("-n", "--namespace", required=True, help="Where the pods run.")
-@click.option("--name", help="Name the objects after this, and give each execution its own test ID.")
+@click.option("--name", help="What the objects are named after.  [default: a new name]")
 @click.option("--schedule", metavar="CRON", help="Make CronJobs, such as '0 2 * * *'. Needs --name.")
 def render(name: str | None, **given: Any) -> None:
     """Print the manifests that `run` would create. No cluster is needed."""
     from kfp_users.cluster.launch import MAX_NAME, checked_name
     from kfp_users.cluster.manifests import as_yaml
-    from kfp_users.lifecycle.names import new_test_id
 
     if given["schedule"] is not None and (name is None or given["web"]):
         raise InputError("--schedule needs --name, such as --name nightly, and doesn't go with --web.")
-    test_id = new_test_id() if name is None else ""
-    _, objects = _objects(given, test_id or checked_name(name or "", "--name", MAX_NAME), test_id)
+    instance = f"test-{secrets.token_hex(3)}" if name is None else checked_name(name, "--name", MAX_NAME)
+    # No test ID, because manifests can be applied twice, and the second test must not show the first one's results.
+    _, objects = _objects(given, instance, test_id="")
     click.echo(as_yaml(objects), nl=False)
 
 

@@ -145,6 +145,8 @@ class Attendant:
         test_id = self._test.test_id
         self._patiently(self._test.remove)
         self._await_removal()
+        # An account that isn't ours outlives the removal, so a master that was still ending may have stored results.
+        self._patiently(self._test.remove)
         self._say(f"Removed test {test_id} from the namespace {self._kube.namespace}.")
         return code, clean
 

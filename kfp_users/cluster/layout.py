@@ -39,7 +39,7 @@ class Settings(Struct, frozen=True, kw_only=True, rename="upper"):
 
     version: str
     instance: str
-    # Empty where the manifests run again and again: each Job then has an ID of its own.
+    # Empty in rendered manifests, which may run again and again: each Job then has an ID of its own.
     test_id: str = ""
     host: str
     # A shipped scenario's name, or a file among those mounted.

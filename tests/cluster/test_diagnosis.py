@@ -5,7 +5,8 @@ import socket
 import pytest
 import yaml
 
-from kfp_users.cluster import commands, diagnosis, layout, watching
+from kfp_users.cluster import commands, diagnosis, layout, parcel, watching
+from kfp_users.cluster.attendant import Attendant
 from kfp_users.cluster.kube import ClusterError, Kube
 from kfp_users.errors import InputError
 from tests.cluster.support import invoke, one, render
@@ -75,7 +76,7 @@ class DeadNode(Kube):
         self.objects = render()
         for each in self.objects:
             each["metadata"] |= {"uid": each["metadata"]["name"], "creationTimestamp": "2026-01-01T00:00:00Z"}
-        self.test_id = self.objects[0]["data"]["TEST_ID"]
+        self.test_id = self.objects[0]["data"]["TEST_ID"] = "261225-0000-abcd"
         conditions = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
         master = self._add_pod(one(self.objects, "Job", "master"), pod(RUNNING, conditions=conditions))
         master["metadata"] |= {"deletionTimestamp": "2026-01-01T00:06:00Z"} if evicted else {}
@@ -113,6 +114,15 @@ def test_a_test_whose_masters_node_died_is_shown_cleaned_and_removed(monkeypatch
     assert state in said[1]
     assert commands.stop(kube, kube.test_id, tmp_path, force, said.append) == 0
     assert (kube.cleaned, kube.objects) == (True, [])
+
+
+def test_results_that_a_master_stores_while_it_is_removed_go_too(monkeypatch, tmp_path):
+    kube = DeadNode(evicted=True)
+    late = parcel.id_config_map(kube.objects[0]["data"]["INSTANCE"], "key", kube.test_id)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr(Attendant, "_await_removal", lambda _: kube.objects.append(late))
+    commands.stop(kube, kube.test_id, tmp_path, False, print)
+    assert kube.objects == []
 
 
 def test_overlapping_reads_of_a_log_show_each_line_once():

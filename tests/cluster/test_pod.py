@@ -40,10 +40,10 @@ def test_locusts_own_files_are_written_where_they_come_back_from():
     assert options == ["--csv", "/work/results/night", "--html", "/work/results/locust.html", "--tags", "a=b"]
 
 
-def test_each_execution_of_named_manifests_stores_its_results_apart():
-    named, single = settings_of("--name", "nightly"), settings_of()
-    assert named.key_for("0123abcd-ef") != named.key_for("4567abcd-ef")
-    assert single.key_for("0123abcd-ef") == single.instance
+@pytest.mark.parametrize("options", [[], ["--name", "nightly"]])
+def test_each_execution_of_rendered_manifests_stores_its_results_apart(options):
+    settings = settings_of(*options)
+    assert settings.key_for("0123abcd-ef") != settings.key_for("4567abcd-ef")
 
 
 @pytest.mark.parametrize(("change", "said"), [({"version": "0.0.1"}, "version 0.0.1"), ({"host": ""}, "HOST is empty")])
