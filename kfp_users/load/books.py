@@ -18,6 +18,7 @@ from kfp_users.load.locust_stats import failures_in_locust, log_run
 from kfp_users.load.options import Settings
 from kfp_users.load.preflight import Prepared
 from kfp_users.observe.session import Observers
+from kfp_users.report.compare.likeness import digest
 from kfp_users.report.html import report_page
 from kfp_users.results import pods
 from kfp_users.results.exports import junit_xml, run_row
@@ -60,6 +61,7 @@ class Books:
             ),
             scenario=test.scenario,
             compile_s={name: each.compile_s for name, each in test.packages.items() if each.compile_s is not None},
+            pipeline_digests={name: digest(each.data) for name, each in test.packages.items()},
         )
         self.observers = Observers(
             test.scenario,

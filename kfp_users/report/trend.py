@@ -15,6 +15,7 @@ from kfp_users.results.model import Result
 
 def trend_page(tests: Sequence[Test]) -> bytes:
     tests = sorted(tests, key=lambda test: test.result.started_at)
+    tests = likeness.named_as(tests[-1].result, tests)
     # Figures that can't be trusted are gaps in the lines.
     results = [None if likeness.flaw(test.result) else test.result for test in tests]
     axis = _Axis([test.result for test in tests])
@@ -37,7 +38,7 @@ def trend_page(tests: Sequence[Test]) -> bytes:
         axis.line("Runs that did not succeed", [_failed_runs(r) if r else None for r in results], plot.AMBER),
     ]
     capacity = [axis.line("Capacity", [_capacity(r) if r else None for r in results], plot.BLUE)]
-    stored = [axis.line("Stored runs", [test.result.server.stored_runs for test in tests], plot.TEAL)]
+    stored = [axis.line("Stored runs", [r.server.stored_runs if r else None for r in results], plot.TEAL)]
     overall = [
         axis.chart("Highest rate that held", capacity, plot.axis("/s")),
         axis.chart("Failures", failures, plot.axis("%")),

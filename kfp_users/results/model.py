@@ -297,6 +297,8 @@ class Result(Struct, kw_only=True):
     run_sample: list[RunRecord] = []
     slowest_runs: list[RunRecord] = []
     compile_s: dict[str, float] = {}
+    # By the pipeline's name in the scenario. Equal digests mean equal content.
+    pipeline_digests: dict[str, str] = {}
     pods: PodsResult | None = None
     parallelism: list[Parallelism] = []
     generator: Generator = field(default_factory=Generator)

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from kfp_users.errors import InputError
-from kfp_users.report.compare import judge, likeness, statistics
+from kfp_users.report.compare import judge, likeness, statistics, wording
 from kfp_users.results.histogram import Histogram
-from kfp_users.scenario.model import Expectation, Pipeline, Rate
+from kfp_users.scenario.model import Expectation, Pipeline, Preload, Rate
 from tests.report.error_rates import TRIALS, count_slower
 from tests.support.results import Server, make_result
 
@@ -136,8 +136,8 @@ def test_equal_failure_rates_are_seldom_called_different():
 @pytest.mark.parametrize(
     ("before", "after", "verdict"),
     [
-        (0, 0, "inconclusive"),
-        (2, 2, "inconclusive"),
+        (0, 0, "unchanged"),
+        (2, 2, "unchanged"),
         (20, 20, "unchanged"),
         (0, 1, "inconclusive"),
         (1, 2, "inconclusive"),
@@ -150,7 +150,35 @@ def test_the_servers_whole_seconds_are_not_taken_as_exact(before, after, verdict
         for run in result.run_sample:
             run.wait_s = wait
     found = row(compare(a, b), "run.hello", "median", "wait")
-    assert (found.verdict, found.baseline) == (verdict, pytest.approx(before, rel=0.01))
+    assert (found.verdict, found.baseline, found.candidate) == (verdict, pytest.approx(before), pytest.approx(after))
+    assert ("1 s" in found.note) == (after <= 2)
+
+
+@pytest.mark.parametrize(
+    ("baseline_ms", "candidate_ms", "verdict"),
+    [(1, 1, "slower"), (1, 6, "inconclusive"), (6, 6, "slower"), (6, 1, "slower")],
+)
+def test_a_busier_generator_is_not_a_slower_server(baseline_ms, candidate_ms, verdict):
+    a, b = make_result(1, CALM), make_result(2, changed(CALM, slower={"list_runs": 1.25}))
+    for result, late in ((a, baseline_ms), (b, candidate_ms)):
+        result.generator.lateness_ms = Histogram.of([late]).summary()
+    found = row(compare(a, b), "list_runs", "median")
+    assert (found.verdict, "generator" in found.note) == (verdict, verdict != "slower")
+    assert (row(compare(b, a), "list_runs", "median").verdict == "faster") == (verdict == "slower")
+
+
+def test_the_headline_names_the_clearest_change_and_not_the_noisiest():
+    comparison = compare(make_result(1, CALM), make_result(2, changed(CALM, slower={"list_runs": 2})))
+    tail = row(comparison, "list_runs", "tail")
+    tail.ratio, tail.low, tail.candidate = 3, 1.1, 3 * tail.baseline
+    assert wording.headline(comparison).startswith("The clearest change is in the median of list_runs")
+
+
+def test_a_short_test_of_the_same_server_says_what_is_ruled_out():
+    a, b = (make_result(seed, changed(CALM, spread=0.05), rates={"get_run": 2}, duration=30) for seed in (1, 2))
+    comparison = compare(a, b)
+    assert wording.headline(comparison).startswith("No median or failure rate is worse by 10% or more.")
+    assert wording.tally(comparison) == "Of 3 figures: 2 unchanged, 1 with too few samples."
 
 
 def test_the_warm_up_is_left_out():
@@ -168,7 +196,7 @@ def test_stages_are_compared_one_by_one_without_probes():
     comparison = compare(a, b)
     assert {r.stage for r in comparison.rows if r.verdict == "slower"} == {1}
     assert row(comparison, "list_runs", "median", stage=1).candidate_samples == 400
-    assert "stages 3" in comparison.warnings[0]
+    assert "left out: stage 3" in comparison.warnings[0]
 
 
 def test_too_few_samples_are_inconclusive():
@@ -242,3 +270,8 @@ def test_a_very_different_number_of_stored_runs_is_named(stored, warned):
     candidate.server.stored_runs = stored
     warnings = compare(make_result(1, duration=30), candidate).warnings
     assert [f"stored runs: 1,000 against {stored:,}" in warning for warning in warnings] == [True] * warned
+
+
+def test_another_preload_is_named():
+    (warning,) = compare(with_scenario(1), with_scenario(preload=Preload(metrics_per_run=500))).warnings
+    assert "preload.metrics_per_run: 0 against 500" in warning

@@ -7,7 +7,7 @@ from math import log, log10
 from kfp_users.report import over_time, plot
 from kfp_users.report.compare import wording
 from kfp_users.report.compare.judge import Comparison, Row
-from kfp_users.report.compare.likeness import Test
+from kfp_users.report.compare.likeness import Test, named_as
 from kfp_users.report.compare.samples import Key, samples
 from kfp_users.report.page import render
 from kfp_users.report.plot import Chart
@@ -20,6 +20,7 @@ _WIDEST_RATIO = 4
 
 
 def comparison_page(comparison: Comparison, baseline: Sequence[Test], candidate: Sequence[Test]) -> bytes:
+    baseline, candidate = (named_as(baseline[0].result, side) for side in (baseline, candidate))
     tests = [("Baseline", plot.INK, test) for test in baseline] + [("Candidate", plot.AMBER, t) for t in candidate]
     return render(
         "compare.html",
@@ -60,7 +61,9 @@ def _distributions(rows: list[Row], tests: list[tuple[str, str, Test]]) -> list[
                 lines.append(plot.line(side, [_nines(percent) for percent in percents], y, color, hoverinfo="y+name"))
         x = {"tickvals": [_nines(p) for p in _TICKS], "ticktext": [f"p{p}" if p else "min" for p in _TICKS]}
         layout = {"xaxis": x, "yaxis": plot.time_lines(lines), "hovermode": "closest"}
-        found.append(Chart(wording.subject(row), lines, layout, height=180))
+        # Times that the server's clock read as zero have nothing to draw.
+        if any(y for drawn in lines for y in drawn["y"]):
+            found.append(Chart(wording.subject(row), lines, layout, height=180))
     return found
 
 

@@ -22,6 +22,7 @@ CONFIDENCE = 0.95
 DEFAULT_MIN_EFFECT = 0.1
 # In each test. The tail is a twentieth of its samples.
 FEWEST_SAMPLES: dict[Figure, int] = {"median": 5, "tail": 100, "failure rate": 5}
+_CHANGES = ("slower", "faster")
 _FEWEST_BLOCKS = 4
 _NEGLIGIBLE_FAILURES = 0.001
 # With fewer, no failure at all still fits a true rate above 10%.
@@ -45,7 +46,7 @@ class Row(Struct, kw_only=True):
     low: float | None = None
     high: float | None = None
     enough_samples: bool = True
-    # Why it is inconclusive, where the interval doesn't show it.
+    # What lies behind the verdict, where the interval doesn't show it.
     note: str = ""
 
 
@@ -70,6 +71,7 @@ class Comparison(Struct, kw_only=True):
 
 def compare(baseline: Sequence[Test], candidate: Sequence[Test], min_effect: float = DEFAULT_MIN_EFFECT) -> Comparison:
     """Raises InputError when the tests are not comparable."""
+    baseline, candidate = (likeness.named_as(baseline[0].result, side) for side in (baseline, candidate))
     _refuse_unlike([*baseline, *candidate])
     sides = [[samples(test.result) for test in side] for side in (baseline, candidate)]
     every = [test for side in sides for test in side]
@@ -95,8 +97,8 @@ def compare(baseline: Sequence[Test], candidate: Sequence[Test], min_effect: flo
     rows = [row for row, _, _ in wanted]
     warnings = _warnings(baseline, candidate)
     if left_out := sorted({key.stage + 1 for test in every for key in test if key.stage not in stages}):
-        numbers = ", ".join(map(str, left_out))
-        warnings.append(f"Left out, because not every test measured them: stages {numbers}.")
+        numbers = ", ".join(f"stage {number}" for number in left_out)
+        warnings.append(f"Not measured by every test, and so left out: {numbers}.")
     return Comparison(
         verdict=_overall(rows),
         simulated=baseline[0].result.simulated,
@@ -175,19 +177,28 @@ def _time(side: list[Samples], figure: Figure) -> float | None:
 
 
 def _judge_times(row: Row, a: list[Samples], b: list[Samples], risk: Risk, min_effect: float) -> None:
-    interval = statistics.time_ratio(_estimates(a, row.figure), _estimates(b, row.figure), risk)
+    ratio, low, high = statistics.time_ratio(_estimates(a, row.figure), _estimates(b, row.figure), risk)
+    as_sampled = _verdict(Interval(ratio, low, high), min_effect)
     resolution = max(test.resolution_s for test in a + b)
     before, after = row.baseline or 0, row.candidate or 0
-    if resolution >= SERVER_RESOLUTION_S and before:
+    if before:
+        # A machine that was busier on one side must not be taken for the server.
+        own = (fmean(t.own_delay(row.figure) for t in b) - fmean(t.own_delay(row.figure) for t in a)) / before
+        low, high = max(low - max(own, 0), 0), high - min(own, 0)
+    if as_sampled in _CHANGES and _verdict(Interval(ratio, low, high), min_effect) != as_sampled:
+        row.note = "the generator's own delay may explain it"
+    coarse = resolution >= SERVER_RESOLUTION_S
+    if coarse and before:
         # Whole seconds often agree exactly, which doesn't make them exact.
-        low, high = max(after - resolution, 0) / before, (after + resolution) / before
-        interval = Interval(interval.ratio, min(interval.low, low), max(interval.high, high))
-    _decide(row, interval, min_effect)
+        low, high = min(low, max(after - resolution, 0) / before), max(high, (after + resolution) / before)
+    _decide(row, Interval(ratio, low, high), min_effect)
     # The histogram's buckets may each be half a percent off.
-    if row.verdict in ("slower", "faster") and abs(after - before) <= resolution + 0.01 * (after + before):
+    if as_sampled in _CHANGES and abs(after - before) <= resolution + 0.01 * (after + before):
         row.verdict, row.note = "inconclusive", f"within the resolution of {text.duration(resolution)}"
+    elif as_sampled == "unchanged" and coarse and not (before and row.verdict == "unchanged"):
+        # No longer test could say more.
+        row.verdict, row.note = "unchanged", f"to within {text.duration(round(resolution, 1))}"
     if not before or not after:
-        row.verdict = "inconclusive" if row.verdict == "unchanged" else row.verdict
         row.ratio = row.low = row.high = None
 
 
@@ -202,13 +213,16 @@ def _judge_failures(row: Row, a: list[Samples], b: list[Samples], risk: Risk, mi
 
 def _decide(row: Row, interval: Interval, min_effect: float) -> None:
     row.ratio, row.low, row.high = (round(value, 4) if isfinite(value) else None for value in interval)
+    row.verdict = _verdict(interval, min_effect)
+
+
+def _verdict(interval: Interval, min_effect: float) -> Verdict:
     most = 1 + min_effect
     if interval.low > 1 and interval.ratio >= most:
-        row.verdict = "slower"
-    elif interval.high < 1 and interval.ratio <= 1 / most:
-        row.verdict = "faster"
-    elif interval.low >= 1 / most and interval.high <= most:
-        row.verdict = "unchanged"
+        return "slower"
+    if interval.high < 1 and interval.ratio <= 1 / most:
+        return "faster"
+    return "unchanged" if interval.low >= 1 / most and interval.high <= most else "inconclusive"
 
 
 def _overall(rows: list[Row]) -> Verdict:

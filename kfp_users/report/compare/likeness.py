@@ -1,17 +1,25 @@
 """Whether two tests can be compared, and what to bear in mind when they can."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from math import isclose
-from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from kfp_users import text
 from kfp_users.results.model import Result
-from kfp_users.scenario.model import Load, Pipeline
+from kfp_users.scenario.model import Load, Pipeline, Preload
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES, OPERATIONS
+from kfp_users.scenario.paths import split_function
 
-_ABSENT = "absent"
+Value = TypeVar("Value")
+
+_ABSENT, _FILE = "absent", "a file"
+# The 1.8 SDK and kfp-tekton stamp the time of compiling, and our padding is derived from what they wrote.
+_VOLATILE = re.compile(rb"pipeline_compilation_time: .*|kfp-load-padding-[0-9a-f]*")
 
 
 class Test(NamedTuple):
@@ -19,6 +27,38 @@ class Test(NamedTuple):
 
     name: str
     result: Result
+
+
+def digest(upload: bytes) -> str:
+    """Of a pipeline as it is uploaded, which holds neither its file's name nor its comments."""
+    return sha256(_VOLATILE.sub(b"", upload)).hexdigest()[:16]
+
+
+def named_as(model: Result, tests: Sequence[Test]) -> list[Test]:
+    """The tests, with pipelines that were only renamed called as in `model`. A renamed file renames its pipeline."""
+    return [Test(test.name, _renamed(model, test.result)) for test in tests]
+
+
+def _renamed(model: Result, result: Result) -> Result:
+    free = [name for name in model.pipeline_digests if name not in result.scenario.pipelines]
+    names = {}
+    for name, content in result.pipeline_digests.items():
+        twins = [other for other in free if model.pipeline_digests[other] == content]
+        if twins and name not in model.scenario.pipelines:
+            names[name] = twins[0]
+            free.remove(twins[0])
+
+    def renamed(by_name: dict[str, Value]) -> dict[str, Value]:
+        return {names.get(name, name): value for name, value in by_name.items()}
+
+    load = [replace(line, pipeline=renamed(line.pipeline)) for line in result.scenario.load]
+    return replace(
+        result,
+        scenario=replace(result.scenario, load=load, pipelines=renamed(result.scenario.pipelines)),
+        pipeline_digests=renamed(result.pipeline_digests),
+        runs_by_pipeline=renamed(result.runs_by_pipeline),
+        run_sample=[replace(run, pipeline=names.get(run.pipeline, run.pipeline)) for run in result.run_sample],
+    )
 
 
 def flaw(result: Result) -> str | None:
@@ -46,8 +86,8 @@ def _load(a: Result, b: Result) -> Iterator[tuple[str, Any, Any]]:
             yield name, _amount(lines_a.get(name)), _amount(lines_b.get(name))
     if any(line.rate and line.rate.per_user for line in first.load + second.load):
         yield "users, with rates per user", first.users, second.users
-        if first.users == second.users and _most_users(a) and _most_users(b):
-            yield "the most users reached, with rates per user", _most_users(a), _most_users(b)
+        if first.users == second.users and most_users(a) and most_users(b):
+            yield "the most users reached, with rates per user", most_users(a), most_users(b)
     yield "arrivals", first.arrivals, second.arrivals
     yield "the number of stages", len(first.stages) or 1, len(second.stages) or 1
     if len(first.stages) == len(second.stages) > 1:
@@ -62,6 +102,7 @@ def _load(a: Result, b: Result) -> Iterator[tuple[str, Any, Any]]:
             yield f"parameter {key} of pipeline {name}", one.params.get(key, _ABSENT), other.params.get(key, _ABSENT)
         for key in ("caching", "pad_to", "inline", "resources"):
             yield f"{key} of pipeline {name}", getattr(one, key), getattr(other, key)
+    yield from _contents(a, b, python=False)
 
 
 def _line(name: str, a: Load, b: Load) -> Iterator[tuple[str, Any, Any]]:
@@ -91,7 +132,7 @@ def _mix(line: Load) -> dict[str, float]:
     return {name: round(weight / total, 6) for name, weight in line.pipeline.items()}
 
 
-def _most_users(result: Result) -> int:
+def most_users(result: Result) -> int:
     return max((step.users or 0 for step in result.timeline.steps), default=0)
 
 
@@ -102,8 +143,17 @@ def _shared_pipelines(a: Result, b: Result) -> Iterator[tuple[str, Pipeline, Pip
             yield name, pipeline, b.scenario.pipelines[name]
 
 
+def _contents(a: Result, b: Result, *, python: bool) -> Iterator[tuple[str, str, str]]:
+    """Of the pipelines from files: those that either test compiled from Python, or the others."""
+    for name, one, other in _shared_pipelines(a, b):
+        compiled = any(split_function(each.source)[0].lower().endswith(".py") for each in (one, other))
+        digests = a.pipeline_digests.get(name, ""), b.pipeline_digests.get(name, "")
+        if all(digests) and compiled == python and _kind(one) == _kind(other) == _FILE:
+            yield f"the content of pipeline {name}" + (", by an edit or another SDK" if python else ""), *digests
+
+
 def _kind(pipeline: Pipeline) -> str:
-    return pipeline.source if pipeline.source in BUILT_IN_PIPELINES else "a file"
+    return pipeline.source if pipeline.source in BUILT_IN_PIPELINES else _FILE
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -132,10 +182,19 @@ def cautions(a: Result, b: Result) -> list[str]:
         ("seconds of warm-up", a.scenario.warmup, b.scenario.warmup),
         ("namespaces", len(a.scenario.namespaces) or 1, len(b.scenario.namespaces) or 1),
         ("API", a.server.api, b.server.api),
+        ("seconds of drain", a.scenario.drain, b.scenario.drain),
+        # An unchanged source can compile differently, so this can't be a reason to refuse.
+        *_contents(a, b, python=True),
     ]
+    for kind in ("pipelines", "versions_per_pipeline", "metrics_per_run"):
+        pairs.append((f"preload.{kind}", _preloaded(a, kind), _preloaded(b, kind)))
     limits = a.scenario.limits
     pairs += [(f"limits.{k}", getattr(limits, k), getattr(b.scenario.limits, k)) for k in limits.__struct_fields__]
     for name, ours, theirs in _shared_pipelines(a, b):
-        pairs.append((f"the file of pipeline {name}", PurePath(ours.source).name, PurePath(theirs.source).name))
         pairs.append((f"the image of pipeline {name}", ours.image, theirs.image))
     return found + [f"{what}: {_shown(x)} against {_shown(y)}" for what, x, y in pairs if not _same(x, y)]
+
+
+def _preloaded(result: Result, kind: str) -> int:
+    preloads = (result.scenario.preload, *(stage.preload for stage in result.scenario.stages))
+    return max(int(getattr(preload or Preload(), kind)) for preload in preloads)

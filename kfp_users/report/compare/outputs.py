@@ -29,10 +29,13 @@ def show(comparison: Comparison, console: Console) -> None:
         say((wording.SIMULATED, "bold yellow"))
     say(("Baseline:  ", "bold"), wording.side(comparison.baseline))
     say(("Candidate: ", "bold"), wording.side(comparison.candidate))
-    if rows := wording.judged(comparison):
-        console.print(_terminal_table(rows, narrow=console.width < 100))
-    for note in dict.fromkeys(row.note for row in wording.judged(comparison) if row.note):
-        say((f"* The difference is {note}.", "dim"))
+    rows = wording.judged(comparison)
+    notes = dict.fromkeys(row.note for row in rows if row.note)
+    marks = {note: "*" * number for number, note in enumerate(notes, 1)}
+    if rows:
+        console.print(_terminal_table(rows, marks, narrow=console.width < 100))
+    for note, mark in marks.items():
+        say((f"{mark} {note}", "dim"))
     for sentence in (*wording.left_out(comparison), wording.method(comparison)):
         say((sentence, "dim"))
     for warning in comparison.warnings:
@@ -42,7 +45,7 @@ def show(comparison: Comparison, console: Console) -> None:
     say((comparison.verdict.upper(), style), f"  {wording.headline(comparison)} {wording.tally(comparison)}")
 
 
-def _terminal_table(rows: list[Row], narrow: bool) -> Table:
+def _terminal_table(rows: list[Row], marks: dict[str, str], narrow: bool) -> Table:
     """In a narrow terminal, a subject gets a line of its own in place of a column."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, heading in enumerate(wording.HEADINGS[narrow:]):
@@ -55,7 +58,7 @@ def _terminal_table(rows: list[Row], narrow: bool) -> Table:
         if narrow and name != previous:
             table.add_row(Text(name, "bold"))
         first = [f"  {figure}"] if narrow else ["" if name == previous else name, figure]
-        table.add_row(*map(Text, first + numbers), Text(verdict + ("*" if row.note else ""), _STYLES[row.verdict]))
+        table.add_row(*map(Text, first + numbers), Text(verdict + marks.get(row.note, ""), _STYLES[row.verdict]))
         previous = name
     return table
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from math import inf
+from math import exp, inf, log
 from typing import NamedTuple, TypeVar
 
 from kfp_users.report.compare.statistics import Estimate, estimate, median, tail
-from kfp_users.results.histogram import Histogram
+from kfp_users.results.histogram import Histogram, Summary
 from kfp_users.results.model import Result, RunRecord, Slice
 
 BLOCKS = 10
@@ -32,6 +32,10 @@ class Key(NamedTuple):
 class Samples:
     # A difference this small may be the clocks' doing.
     resolution_s: float
+    # How late the generator began the test's calls, in milliseconds.
+    lateness: Summary | None = None
+    # The server stamped them.
+    whole_seconds: bool = False
     # The times of the successes in each block that has any.
     times: list[Histogram] = field(default_factory=list)
     # The (failed, tried) of each block. Of a run's phases, only end_to_end has them.
@@ -44,10 +48,20 @@ class Samples:
     @cached_property
     def _estimates(self) -> dict[str, Estimate]:
         zero = min(self.resolution_s, SERVER_RESOLUTION_S) / 10
-        return {"median": estimate(self.times, median, zero), "tail": estimate(self.times, tail, zero)}
+        middle = estimate(self.times, median, zero)
+        if self.whole_seconds:
+            # A median of 6.03 is the histogram's way of saying 6.
+            middle = middle._replace(value=log(round(exp(middle.value)) or zero))
+        return {"median": middle, "tail": estimate(self.times, tail, zero)}
 
     def estimate(self, figure: str) -> Estimate:
         return self._estimates[figure]
+
+    def own_delay(self, figure: str) -> float:
+        """The seconds that a busy generator added to a figure. It is as late to read a reply as to begin a call."""
+        if self.lateness is None:
+            return 0.0
+        return 2 * (self.lateness.mean if figure == "median" else self.lateness.p99) / 1000
 
     def is_zero(self, figure: str) -> bool:
         above = sum(block.count_above(0) for block in self.times)
@@ -66,7 +80,7 @@ def samples(result: Result) -> dict[Key, Samples]:
                         slices[name].append(part)
         for name in result.operations | slices:
             if name in slices:
-                found[Key(stage, name)] = _calls(slices[name])
+                found[Key(stage, name)] = _calls(result, slices[name])
 
         runs = defaultdict[str, list[RunRecord]](list)
         for run in sorted(result.run_sample, key=lambda run: run.start):
@@ -91,8 +105,8 @@ def _blocks(items: Sequence[Item]) -> list[Sequence[Item]]:
     return [items[len(items) * index // count : len(items) * (index + 1) // count] for index in range(count)]
 
 
-def _calls(slices: list[Slice]) -> Samples:
-    found = Samples(CALL_RESOLUTION_S)
+def _calls(result: Result, slices: list[Slice]) -> Samples:
+    found = Samples(CALL_RESOLUTION_S, result.generator.lateness_ms)
     for block in _blocks([part for part in slices if part.latency.count]):
         found.times.append(Histogram())
         for part in block:
@@ -104,7 +118,8 @@ def _calls(slices: list[Slice]) -> Samples:
 
 
 def _runs(result: Result, runs: list[RunRecord], phase: str) -> Samples:
-    found = Samples(CALL_RESOLUTION_S if phase == "submit" else SERVER_RESOLUTION_S)
+    found = Samples(CALL_RESOLUTION_S if phase == "submit" else SERVER_RESOLUTION_S, result.generator.lateness_ms)
+    found.whole_seconds = phase not in ("submit", "end_to_end")
     if phase == "end_to_end":
         found.resolution_s = max(found.resolution_s, result.generator.polling_resolution_s or 0)
     times = [getattr(run, f"{phase}_s") for run in runs if run.outcome == "succeeded"]

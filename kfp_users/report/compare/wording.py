@@ -1,6 +1,7 @@
 """A comparison in words, for the terminal, Markdown and HTML alike."""
 
 from collections import Counter, defaultdict
+from math import inf
 from typing import NamedTuple
 
 from kfp_users import text
@@ -59,27 +60,35 @@ def left_out(comparison: Comparison) -> list[str]:
 
 
 def headline(comparison: Comparison) -> str:
+    effect = f"{text.percent(comparison.min_effect)} or more"
     if comparison.verdict == "unchanged":
-        return f"No figure changed by {text.percent(comparison.min_effect)} or more."
+        caveat = ", as far as the clocks can tell" if any(row.note for row in comparison.rows) else ""
+        return f"No figure changed by {effect}{caveat}."
+    rows = [row for row in comparison.rows if row.verdict == comparison.verdict]
     if comparison.verdict == "inconclusive":
         if not judged(comparison):
             return "There are too few samples to tell. Run longer tests."
+        if {row.figure for row in rows if (row.high or inf) > 1 + comparison.min_effect} == {"tail"}:
+            return f"No median or failure rate is worse by {effect}. Only longer tests can rule out a slower tail."
         return "No slowdown was found, but not every figure is precise enough to rule one out."
-    rows = [row for row in comparison.rows if row.verdict == comparison.verdict]
-    largest = cells(min(rows, key=_closeness))
-    ratio = f" ({largest.ratio})" if largest.ratio else ""
-    lead = "The largest change is in the" if len(rows) > 1 else "The change is in the"
-    return f"{lead} {largest.figure} of {largest.subject}: from {largest.baseline} to {largest.candidate}{ratio}."
+    clearest = cells(max(rows, key=_least_change))
+    ratio = f" ({clearest.ratio})" if clearest.ratio else ""
+    lead = "The clearest change is in the" if len(rows) > 1 else "The change is in the"
+    return f"{lead} {clearest.figure} of {clearest.subject}: from {clearest.baseline} to {clearest.candidate}{ratio}."
 
 
-def _closeness(row: Row) -> float:
-    smaller, larger = sorted((row.baseline or 0, row.candidate or 0))
-    return smaller / larger
+def _least_change(row: Row) -> float:
+    """The end of its interval that is nearer to 1, as a factor. The largest ratio is often only the noisiest."""
+    if row.low is None:
+        return inf
+    return row.low if row.verdict == "slower" else 1 / row.high if row.high else inf
 
 
 def tally(comparison: Comparison) -> str:
-    counts = Counter[str](row.verdict for row in comparison.rows)
-    parts = [f"{counts[word]} {word}" for word in ("slower", "faster", "unchanged", "inconclusive") if counts[word]]
+    few = "with too few samples"
+    counts = Counter[str](row.verdict if row.enough_samples else few for row in comparison.rows)
+    words = ("slower", "faster", "unchanged", "inconclusive", few)
+    parts = [f"{counts[word]} {word}" for word in words if counts[word]]
     return f"Of {text.plural(len(comparison.rows), 'figure')}: {', '.join(parts)}."
 
 
