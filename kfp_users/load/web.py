@@ -20,8 +20,11 @@ from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.quantities import time_option
 
 _KEY = "kfp"
-# Locust's tables hold only text, so this turns our one cell into a link. It also keeps rows low on a phone.
-_LINK_SCRIPT = """<style>table:has(th[data-sortkey=measured]) td:last-child { min-width: 30em }</style><script>
+# Locust's tables hold only text, so this turns our one cell into a link. The style keeps a figure on one line.
+_LINK_SCRIPT = """<style>
+table:has(th[data-sortkey=measured]) td { padding: 8px 16px; white-space: nowrap }
+table:has(th[data-sortkey=measured]) td:last-child { min-width: 30em; white-space: normal }
+</style><script>
 new MutationObserver(() => document.querySelectorAll("td").forEach(cell => {
   if (cell.textContent === %s && !cell.firstElementChild) {
     const link = document.createElement("a");

@@ -55,7 +55,8 @@ def _totals(result: Result) -> str:
     if (p95 := CallTally.total(each.measured for each in operations).latency.percentile(95)) is not None:
         line += f", p95 {text.duration(p95)}"
     if (runs := result.runs).accepted:
-        line += f" | runs {runs.unfinished:,} active, {runs.succeeded:,} succeeded, {runs.failed + runs.lost:,} failed"
+        line += f" | runs {runs.unfinished:,} active, {runs.succeeded:,} succeeded, {runs.failed:,} failed"
+        line += f", {runs.lost:,} lost" if runs.lost else ""
     return line
 
 
@@ -91,9 +92,10 @@ class Display:
             if line != self._last_phase or monotonic() - self._last_line_at >= 1:
                 self._last_phase, self._last_line_at = line, monotonic()
                 tables = terminal.tables(result) if result else []
+                totals = _totals(result).replace(" | ", "\n") if result else ""
                 with suppress(OSError):
                     self._live.update(
-                        Group(Text(""), Text(line, "bold"), Text(_totals(result) if result else ""), *tables),
+                        Group(Text(""), Text(line, "bold"), Text(totals), *tables),
                         refresh=True,
                     )
             return

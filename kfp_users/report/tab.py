@@ -1,16 +1,19 @@
 """The rows of the KFP tab in Locust's web UI."""
 
 from collections.abc import Iterator
+from math import ceil
 
 from kfp_users import text
 from kfp_users.report.live import Status, status_line
 from kfp_users.report.terminal import cleanup_line
+from kfp_users.report.words import rate_beside
 from kfp_users.results.model import Result
 
 OPEN_REPORT = "Open the report"
 COLUMNS = {"what": "", "target": "Target", "measured": "Measured", "detail": "Detail"}
-# Rates are shown over this many seconds, leaving out the last two, which workers may not have reported yet.
-_RECENT, _UNREPORTED = 10.0, 2.0
+# A rate is taken over this many seconds and calls, without the last two seconds, which workers may not have reported.
+_RECENT, _RECENT_CALLS, _UNREPORTED = 10.0, 20, 2.0
+_FEWEST_CALLS = 3
 
 Row = dict[str, str]
 
@@ -38,33 +41,46 @@ def rows(
         yield from (_row("Finding", detail=finding.headline) for finding in result.findings)
         if result.cleanup.status != "pending":
             yield _row("Cleanup", measured=result.cleanup.status, detail=cleanup_line(result.cleanup))
-    yield from _operations(result, live=status is not None and status.phase == "load")
+    yield from _operations(result, status)
     yield from _runs(result)
+    latest = max((each.stage or 0 for each in result.expectations), default=0)
     for each in result.expectations:
-        current = (each.stage or 0) == len(result.stages) - 1 or (result.complete and not each.passed)
+        current = (each.stage or 0) == latest or (result.complete and not each.passed)
         if current and not (each.default and each.passed):
             state = "holds" if each.passed else "missed" if result.complete or each.samples else "waiting"
+            state += "" if each.stage is None else f" in stage {each.stage + 1}"
             yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
 
 
-def _operations(result: Result, *, live: bool) -> Iterator[Row]:
-    timeline = result.timeline
-    last = max(0, len(timeline.steps) - max(1, round(_UNREPORTED / timeline.step_s)))
-    recent = timeline.steps[max(0, last - max(1, round(_RECENT / timeline.step_s))) : last]
-    users = next((step.users for step in reversed(timeline.steps) if step.users is not None), result.scenario.users)
+def _operations(result: Result, status: Status | None) -> Iterator[Row]:
+    """Rates are the present ones during the load, the latest stage's after it, and the whole test's at the end."""
     rates = {load.name: load.rate for load in result.scenario.load}
+    period = result.operations if result.complete or not result.stages else result.stages[-1].operations
     for name, operation in result.operations.items():
-        target, achieved = operation.target_rate, operation.achieved_rate
-        if live and (rate := rates.get(name)):
-            target = rate.total(users) * result.stages[-1].scale
-            # A rare operation is better shown by its whole-test rate.
-            if recent and target * _RECENT >= 5:
-                ended = sum(step.operations[name].ended_ok for step in recent if name in step.operations)
-                achieved = ended / (len(recent) * timeline.step_s)
+        target, achieved = (period[name].target_rate, period[name].achieved_rate) if name in period else (None, None)
+        if status and status.phase == "load" and (rate := rates.get(name)):
+            target = rate.total(status.users) * result.stages[-1].scale
+            achieved = _recent_rate(result, name, target, status.users if rate.per_user else None)
         p95 = f"; p95 {text.duration(operation.latency_ms.p95 / 1000)}" if operation.latency_ms else ""
         counts = f"{operation.ok:,} ok, {operation.failed:,} failed, {operation.dropped:,} dropped{p95}"
-        burst = name in result.scenario.bursts
-        yield _row(name, "burst" if burst else text.rate(target), "" if burst else text.rate(achieved), counts)
+        wanted = "burst" if name in result.scenario.bursts else "" if target is None else text.rate(target)
+        yield _row(name, wanted, "" if achieved is None else rate_beside(achieved, target), counts)
+
+
+def _recent_rate(result: Result, name: str, target: float, users: int | None) -> float | None:
+    """Only from steps that had this target: an earlier stage, a pause or fewer users would look like a shortfall."""
+    steps, step_s = result.timeline.steps, result.timeline.step_s
+    first, last = ceil(result.stages[-1].start / step_s), len(steps) - max(1, round(_UNREPORTED / step_s))
+    seconds = ended = 0.0
+    for index in reversed(range(first, last)):
+        # The step in which the number of users changed shows only the higher one.
+        if users is not None and not steps[max(index - 1, 0)].users == steps[index].users == users:
+            break
+        seconds += step_s
+        ended += steps[index].operations[name].ended_ok if name in steps[index].operations else 0
+        if seconds >= _RECENT and seconds * target >= _RECENT_CALLS:
+            break
+    return ended / seconds if seconds * target >= _FEWEST_CALLS else None
 
 
 def _runs(result: Result) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kfp_users import text
+from kfp_users.report import words
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
 from kfp_users.results.model import Cleanup, Judgement, Result
@@ -18,9 +19,13 @@ _STYLES = {"passed": "bold green", "failed": "bold red", "invalid": "bold yellow
 _MOST_ERRORS = 8
 
 
+def server_name(version: str | None, simulated: bool) -> str:
+    return "a simulated KFP" if simulated else f"KFP {version or '(version not available)'}"
+
+
 def opening(head: Result, length: float, timed: bool, cleanup_command: str | None) -> Text:
     server, scenario = head.server, head.scenario
-    target = "a simulated KFP" if head.simulated else f"KFP {server.version or '(version not available)'}"
+    target = server_name(server.version, head.simulated)
     if length == inf:
         span = "until its bursts are done" if timed else "until stopped"
     elif timed:
@@ -50,7 +55,7 @@ def tables(result: Result) -> list[RenderableType]:
         rows = [
             [
                 name,
-                _rate(each.achieved_rate),
+                "-" if each.achieved_rate is None else words.rate_beside(each.achieved_rate, each.target_rate),
                 f"{each.ok:,}",
                 _bad(each.failed),
                 _bad(each.dropped),
@@ -98,15 +103,11 @@ def cleanup_line(cleanup: Cleanup) -> str:
     how = f" To remove it: {cleanup.command}" if cleanup.command else ""
     if cleanup.status == "done":
         done = f"Cleaned up: {deleted}." if deleted else "There was nothing to clean up."
-        return f"{done} But {cleanup.problems[0]}.{how}" if cleanup.problems else done
+        return f"{done} But {text.one_line(cleanup.problems[0])}.{how}" if cleanup.problems else done
     if cleanup.status == "kept":
         return f"What the test made was kept.{how}"
     problems = "; ".join(text.one_line(problem) for problem in cleanup.problems[:3])
     return f"Cleanup is incomplete: {problems}. Something of ours may still be on the server.{how}"
-
-
-def _rate(per_second: float | None) -> str:
-    return "-" if per_second is None else text.rate(per_second)
 
 
 def _bad(count: int) -> Text:
@@ -179,6 +180,6 @@ def _findings(result: Result) -> Iterator[Text]:
     for finding in result.findings:
         yield Text(finding.question, "dim")
         yield Text(text.one_line(finding.headline, 1000), "bold")
-        yield from (Text(f"  {text.one_line(line, 600)}") for line in finding.evidence)
+        yield from (Text(f"  {text.one_line(line, 600)}") for line in words.evidence(finding, result))
         if finding.advice:
             yield Text(text.one_line(finding.advice, 1000))

@@ -1,0 +1,58 @@
+"""The KFP tab's rows."""
+
+import pytest
+from msgspec.structs import replace
+
+from kfp_users.report import tab
+from kfp_users.report.live import Status
+from kfp_users.results.model import Step
+from kfp_users.scenario.model import Rate
+from tests.support.results import full_result, make_result
+
+
+def shown(result, phase="load", users=10):
+    status = Status(stages=len(result.stages), length=60, phase=phase, users=users)
+    return {row["what"]: row for row in tab.rows(status, result, None, False, saved=False)}
+
+
+def rates(result, **status):
+    row = shown(result, **status)["a"]
+    return row["target"], row["measured"]
+
+
+def under_way(seconds):
+    """At 2/s, and from second 20 on at 8/s."""
+    result = make_result(rates={"a": 2}, duration=40, scales=(1, 4), complete=False)
+    del result.timeline.steps[seconds:]
+    return result
+
+
+@pytest.mark.parametrize(("seconds", "measured"), [(21, ""), (23, "8/s"), (27, "8/s"), (40, "8/s")])
+def test_an_earlier_stage_does_not_lower_the_achieved_rate(seconds, measured):
+    assert rates(under_way(seconds)) == ("8/s", measured)
+
+
+def test_fewer_users_before_an_edit_do_not_lower_it_either():
+    result = under_way(27)
+    del result.stages[1:]
+    result.scenario = replace(result.scenario, load=[replace(result.scenario.load[0], rate=Rate(0.2, per_user=True))])
+    for step in result.timeline.steps[19:]:
+        step.users = 40
+    assert rates(result, users=40) == ("8/s", "8/s")
+
+
+def test_a_server_that_falls_behind_shows_in_the_targets_unit():
+    result = under_way(31)
+    result.timeline.steps += [Step(users=10) for _ in range(11)]
+    assert rates(result) == ("8/s", "0.8/s")
+
+
+def test_between_stages_the_rates_are_the_latest_stages():
+    assert rates(under_way(40), phase="settling") == ("8/s", "8/s")
+
+
+def test_expectations_name_their_stage_and_stay_during_a_probe():
+    result = replace(full_result(), complete=False)
+    result.expectations[1].samples = 100
+    result.stages.append(replace(result.stages[0], probe=True))
+    assert shown(result, "trying it alone")["Expect list_runs"]["detail"] == "missed in stage 4"
