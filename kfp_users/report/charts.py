@@ -9,7 +9,8 @@ from kfp_users.report import plot
 from kfp_users.report.over_time import PHASES, REST
 from kfp_users.report.plot import Chart, Json
 from kfp_users.results.histogram import Histogram, bucket_value
-from kfp_users.results.model import OperationResult, Result, StageResult
+from kfp_users.results.model import Result, StageResult
+from kfp_users.results.tally import CallTally
 
 # Zero has no place on a logarithmic axis.
 _SHORTEST_S = 1e-4
@@ -30,7 +31,7 @@ def distribution(title: str, ok: Histogram, failed: Histogram | None = None, nou
     layout: Json = {"xaxis": x, "yaxis": {"visible": False}, "hovermode": "closest", "shapes": [], "annotations": []}
     layout["margin"] = {"l": 16, "r": 16}
     for percent, anchor in ((50, "right"), (99, "left")):
-        if value := ok.percentile(percent):
+        if (value := ok.percentile(percent) or 0) > 0:
             layout["shapes"].append(plot.rule(value, plot.INK))
             layout["annotations"].append(plot.heading(log10(value), f"p{percent}", anchor=anchor))
     caption = text.plural(sum(histogram.count for _, histogram, _ in parts), noun)
@@ -94,18 +95,14 @@ def run_charts(result: Result) -> list[Chart]:
 
 
 def _stage_lines(
-    stages: list[StageResult], x: plot.Values, value: Callable[[OperationResult], float | None]
+    stages: list[StageResult], x: plot.Values, value: Callable[[str, CallTally], float | None]
 ) -> list[Json]:
     lines = []
     for index, name in enumerate(dict.fromkeys(name for stage in stages for name in stage.operations)):
-        y = [value(stage.operations[name]) if name in stage.operations else None for stage in stages]
+        y = [value(name, stage.operations[name].measured) if name in stage.operations else None for stage in stages]
         if any(point is not None for point in y):
             lines.append(plot.line(name, x, y, plot.colour(index), dots=True, always_named=True))
     return lines
-
-
-def _p95(operation: OperationResult) -> float | None:
-    return operation.latency_ms.p95 / 1000 if operation.latency_ms else None
 
 
 def _total(rates: list[float | None]) -> float | None:
@@ -140,7 +137,7 @@ def capacity_charts(result: Result) -> list[Chart]:
         word = "highest tried" if held is stages[-1] else "knee"
         shared["shapes"] = [plot.rule(rate * factor, plot.RED, "dash")]
         shared["annotations"] = [plot.heading(rate * factor, f"{word}: {text.rate(rate)}", plot.RED, "right")]
-    latency = _stage_lines(stages, x, _p95)
+    latency = _stage_lines(stages, x, lambda _, calls: calls.latency.percentile(95))
     rates = [
         plot.line("Achieved", x, plot.rounded(map(achieved_rate, stages), factor), plot.BLUE, dots=True),
         plot.line("Target", x, x, "#101828", dash="dot"),
@@ -165,14 +162,26 @@ def history_charts(result: Result) -> list[Chart]:
     else:
         return []
     shared = {"xaxis": plot.axis(title=plot.titled(f"Stored {kind}"), showgrid=False, hoverformat=",d")}
-    latency = _stage_lines(counted, x, _p95)
-    sizes = _stage_lines(counted, x, lambda operation: operation.reply_bytes.mean if operation.reply_bytes else None)
+    walks = {load.name for load in result.scenario.load if load.do == "walk_runs"}
+
+    def median(name: str, calls: CallTally, values: Histogram) -> float | None:
+        """A walk is taken by the page, as in the finding: it is longer with more rows on any server."""
+        middle = values.percentile(50)
+        return (
+            middle * (calls.ok + calls.failed) / calls.requests
+            if middle and name in walks and calls.requests
+            else middle
+        )
+
+    latency = _stage_lines(counted, x, lambda name, calls: median(name, calls, calls.latency))
+    sizes = _stage_lines(counted, x, lambda name, calls: median(name, calls, calls.reply_bytes))
+    caption = "Median; a walk by the page" if walks else "Median"
     factor, suffix = plot.byte_unit(plot.largest(y for drawn in sizes for y in drawn["y"]))
     for drawn in sizes:
         drawn["y"] = plot.rounded(drawn["y"], factor)
     found = [
-        Chart(f"Latency against stored {kind}", latency, shared | {"yaxis": plot.time_lines(latency)}, "p95", 280),
-        Chart(f"Reply size against stored {kind}", sizes, shared | {"yaxis": plot.axis(suffix)}, "Mean", 280),
+        Chart(f"Latency against stored {kind}", latency, shared | {"yaxis": plot.time_lines(latency)}, caption, 280),
+        Chart(f"Reply size against stored {kind}", sizes, shared | {"yaxis": plot.axis(suffix)}, caption, 280),
     ]
     return [chart for chart in found if chart.traces]
 

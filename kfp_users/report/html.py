@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from kfp_users import text
 from kfp_users.report import charts, over_time
+from kfp_users.report.compare.likeness import most_users
 from kfp_users.report.page import render
 from kfp_users.results.model import Judgement, Result
 from kfp_users.results.tally import CallTally
@@ -30,6 +31,8 @@ def report_page(result: Result) -> bytes:
         shown_expectations=shown,
         folded_expectations=folded,
         operation_names=over_time.operation_names(result),
+        users=_users(result),
+        level_series=over_time.level_series(result),
         time_charts=over_time.charts(result),
         distributions=charts.latency_distributions(result),
         run_charts=charts.run_charts(result),
@@ -61,6 +64,12 @@ def _expectations(judgements: list[Judgement]) -> tuple[list[Judgement], list[Ju
     return shown, [judgement for judgement in held if not any(judgement is other for other in stated)]
 
 
+def _users(result: Result) -> str:
+    """The web UI's Edit button or a load shape may have changed the number, or a slow ramp never reached it."""
+    asked, most = result.scenario.users, most_users(result)
+    return text.plural(asked, "user") if most in (0, asked) else f"up to {text.plural(most, 'user')}"
+
+
 def _tiles(result: Result) -> list[Tile]:
     operations = result.operations.values()
     scheduled = sum(operation.scheduled for operation in operations)
@@ -73,7 +82,7 @@ def _tiles(result: Result) -> list[Tile]:
     latency = CallTally.total(operation.measured for operation in operations).latency
     if latency.count:
         detail = f"median {text.duration(latency.percentile(50))}"
-        tiles.append(Tile("Latency p95, all calls", text.duration(latency.percentile(95)), detail))
+        tiles.append(Tile("p95 of successful calls", text.duration(latency.percentile(95)), detail))
     runs = result.runs
     if runs.accepted:
         rest = {"failed": runs.failed, "unfinished": runs.unfinished, "lost": runs.lost}
@@ -81,5 +90,5 @@ def _tiles(result: Result) -> list[Tile]:
         tiles.append(Tile("Runs succeeded", f"{runs.succeeded:,} of {runs.accepted:,}", detail))
     if runs.end_to_end_s:
         detail = f"median {text.duration(runs.end_to_end_s.p50)}"
-        tiles.append(Tile("Run p95, end to end", text.duration(runs.end_to_end_s.p95), detail))
+        tiles.append(Tile("p95 of successful runs", text.duration(runs.end_to_end_s.p95), detail))
     return tiles

@@ -20,6 +20,7 @@ PHASES = (
 )
 # What the phases leave of a run's end-to-end time: polling, rounding, and phases that the server didn't stamp.
 REST = ("Other", "#c3cad5")
+_IDLE = "rgba(152,162,179,.13)"
 _ERROR_COLOURS = (plot.RED, plot.AMBER, plot.VIOLET, "#db2777", "#92400e", plot.NAVY, plot.TEAL)
 # Steps are joined until a point holds about this many calls: 6/min in steps of a second would be a comb.
 _CALLS_PER_POINT = 8
@@ -104,8 +105,11 @@ class TimeAxis:
                 start = max(stage.start, min(result.scenario.warmup, stage.end))
                 self._mark(start, stage.end, "probe" if stage.probe else words, shade)
                 self._shapes.append(plot.rule(stage.end * self.factor))
+        for before, after in pairwise(result.stages):
+            if after.start > before.end:
+                self._mark(before.end, after.start, "pause", _IDLE)
         if self.end > self.load_end:
-            self._mark(self.load_end, self.end, "drain", "rgba(152,162,179,.13)")
+            self._mark(self.load_end, self.end, "drain", _IDLE)
 
     def _mark(self, start: float, end: float, words: str, shade: str) -> None:
         self._shapes.append(plot.band(start * self.factor, end * self.factor, shade))
@@ -134,7 +138,7 @@ def charts(result: Result) -> list[Chart]:
     groups = [names, *([name] for name in names)] if len(names) > 1 else [names]
     views = [windows(result, group) for group in groups] if names else []
     found = [_rates(time, views), _latencies(time, views), _errors(time, views), *_levels(time, result)]
-    found += [_observed(time, series) for series in result.series.values()]
+    found += [_observed(time, series) for series in result.series.values() if not _is_level(series)]
     found.append(_runs(time, result.run_sample, result.runs.accepted))
     return [chart for chart in found if any(y is not None for drawn in chart.traces for y in drawn["y"])]
 
@@ -208,13 +212,29 @@ def _count_axis(counts: plot.Values) -> Json:
     return plot.axis(dtick=1) if plot.largest(counts) < 4 else plot.axis()
 
 
-def _observed(time: TimeAxis, series: Series) -> Chart:
+def level_series(result: Result) -> list[str]:
+    """Series that never moved, such as a count of restarts, take a few words in place of a chart."""
+    shown = {"seconds": text.duration, "bytes": text.size}
+    level = filter(_is_level, result.series.values())
+    return [f"{series.label} {shown.get(series.unit, text.number)(series.points[0][1])}" for series in level]
+
+
+def _is_level(series: Series) -> bool:
+    return len({value for _, *values in _with_gaps(series) for value in values}) == 1
+
+
+def _with_gaps(series: Series) -> list[tuple[float, float | None, float | None]]:
     usual = median([b[0] - a[0] for a, b in pairwise(series.points)] or [0.0])
     rows: list[tuple[float, float | None, float | None]] = []
     for point in series.points:
         if rows and point[0] - rows[-1][0] > 2.5 * usual:
             rows.append(((point[0] + rows[-1][0]) / 2, None, None))
         rows.append(point)
+    return rows
+
+
+def _observed(time: TimeAxis, series: Series) -> Chart:
+    rows = _with_gaps(series)
     x, means, peaks = time.at([row[0] for row in rows]), [row[1] for row in rows], [row[2] for row in rows]
     units = {"seconds": plot.time_unit, "bytes": plot.byte_unit}
     factor, suffix = units[series.unit](plot.largest(peaks)) if series.unit in units else (1, "")

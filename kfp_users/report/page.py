@@ -1,5 +1,6 @@
 """Turns a template into one HTML file that needs no network."""
 
+import re
 from base64 import b64encode
 from datetime import UTC, datetime
 from functools import cache
@@ -13,8 +14,11 @@ from markupsafe import Markup
 
 from kfp_users import text
 from kfp_users.errors import InputError
+from kfp_users.report import words
 
 _TEMPLATES = Path(__file__).with_name("templates")
+# A pair that stands apart from its neighbours, so that a stray backtick in a server's message pairs with none of ours.
+_CODE = re.compile(r"(?<![^\s(])`([^`\s](?:[^`]*[^`\s])?)`(?![^\s.,;:)])")
 
 
 def render(template: str, **context: Any) -> bytes:
@@ -45,6 +49,12 @@ def _shown(value: object) -> object:
     return text.one_line(value, 2000) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
+def _prose(sentence: str) -> Markup:
+    """What stands in backticks reads as code. All of it is escaped."""
+    parts = _CODE.split(text.one_line(sentence, 2000))
+    return Markup().join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -60,6 +70,9 @@ def _environment() -> Environment:
         number=text.number,
         duration=text.duration,
         rate=text.rate,
+        rate_beside=words.rate_beside,
+        evidence=words.evidence,
+        prose=_prose,
         percent=text.percent,
         size=text.size,
         plural=text.plural,

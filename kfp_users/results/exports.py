@@ -53,7 +53,8 @@ def junit_xml(result: Result) -> bytes:
     for judgement in result.expectations:
         stage = "" if judgement.stage is None else f" (stage {judgement.stage + 1})"
         name = f"{judgement.subject}: {judgement.text}{stage}"
-        case("expectations", name, None if judgement.passed else "failure", describe(judgement))
+        note = f" ({judgement.note})" if judgement.note else ""
+        case("expectations", name, None if judgement.passed else "failure", describe(judgement) + note)
     for check in result.checks:
         case("checks", check.description, problems[check.status], check.detail)
     for attribute, path in (("tests", ""), ("failures", "/failure"), ("errors", "/error"), ("skipped", "/skipped")):

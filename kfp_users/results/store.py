@@ -93,7 +93,7 @@ def _check(result: Result) -> None:
         raise ValueError("duration_s is not a length of time")
     for histogram in _histograms(result):
         buckets = histogram.buckets
-        bounded = histogram.min is not None and histogram.max is not None and histogram.max < 1e18
+        bounded = histogram.min is not None and histogram.max is not None and histogram.min <= histogram.max < 1e18
         sane = not buckets or (bounded and min(buckets.values()) > 0 and max(buckets) < _LAST_BUCKET)
         if not sane or sum(buckets.values()) != histogram.count:
             raise ValueError("a histogram's buckets don't agree with its count and bounds")

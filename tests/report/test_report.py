@@ -13,6 +13,7 @@ from kfp_users.report.html import report_page, run_link
 from kfp_users.report.trend import trend_page
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Series, Timeline
+from kfp_users.scenario.model import Load
 from tests.support.results import Server, full_result, make_result
 
 
@@ -168,3 +169,79 @@ def test_the_parts_of_a_runs_time_add_up_to_the_whole_when_the_server_stamps_non
     parts = lines(charts.run_charts(result), "Where a run's time goes")
     assert list(parts) == ["Submit", "Lag", "Other"]
     assert sum(part["x"][0] for part in parts.values()) == pytest.approx(result.runs.end_to_end_s.mean, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("sentence", "html"),
+    [
+        ("Expect `run: p95 < 1m`, or (`a`).", "Expect <code>run: p95 &lt; 1m</code>, or (<code>a</code>)."),
+        ("`<b>` and <i>", "<code>&lt;b&gt;</code> and &lt;i&gt;"),
+        ("It said (can`t open `x). Raise `drain`.", "It said (can`t open `x). Raise <code>drain</code>."),
+        ("No table `db`x`runs`", "No table `db`x`runs`"),
+    ],
+)
+def test_backticks_read_as_code_in_sentences_and_stay_in_a_servers_errors(sentence, html):
+    result = full_result()
+    result.notes, result.reasons, result.checks[1].detail = [sentence], [sentence], sentence
+    result.findings = [replace(result.findings[0], headline=sentence, advice=sentence, evidence=[sentence + " "])]
+    result.errors[0].cause = "Unknown column `uuid`"
+    page = body(report_page(result))
+    assert page.count(html) == 6
+    assert "Unknown column `uuid`" in page
+
+
+def test_evidence_does_not_repeat_the_verdicts_reasons():
+    result = full_result()
+    result.findings[0].evidence += result.reasons
+    assert words(result).count("In stage 4, list_runs p95") == 1
+
+
+def test_the_load_is_given_as_it_really_was():
+    result = make_result(rates={"a": 1, "b": 1}, duration=40, scales=(1, 4))
+    result.scenario = replace(result.scenario, load=[result.scenario.load[0], Load(name="b", do="b", count=5)])
+    result.timeline.steps[-1].users = 30
+    result.operations["a"].achieved_rate = 0.9
+    text = words(result)
+    assert "up to 30 users" in text
+    assert (
+        "a 1/s b burst of 5 at 0 s The rates were scaled by \N{MULTIPLICATION SIGN}1 to \N{MULTIPLICATION SIGN}4"
+        in text
+    )
+    assert "a 100 0 0 2.5/s 0.9/s" in text
+    assert "b 100 0 0 burst" in text
+
+
+def test_a_pause_between_stages_is_marked():
+    result = make_result(duration=40, scales=(1, 2))
+    result.stages[0].end = 15
+    assert "pause" in [heading["text"] for heading in over_time.charts(result)[0].layout["annotations"]]
+
+
+def test_a_level_series_takes_words_unless_it_has_a_gap():
+    result = make_result(duration=20)
+    result.series = {
+        "a": Series(label="Restarts", points=[(at, 0, 0) for at in range(20)]),
+        "b": Series(label="Cores", points=[(at, 2, 2) for at in (0, 1, 2, 3, 19)]),
+    }
+    assert {"Restarts", "Cores"} & {chart.title for chart in over_time.charts(result)} == {"Cores"}
+    assert "Level throughout: Restarts 0." in words(result)
+
+
+def test_the_history_charts_show_what_the_finding_judges():
+    result = full_result()
+    result.scenario = replace(result.scenario, load=[Load(name="get_run", do="walk_runs")])
+    for stage in result.stages:
+        walks = stage.operations["get_run"].measured
+        walks.requests = 4 * walks.ok
+        for operation in stage.operations.values():
+            operation.measured.latency = Histogram.of([0.1] * 9 + [0.9])
+    drawn = lines(charts.history_charts(result), "Latency against stored runs")
+    assert drawn["list_runs"]["y"] == pytest.approx([100] * 4, rel=0.01)
+    assert drawn["get_run"]["y"] == pytest.approx([25] * 4, rel=0.01)
+
+
+def test_links_to_deleted_runs_say_so():
+    result = full_result()
+    assert "Cleanup has deleted these runs" not in words(result)
+    result.cleanup.status = "done"
+    assert "Cleanup has deleted these runs" in words(result)

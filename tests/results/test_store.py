@@ -81,6 +81,8 @@ def test_a_byte_order_mark_is_ignored(saved):
         (lambda c: c["timeline"].update(step_s=0), "is damaged.*step_s"),
         (lambda c: c["operations"]["get_run"]["measured"]["latency"].update(count=1), "is damaged.*histogram"),
         (lambda c: c["operations"]["get_run"]["measured"]["latency"].pop("max"), "is damaged.*histogram"),
+        (lambda c: c["operations"]["get_run"]["measured"]["latency"].update(max=-7), "is damaged.*histogram"),
+        (lambda c: c["operations"]["get_run"]["measured"]["latency"].update(min=1e308), "is damaged.*histogram"),
     ],
 )
 def test_wrong_content_is_explained(saved, change, message):
