@@ -50,7 +50,9 @@ class Credentials:
             try:
                 self._read_token_file()
             except OSError as error:
-                raise InputError(f"KFP_TOKEN_FILE: {path}: {error.strerror}. Name a file with a token.") from None
+                # Without the value, which may be the token itself.
+                fix = "Name a file with a token; a token itself goes in KFP_TOKEN."
+                raise InputError(f"KFP_TOKEN_FILE: {error.strerror}. {fix}") from None
 
     @property
     def sources(self) -> list[str]:
@@ -93,7 +95,8 @@ class Credentials:
 
     def redact(self, text: str) -> str:
         """Servers and proxies sometimes echo what they refuse."""
-        for secret in (self._password, *self._secrets):
+        proxy_login = proxy.authorization.rpartition(" ")[2].strip() if (proxy := self._pool.route.proxy) else ""
+        for secret in (self._password, proxy_login, *self._secrets):
             if len(secret) >= 4:
                 text = text.replace(secret, "[redacted]")
         return text

@@ -88,7 +88,8 @@ class Route:
             head += chunk
         status = head.split(b"\r\n")[0].decode(errors="replace")
         if status.split()[1:2] != ["200"]:
-            raise CallFailed(UNREACHABLE, f"the proxy in {proxy.variable} answered {status or 'nothing'}")
+            message = f"the proxy in {proxy.variable} answered {status or 'nothing'}"
+            raise CallFailed(UNREACHABLE, message, 407 if status.split()[1:2] == ["407"] else None)
 
 
 def _tls_context(insecure: bool) -> Any:

@@ -74,10 +74,11 @@ def connect(
         transport.credentials.log_in()
         return transport, _find(transport, namespaces, counts, api)
     except _NotKfp as not_kfp:
-        problem = (
-            f"{_shown(target.url, transport)} answers, but not as KFP does ({not_kfp}). Give the address of the "
-            "API server (ml-pipeline, port 8888) or of the UI, with its path, such as /pipeline."
-        )
+        fix = "Give the address of the API server (ml-pipeline, port 8888), or the UI's with its path, as in /pipeline."
+        # As nginx and Go answer plain http on a TLS port.
+        if "HTTPS" in str(not_kfp) and transport.host.scheme == "http":
+            fix = "Write the address with https://."
+        problem = f"{target.url} answers, but not as KFP does ({not_kfp}). {fix}{_by_proxy(transport)}"
     except CallFailed as failure:
         problem = explain(failure, transport)
     except ServerError as error:
@@ -88,7 +89,11 @@ def connect(
 
 def explain(failure: CallFailed, transport: Transport) -> str:
     """Why the server can't be used, and what to do."""
-    url = _shown(transport.target.url, transport)
+    return _diagnosis(failure, transport) + _by_proxy(transport)
+
+
+def _diagnosis(failure: CallFailed, transport: Transport) -> str:
+    url = transport.target.url
     to_https = failure.error_class == failures.REDIRECT and f" to https://{transport.host.name}/" in failure.message
     if to_https and transport.host.scheme == "http":
         return f"{url} redirects to https ({failure}). Write the address with https://."
@@ -102,31 +107,40 @@ def explain(failure: CallFailed, transport: Transport) -> str:
         return f"{url} refused us without credentials ({failure}). Set {choices}."
     if failure.error_class == failures.TLS:
         fix = "Name its CA in KFP_CA_FILE, or pass --insecure; if it doesn't speak TLS, write http://."
-        return f"TLS to {url} failed ({failure.message}). {fix}"
+        if "mismatch" in failure.message:
+            fix = "Use a name that the certificate holds, or pass --insecure."
+        return f"TLS to {url} failed ({failure.message.rstrip('.')}). {fix}"
     if failure.status == 407:
         return f"{url} is unreachable: the proxy wants a login. Write it as http://USER:PASSWORD@HOST:PORT."
     if failure.error_class == failures.BAD_REPLY:
         return f"{url} answers, but not as KFP does ({failure.message}). KFP's REST port is 8888; 8887 is gRPC."
     if failure.status is not None:
         return f"{url} is not serving ({failure}). Look at the API server's pod and its database."
-    return f"{url} is unreachable ({failure}). Check the address and its scheme, and any port-forward or proxy."
+    if failure.error_class == failures.TIMEOUT and transport.answered:
+        return f"{url} has stopped answering ({failure.message}). Look at the API server's pod and its database."
+    cause = failure.message if failure.error_class == failures.UNREACHABLE else failure
+    return f"{url} is unreachable ({cause}). Check the address and its scheme, and any port-forward or proxy."
 
 
-def _shown(url: str, transport: Transport) -> str:
+def _by_proxy(transport: Transport) -> str:
     """What answers may be the proxy."""
-    return f"{url} (through the proxy in {proxy.variable})" if (proxy := transport.route.proxy) else url
+    if proxy := transport.route.proxy:
+        return f" Calls go through the proxy in {proxy.variable}; to go direct, add {transport.host.name} to NO_PROXY."
+    return ""
 
 
 def _find(transport: Transport, namespaces: Sequence[str], counts: Counter[str], api: Api | None) -> Server:
+    """Full Kubeflow serves its dashboard at the root, and may refuse there a token that KFP takes."""
     try:
         return _examine(transport, namespaces, counts, api)
-    except _NotKfp as at_root:
-        if transport.host.prefix:
+    except (_NotKfp, CallFailed) as at_root:
+        refused = isinstance(at_root, CallFailed) and at_root.wants_login and not transport.answered
+        if transport.host.prefix or not (refused or isinstance(at_root, _NotKfp)):
             raise
-        # Full Kubeflow serves its dashboard at the root.
         transport.move_to("/pipeline")
-        with suppress(_NotKfp):
+        with suppress(_NotKfp, CallFailed) if refused else suppress(_NotKfp):
             return _examine(transport, namespaces, counts, api)
+        transport.move_to("")
         raise at_root from None
 
 
@@ -142,8 +156,9 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
     namespaces = _namespaces(wanted, transport.target.url) if multi_user else [""]
     call = Errand(transport, counts, "preflight", attempts=_ATTEMPTS)
     v1, v2 = KfpV1(call, namespaces[0]), KfpV2(call, namespaces[0])
-    has_v1 = _offers(lambda: v1.list_experiments(page_size=1))
     has_v2 = api != "v1beta1" and _offers(lambda: v2.list_experiments(page_size=1))
+    # A gateway may forbid the old API, which is then as good as absent.
+    has_v1 = _offers(lambda: v1.list_experiments(page_size=1), forbidden_is_absent=has_v2)
     if api and not (has_v1 if api == "v1beta1" else has_v2):
         raise ServerError(f"{transport.target.url} does not serve {api}. Leave out --api.")
     if not (has_v1 or has_v2):
@@ -194,6 +209,7 @@ def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, objec
         else:
             if not health or set(health) & (_UI_KEYS | _API_KEYS):
                 transport.target = msgspec.structs.replace(transport.target, v1_renamed=api == "v1")
+                transport.answered = True
                 return health, _clock_offset(reply.value(b"date"))
             why = "healthz gives some other JSON"
     raise _NotKfp(why)
@@ -234,11 +250,12 @@ def _namespaces(wanted: Sequence[str], url: str) -> list[str]:
     )
 
 
-def _offers(call: Callable[[], object]) -> bool:
+def _offers(call: Callable[[], object], *, forbidden_is_absent: bool = False) -> bool:
     try:
         call()
     except CallFailed as failure:
-        if failure.status in (404, 405, 410, 501) or failure.error_class in (failures.LOGIN_PAGE, failures.BAD_REPLY):
+        absent = failure.status in (404, 405, 410, 501) or (forbidden_is_absent and failure.status == 403)
+        if absent or failure.error_class in (failures.LOGIN_PAGE, failures.BAD_REPLY):
             return False
         raise
     return True

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from time import monotonic
 from typing import Generic, Protocol, TypeVar
 
 import gevent
@@ -15,6 +16,9 @@ from kfp_users.api.http import Pool, Reply
 from kfp_users.api.route import Route
 
 T = TypeVar("T")
+
+# Someone is waiting for the preflight's first word, so it doesn't sit through a long timeout twice.
+_PREFLIGHT_PATIENCE = 30.0
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +54,8 @@ class Transport:
     def __init__(self, target: Target, timeout: float) -> None:
         self.target = target
         self.timeout = timeout
+        # Whether KFP's healthz has answered here, so that the address is right.
+        self.answered = False
         self.host = parse_host(target.url)
         self.route = Route(self.host, insecure=target.insecure, direct=target.simulated)
         # These may yet make something, even after the cleanup.
@@ -113,7 +119,7 @@ class Errand:
         self._attempts = attempts
 
     def __call__(self, request: Request[T]) -> T:
-        attempt = 0
+        attempt, began = 0, monotonic()
         while True:
             attempt += 1
             self._counts[self._purpose] += 1
@@ -121,7 +127,8 @@ class Errand:
                 # A scenario's tight timeout is meant for the load.
                 return self._transport.send(request, max(self._transport.timeout, 10.0))[0]
             except CallFailed as failure:
-                if attempt >= self._attempts or not self._worth_repeating(request, failure):
+                late = self._purpose == "preflight" and monotonic() - began > _PREFLIGHT_PATIENCE
+                if late or attempt >= self._attempts or not self._worth_repeating(request, failure):
                     raise
             gevent.sleep(0.1 * 2**attempt)
 

@@ -90,7 +90,7 @@ def test_what_the_server_echoes_is_redacted(serve, monkeypatch, answer):
     [
         ("KFP_TOKEN", "secret\nsecret", "KFP_TOKEN is empty, or holds a line break"),
         ("KFP_COOKIE", "secret…", "KFP_COOKIE is empty, or holds"),
-        ("KFP_TOKEN_FILE", "absent", "KFP_TOKEN_FILE: absent: No such file"),
+        ("KFP_TOKEN_FILE", "eyJ.secret", "KFP_TOKEN_FILE: No such file"),
         ("KFP_TOKEN_FILE", "empty", "empty is empty"),
         ("KFP_TOKEN_FILE", ".", "folder|directory"),
         ("KFP_PASSWORD", "secret", "go together"),

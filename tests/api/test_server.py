@@ -6,10 +6,11 @@ from time import time
 
 import pytest
 
+from kfp_users.api import transport
 from kfp_users.api.server import connect
 from kfp_users.api.transport import Target
 from kfp_users.errors import ServerError
-from tests.api.mocks import redirect, reply, reset, routes
+from tests.api.mocks import hang, redirect, reply, reset, routes
 
 V1, V2 = "/apis/v1beta1", "/apis/v2beta1"
 PAGE = reply("<!doctype html><title>Kubeflow</title><a>Sign in</a>")
@@ -43,6 +44,7 @@ TEKTON_PIPELINE = {
         (kfp(V1, tag_name="unknown"), {"api": "v1beta1", "version": None, "tekton": False}),
         (kfp(V1) | TEKTON_PIPELINE, {"api": "v1beta1", "tekton": True}),
         (kfp("/apis/v1"), {"api": "v1beta1", "tekton": True, "metrics": "v1beta1"}),
+        (kfp(V2) | {f"{V1}/experiments": reply("RBAC: access denied", 403)}, {"api": "v2beta1", "metrics": None}),
         (kfp(V2), {"metrics": None, "artifact_api": False}),
         (kfp(V2, lists=("experiments", "artifacts")), {"metrics": "artifacts", "artifact_api": True}),
         (kfp(V1, V2, pipeline_store="kubernetes"), {"kubernetes_store": True}),
@@ -61,6 +63,21 @@ def test_kfp_is_found_under_the_dashboard(serve):
     assert (examine(mock).target.url, examine(mock).api) == (f"{mock.url}/pipeline", "v1beta1")
     table[f"/pipeline{V1}/experiments"] = reply({}, 401)
     assert refusal(mock).startswith(f"{mock.url}/pipeline refused us without credentials")
+
+
+@pytest.mark.parametrize("at_root", [reply("RBAC: access denied", 403), redirect("/pipeline/")], ids=["403", "302"])
+def test_a_root_that_turns_us_away_does_not_hide_kfp(serve, at_root):
+    mock = serve(routes(kfp(V2, prefix="/pipeline") | {f"{V2}/healthz": at_root}))
+    assert examine(mock).target.url == f"{mock.url}/pipeline"
+    assert refusal(mock := serve(at_root)).startswith(f"{mock.url} refused us")
+
+
+def test_lists_that_hang_are_waited_for_once_and_not_laid_on_the_address(serve, monkeypatch):
+    mock = serve(lambda seen, sock: reply({"tag_name": "2"}) if "healthz" in seen.path else hang(seen, sock))
+    send = transport.Transport.send
+    monkeypatch.setattr(transport.Transport, "send", lambda self, request, _: send(self, request, 0.2))
+    monkeypatch.setattr(transport, "_PREFLIGHT_PATIENCE", 0)
+    assert "has stopped answering" in refusal(mock) and len(mock.seen) <= 2
 
 
 def test_one_reset_does_not_fail_the_preflight(serve):
@@ -89,7 +106,10 @@ def test_namespaces_are_each_tried_and_default_to_the_pods_own(serve, tmp_path):
     [
         (PAGE, "not as KFP does (healthz gives a web page)"),
         (reply({"status": "ok"}), "not as KFP does (healthz gives some other JSON)"),
-        (reply("Client sent an HTTP request to an HTTPS server.", 400), "to an HTTPS server"),
+        (
+            reply("Client sent an HTTP request to an HTTPS server.", 400),
+            "HTTPS server.). Write the address with https://",
+        ),
         (b"\x00\x00\x06\x04\x00", "8887 is gRPC"),
         (reply("no healthy upstream", 503), "is not serving (http 503: no healthy upstream)"),
         (reply('<form><input type="password">'), "refused us without credentials (login page"),
@@ -107,10 +127,19 @@ def test_an_api_version_that_cannot_be_used(serve):
     assert "could not be cleaned up" in refusal(serve(routes(kfp(V1, V2, pipeline_store="kubernetes"))), api="v1beta1")
 
 
-@pytest.mark.parametrize(("status", "words"), [(407, "the proxy wants a login"), (502, "is not serving")])
-def test_a_proxys_answer_is_not_laid_on_kfp_alone(serve, monkeypatch, status, words):
-    proxy = serve(reply(b"", status))
-    monkeypatch.setenv("http_proxy", proxy.url)
-    proxy.url = "http://kfp.test"
+@pytest.mark.parametrize(
+    ("scheme", "status", "words"),
+    [
+        ("http", 407, "the proxy wants a login"),
+        ("https", 407, "the proxy wants a login"),
+        ("http", 502, "is not serving"),
+        ("http", 404, "not as KFP does"),
+    ],
+)
+def test_a_proxys_answer_is_not_laid_on_kfp_alone(serve, monkeypatch, scheme, status, words):
+    proxy = serve(lambda seen, sock: reply(seen.headers["proxy-authorization"], status))
+    monkeypatch.setenv(f"{scheme}_proxy", f"http://me:secret@127.0.0.1:{proxy.port}")
+    proxy.url = f"{scheme}://kfp.test"
     message = refusal(proxy)
-    assert words in message and "(through the proxy in http_proxy)" in message
+    assert words in message and f"the proxy in {scheme}_proxy; to go direct, add kfp.test to NO_PROXY" in message
+    assert proxy.seen[0].headers["proxy-authorization"] not in message
