@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from kfp_users.errors import InputError
-from kfp_users.pipelines.upload import MAX_UPLOAD
+from kfp_users.scenario.model import MAX_UPLOAD
 from kfp_users.text import one_line
 
 MAX_MEMBERS = 10_000

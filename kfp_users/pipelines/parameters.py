@@ -114,7 +114,10 @@ def _convert(parameter: Parameter, value: Any) -> Any:
 
 def _number(value: Any) -> float:
     if isinstance(value, str):
-        value = float(quantities.decimal(value))
+        try:
+            value = float(value)
+        except ValueError:
+            value = float(quantities.decimal(value))
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError
     return float(value)
@@ -138,8 +141,8 @@ def _boolean(value: Any) -> bool:
 
 
 def _string(value: Any) -> str:
-    # Not a float or a boolean: by now 1.10 has become 1.1, and TRUE has lost its capitals.
-    if type(value) not in (str, int):
+    # A scenario keeps 1.10 as text, but by now TRUE has lost its capitals.
+    if type(value) not in (str, int, float):
         raise ValueError
     return str(value)
 

@@ -8,9 +8,7 @@ import yaml
 
 from kfp_users.errors import InputError
 from kfp_users.pipelines.spec import Document, Spec
-
-# The server's own limit.
-MAX_UPLOAD = 32 * 2**20
+from kfp_users.scenario.model import MAX_UPLOAD
 
 _MARK = "kfp-load-padding-"
 # The server's YAML parsers take these for numbers and booleans (1e3, 0o7, y), where PyYAML would leave them bare.

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from kfp_users.scenario import fields, quantities
 from kfp_users.scenario.fields import Keys, attempt, entries, read_fields, text
-from kfp_users.scenario.model import Format, Pipeline
+from kfp_users.scenario.model import MAX_UPLOAD, Format, Pipeline
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 from kfp_users.scenario.paths import existing_file, locate, source_name, split_function
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, fold, match, own_name, quote, suggest
 
-MAX_PADDING = 100_000_000
 # A run that is there to be terminated must still be going when the call comes.
 _TARGET_PARAMS = {"sleep": {"seconds": 120}}
 
@@ -48,17 +47,19 @@ def _python(node: Node) -> str:
 
 def _padding(node: Node) -> int:
     count, _ = quantities.spelled_size(text(node))
-    if not 0 < count <= MAX_PADDING:
-        raise Invalid(f"{quote(text(node))} can't be used. Write a size from `1B` to `100MB`.")
+    if not 0 < count <= MAX_UPLOAD:
+        raise Invalid(f"{quote(text(node))} can't be used. Write a size from `1B` to `32MiB`, the server's limit.")
     return count
 
 
 def read_params(node: Node) -> dict[str, Any]:
-    """`3.10` may be a version, so it stays text until the parameter's declared type is known."""
-    return {
-        name: value.text if re.fullmatch(r"[0-9]+\.[0-9]+0", value.text or "") else fields.data(value)
-        for name, _, value in entries(node, same=str)
-    }
+    return {name: _param(value) for name, _, value in entries(node, same=str)}
+
+
+def _param(node: Node) -> Any:
+    """`3.10` may be a version and `1e3` a hash, so they stay text until the parameter's declared type is known."""
+    value = fields.data(node)
+    return node.text if type(value) in (int, float) and str(value) != node.text else value
 
 
 def _resources(node: Node) -> dict[str, int]:

@@ -28,6 +28,8 @@ OPTION_KEYS: Keys = {
     "slots": fields.whole(1, 1_000_000),
     "metrics": fields.whole(1, 1_000_000),
 }
+# Not `runs` or `metrics`, which may be meant as a line's name.
+_LINE_KEYS = (*LOAD_KEYS, "pipeline", "page_size", "scope")
 
 
 def _interval(typed: str) -> float:
@@ -60,6 +62,9 @@ class Demand:
             name = match(typed, self.operations) or attempt(key, fields.scalar(subject_name), "load")
             if name in self.names:
                 report_duplicate(key, self.names[name])
+            elif name not in self.operations and value.pairs is None and match(typed, _LINE_KEYS):
+                fix = "Put it under one, as in `start_run: {rate: 10/min, pipeline: noop}`."
+                key.report(f"{quote(typed)} is a key of an operation, not of `load`. {fix}")
             elif name:
                 self.names[name] = key
                 self._read(name, key, value)

@@ -27,6 +27,9 @@ _ELSEWHERE = {
         "workers processes": "A scenario is the same on any number of workers: pass --processes.",
         "run_time": "Did you mean `duration`?",
         "namespace": "Did you mean `namespaces`, at the top of the file?",
+        "create_run submit_run": "Did you mean `start_run`?",
+        "upload_pipeline": "Did you mean `create_pipeline`?",
+        "params": "They belong to a pipeline: `pipelines: {NAME: {source: ..., params: {...}}}`.",
         "thresholds": "Did you mean `expect`?",
         "pipeline_scripts": "This is a batch config: run it with `kfp-load batch`.",
     }.items()

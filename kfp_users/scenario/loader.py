@@ -18,6 +18,7 @@ from kfp_users.scenario.words import match, suggest
 from kfp_users.text import one_line
 
 MAX_RESOLVED_BYTES = 16_000_000
+_PIPELINE_KEYS = ("pipelineInfo", "pipelineSpec", "apiVersion")
 
 
 def shipped_scenarios() -> dict[str, Path]:
@@ -36,7 +37,11 @@ def load_scenario(name_or_path: str, operations: Collection[str] = ()) -> Scenar
         raise InputError(f"{one_line(str(path))}: the path isn't UTF-8, so results can't record it. Rename it.")
     if path.name.endswith(".resolved.json"):
         return _read_resolved(path)
-    return parse_scenario(read_tree(path), operations)
+    root = None if path.suffix.lower() in (".py", ".zip", ".gz") else read_tree(path)
+    if root is None or any(key.text in _PIPELINE_KEYS for key, _ in root.pairs or []):
+        fix = "To run a pipeline once, use `kfp-load batch`; for load, name it in a scenario's `pipelines`."
+        raise InputError(f"{path}: this looks like a pipeline or other code, not a scenario. {fix}")
+    return parse_scenario(root, operations)
 
 
 def _find(typed: str) -> Path:

@@ -10,6 +10,9 @@ from msgspec import Struct, field
 Format = Literal["v2", "argo", "tekton"]
 Question = Literal["capacity", "history", "metrics", "parallelism", "pod-startup"]
 
+# The server's own limit, in bytes.
+MAX_UPLOAD = 32 * 2**20
+
 
 class Rate(Struct, frozen=True):
     per_second: float

@@ -122,8 +122,8 @@ def from_assignments(assignments: Iterable[str]) -> Settings:
             raise InputError(f"--set {assignment!r} has no value. Write it as key=value, such as latency=0.05.")
         try:
             changes[key] = yaml.safe_load(text) if text.startswith(("[", "{")) else text
-        except yaml.YAMLError:
-            raise InputError(f"--set {key}: {text!r} is not valid JSON or YAML. Check its brackets.") from None
+        except (yaml.YAMLError, ValueError, RecursionError):
+            raise InputError(f"--set {key}: {text[:200]!r} is not valid JSON or YAML. Check its brackets.") from None
     return updated(Settings(), changes)
 
 

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from kfp_users.pipelines import archive
-from kfp_users.pipelines.upload import MAX_UPLOAD
+from kfp_users.scenario.model import MAX_UPLOAD
 from tests.pipelines.samples import ARGO, V2, load, refusal, write
 
 

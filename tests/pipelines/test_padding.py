@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kfp_users.pipelines.upload import MAX_UPLOAD
+from kfp_users.scenario.model import MAX_UPLOAD
 from tests.pipelines.samples import V2, load, refusal, uploaded, write
 
 

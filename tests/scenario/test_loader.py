@@ -59,3 +59,12 @@ def test_imports_are_light(module, absent):
     code = f"import sys, kfp_users.scenario.{module}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not set(absent.split()) & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("train.py", "def f(a: int): ..."), ("p.yaml", "pipelineInfo: {name: a}\nroot: {}")]
+)
+def test_a_pipeline_in_place_of_a_scenario_is_sent_to_batch(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=r"^[^\n]*not a scenario[^\n]*kfp-load batch[^\n]*$"):
+        load_scenario(str(tmp_path / name))

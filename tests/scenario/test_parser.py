@@ -107,9 +107,9 @@ def test_params_keep_what_was_meant(load):
     assert repr(scenario.pipelines["noop"].params["b"]) == repr(expected)
 
 
-def test_a_version_keeps_its_last_zero(load):
-    scenario = load(LOAD + "pipelines: {noop: {params: {a: 3.10, b: 3.1, c: [0.50]}}}")
-    assert scenario.pipelines["noop"].params == {"a": "3.10", "b": 3.1, "c": [0.5]}
+def test_a_number_that_may_be_text_keeps_its_spelling(load):
+    scenario = load(LOAD + "pipelines: {noop: {params: {a: 3.10, b: 3.1, c: [0.50], d: 12e3, e: +44}}}")
+    assert scenario.pipelines["noop"].params == {"a": "3.10", "b": 3.1, "c": [0.5], "d": "12e3", "e": "+44"}
 
 
 def test_anchors_and_merge_keys(load):
@@ -173,7 +173,7 @@ def test_all_problems_come_together_in_the_order_of_the_file(problems):
         ("pipelines: {x: {source: train.py, image: a}}", "only built-in"),
         ("pipelines: {noop: {python: train.py}}", "only a Python source"),
         ("pipelines: {noop: {params: {a: 1, a: 2}}}", "already given"),
-        ("pipelines: {noop: {pad_to: 1GB}}", "to `100MB`"),
+        ("pipelines: {noop: {pad_to: 34MB}}", "to `32MiB`"),
     ],
 )
 def test_a_bad_setting_is_one_problem_on_its_line(problems, text, says):
@@ -198,6 +198,9 @@ def test_a_bad_setting_is_one_problem_on_its_line(problems, text, says):
         ("list_runs: {rate: 1/s, scope: all}", "namespace, experiment"),
         ("create_recurring_run: {rate: 1/s, interval: 500ms}", "whole seconds"),
         ("x: {do: strat_run, rate: 1/s}", "Did you mean `start_run`?"),
+        ("create_run: 1/s", "Did you mean `start_run`?"),
+        ("start_run: 1/s, pipeline: noop", "a key of an operation, not of `load`"),
+        ("start_run: {rate: 1/s, params: {a: 1}}", "belong to a pipeline"),
         ("API: {do: get_run, rate: 1/s}", "Choose another name"),
         ("run.noop: {do: get_run, rate: 1/s}", "Choose another name"),
         ("get_run: 1/s, GetRun: 2/s", "already given"),

@@ -73,7 +73,8 @@ def test_the_schema_objects_where_the_parser_does(text, problems):
 
 def test_the_reference_names_every_key_and_default():
     tables = (SCENARIO_KEYS, PIPELINE_KEYS, LOAD_KEYS, PRELOAD_KEYS, STAGE_KEYS, LIMIT_KEYS, ABORT_KEYS, OPERATIONS)
-    assert [key for table in tables for key in table if f"`{key}`" not in REFERENCE] == []
+    pages = REFERENCE + (DOCS / "pipelines.md").read_text()
+    assert [key for table in tables for key in table if f"`{key}`" not in pages] == []
     for name, operation in OPERATIONS.items():
         [row] = [line for line in REFERENCE.split("\n") if line.startswith("| `") and f"`{name}`" in line]
         shown = {
