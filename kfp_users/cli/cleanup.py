@@ -38,13 +38,13 @@ def cleanup(
         if dry_run:
             click.echo(f"{kind.removesuffix('s')}\t{text.one_line(name)}")
 
-    report = Cleaner(
-        open_site(host, namespaces, insecure), chosen, dry_run=dry_run, progress=progress, found=found
-    ).run()
+    cleaner = Cleaner(open_site(host, namespaces, insecure), chosen, dry_run=dry_run, progress=progress, found=found)
+    report = cleaner.run()
     if dry_run:
-        click.echo(f"{text.plural(sum(report.deleted.values()), 'object')} would be removed.")
+        removed = f"{text.plural(sum(report.deleted.values()), 'object')} would be removed."
+        click.echo(removed if cleaner.saw_everything else "The list is incomplete.")
         for problem in report.problems:
-            click.echo(text.one_line(problem), err=True)
+            click.echo(text.one_line(problem, 1000), err=True)
     else:
         click.echo(cleanup_line(report), err=report.status != "done")
     sys.exit(report.status != "done")

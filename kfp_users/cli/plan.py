@@ -7,6 +7,7 @@ import click
 
 from kfp_users import text
 from kfp_users.cli.target import open_site, target_options
+from kfp_users.errors import ServerError
 
 if TYPE_CHECKING:
     from kfp_users.lifecycle.site import Site
@@ -34,6 +35,7 @@ def plan(
     """Check a scenario, and say what it would do. Creates nothing; with -H it also checks the server."""
     from msgspec import structs
 
+    from kfp_users.lifecycle.names import checked_namespaces
     from kfp_users.scenario.loader import load_scenario
     from kfp_users.scenario.quantities import time_option
     from kfp_users.schedule.periods import with_time_limit
@@ -48,13 +50,15 @@ def plan(
     from kfp_users.lifecycle.needs import load_packages, refuse_what_it_lacks
 
     scenario = structs.replace(
-        scenario, users=users or scenario.users, namespaces=list(namespaces) or scenario.namespaces
+        scenario, users=users or scenario.users, namespaces=checked_namespaces(namespaces) or scenario.namespaces
     )
     if run_time is not None:
         scenario = with_time_limit(scenario, time_option(run_time, "--run-time"))
+    # First, as in a test, so that a mistake in a file is reported even when the server is down.
+    packages = load_packages(scenario, None)
     site = None if host is None else open_site(host, scenario.namespaces, insecure)
-    packages = load_packages(scenario, site.server if site else None)
     if site:
+        packages = packages if site.server.api == "v2beta1" else load_packages(scenario, site.server)
         refuse_what_it_lacks(scenario, site.server)
     for line in (*_demand(scenario, packages), "", _server(site)):
         click.echo(text.one_line(line, 1000) if not line.startswith(" ") else f"  {text.one_line(line, 1000)}")
@@ -71,9 +75,12 @@ def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[st
     length = text.duration(sum(stage.duration for stage in stages))
     warmup = f", the first {text.duration(scenario.warmup)} of it warm-up" if scenario.warmup else ""
     length = "as long as its bursts take" if only_bursts(scenario) else length
-    yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}, with {scenario.arrivals} arrivals."
+    arrivals = f", with {scenario.arrivals} arrivals" if any(load.rate for load in scenario.load) else ""
+    yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}{arrivals}."
     if scenario.stages:
         yield "Stages: " + ", ".join(f"{text.duration(s.duration)} at x{text.number(s.scale)}" for s in stages) + "."
+    if scenario.stages and scenario.find in ("capacity", "metrics"):
+        yield "It ends at the stage that answers its question, so it may send less than this."
     yield ""
     width = max(len(load.name) for load in scenario.load)
     for load in scenario.load:
@@ -84,17 +91,16 @@ def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[st
         yield f"  {load.name:{width}}  {pace:28} {text.plural(found.calls[load.name], 'call'):>14}"
     yield ""
     for preload in preloads_of(scenario)[-1:]:
-        pipelines = (
-            f"{text.plural(preload.pipelines, 'pipeline')} of {text.plural(preload.versions_per_pipeline, 'version')}"
-        )
-        runs = f"{text.plural(preload.runs, 'run')} with {text.plural(preload.metrics_per_run, 'metric')}"
-        yield f"Preload: {pipelines}, {runs}."
+        versions = f" of {text.plural(preload.versions_per_pipeline, 'version')}" if preload.pipelines else ""
+        metrics = f" with {text.plural(preload.metrics_per_run, 'metric')}" if preload.metrics_per_run else ""
+        pipelines, runs = text.plural(preload.pipelines, "pipeline"), text.plural(preload.runs, "run")
+        yield f"Preload: {pipelines}{versions}, {runs}{metrics}."
     by_pipeline = ", ".join(f"{count:,} of {name}" for name, count in found.runs.items())
     others = f", and up to {found.other_runs.total():,} for preload and set-up" if found.other_runs.total() else ""
     yield f"Runs: {found.runs.total():,}{f' ({by_pipeline})' if by_pipeline else ''}{others}."
     if (pods := found.pods(packages)) is None:
-        yield f"Pods: {text.NOT_AVAILABLE}, since a pipeline's width is known only as it runs."
-    else:
+        yield f"Pods: {text.NOT_AVAILABLE}, since a loop's width or a condition is known only as it runs."
+    elif pods:
         yield f"Pods: about {pods:,}, drivers included."
     if scenario.users_from:
         yield "What your own code starts is not known here, and comes on top, within the limit on active runs."
@@ -111,16 +117,24 @@ def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[st
 
 
 def _server(site: "Site | None") -> str:
+    from kfp_users.api.failures import CallFailed
+    from kfp_users.api.server import explain
+    from kfp_users.lifecycle.remedies import remedy_for
+    from kfp_users.report.terminal import server_name
+
     if site is None:
         return "No server was checked; add -H URL for that. Without -H, a test is simulated."
     server = site.server
-    stored = sum(site.kfp("preflight", namespace).list_runs(page_size=1).total_size for namespace in server.namespaces)
+    try:
+        stored = sum(site.kfp("preflight", name).list_runs(page_size=1).total_size for name in server.namespaces)
+    except CallFailed as failure:
+        raise ServerError(f"Runs can't be listed. {remedy_for(failure) or explain(failure, site.transport)}") from None
     traits = [
         server.api,
+        *(["Tekton"] if server.tekton else []),
         f"multi-user ({', '.join(server.namespaces)})" if server.multi_user else "single-user",
         *(["through the UI's proxy"] if server.through_ui else []),
         *(["pipelines stored in Kubernetes"] if server.kubernetes_store else []),
         f"{text.plural(stored, 'run')} stored",
     ]
-    kind = "a simulated KFP" if server.simulated else f"KFP {server.version or '(version not available)'}"
-    return f"{server.target.url} is {kind}: {', '.join(traits)}."
+    return f"{server.target.url} is {server_name(server.version, server.simulated)}: {', '.join(traits)}."

@@ -29,11 +29,15 @@ def target_options(*, required: bool) -> Callable[[F], F]:
 def open_site(host: str, namespaces: Sequence[str], insecure: bool) -> "Site":
     from collections import Counter
 
+    import gevent
+
     from kfp_users.api.host import parse_host
     from kfp_users.api.transport import Target
     from kfp_users.lifecycle.names import checked_namespaces
     from kfp_users.lifecycle.site import Site
 
+    # Or gevent prints each Ctrl-C that finds it waiting.
+    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)
     return Site.open(
         Target(url=parse_host(host).url, insecure=insecure), checked_namespaces(namespaces), 60.0, Counter()
     )

@@ -34,6 +34,8 @@ class Cleaner:
     ) -> None:
         """Without a `test_id` it removes what any test made."""
         self.report = Cleanup(status="incomplete", command=site.cleanup_command(test_id))
+        # False once it has given up on a list.
+        self.saw_everything = True
         self._site = site
         self._test_id = test_id
         self._search = prefix_of(test_id) if test_id else STEM
@@ -72,8 +74,11 @@ class Cleaner:
             try:
                 self._pass(kfp)
             except CallFailed as failure:
-                self._problems.append(f"the server did not answer as it should ({failure})")
-                if not failure.transient or self._out_of_patience():
+                cause = "refused our login or its rights" if failure.wants_login else "did not answer as it should"
+                self._problems.append(f"the server {cause} ({failure})")
+                # Another cleanup may have deleted the pipeline or experiment whose contents we list.
+                if not (failure.transient or failure.status == 404) or self._out_of_patience():
+                    self.saw_everything = False
                     break
                 self._progress(f"waiting for the server ({failure.error_class})")
                 gevent.sleep(1)

@@ -1,0 +1,51 @@
+"""The commands that talk to a server without Locust, when it misbehaves."""
+
+import signal
+
+from tests.support.product import leftovers, wait_until
+
+
+def fault(kind, route, **more):
+    return [{"kind": kind, "routes": [route], **more}]
+
+
+def test_plan_says_that_runs_cannot_be_listed(product, sim):
+    sim.set(faults=fault("status", "list_runs", status=403))
+    assert "Runs can't be listed" in product.command("plan", "smoke", "-H", sim.url).ends_with(2).stderr
+
+
+def test_plan_reads_namespaces_as_a_test_does(product, sim):
+    assert "single-user" in product.command("plan", "smoke", "-H", sim.url, "--namespace", "a,b").ends_with(2).stderr
+
+
+def test_plan_reports_a_mistake_in_a_file_before_asking_the_server(product, sim):
+    scenario = product.scenario("pipelines: {sleep: {params: {second: 1}}}\nload: {list_runs: 1/s}")
+    assert "no parameter" in product.command("plan", scenario, "-H", sim.url).ends_with(2).stderr
+    assert not sim.log()
+
+
+def test_a_dry_run_that_could_not_look_gives_no_count(product, sim):
+    sim.set(faults=fault("status", "list_recurring_runs", status=403))
+    dry = product.command("cleanup", "-H", sim.url, "--all", "--dry-run").ends_with(1)
+    assert dry.stdout == "The list is incomplete.\n" and "refused our login" in dry.stderr
+
+
+def test_cleanup_goes_on_when_a_pipeline_goes_from_under_it(product, sim):
+    product.run({"load": {"create_pipeline": {"count": 2}}}, "-H", sim.url, "--keep").ends_with(0)
+    sim.set(faults=fault("status", "list_versions", status=404))
+    cleanup = product.command("cleanup", "-H", sim.url, "--all")
+    wait_until(lambda: any(entry["status"] == 404 for entry in sim.log("list_versions")))
+    sim.set(faults=[])
+    cleanup.ends_with(0)
+    assert leftovers(sim) == {}
+
+
+def test_ctrl_c_ends_a_waiting_command_in_one_word(product, sim):
+    sim.set(faults=fault("hang", "list_experiments"))
+    # A suite that runs in the background ignores the signal, and so would the command.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    plan = product.command("plan", "smoke", "-H", sim.url)
+    signal.signal(signal.SIGINT, before)
+    wait_until(lambda: sim.log("list_experiments"))
+    plan.signal(signal.SIGINT)
+    assert plan.ends_with(1).output.strip() == "Aborted!"
