@@ -1,5 +1,6 @@
 """How figures and other people's text are shown, the same in every output."""
 
+import io
 import re
 
 NOT_AVAILABLE = "not available"
@@ -11,6 +12,12 @@ def one_line(text: str, limit: int = 300) -> str:
     """Foreign text without line breaks or terminal escape codes, cut to `limit` characters."""
     clean = _CONTROL.sub(" ", text[: limit * 4]).strip()
     return clean if len(clean) <= limit else clean[: limit - 1] + "…"
+
+
+def make_lenient(stream: object) -> None:
+    """A character that the terminal's encoding lacks becomes a question mark, in place of ending the command."""
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="replace")
 
 
 def csv_cell(text: str) -> str:

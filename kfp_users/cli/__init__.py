@@ -14,6 +14,7 @@ from kfp_users.cli.report import report
 from kfp_users.cli.run import run, worker
 from kfp_users.cli.sim import sim
 from kfp_users.errors import KfpLoadError
+from kfp_users.text import make_lenient
 
 
 @click.group(
@@ -26,6 +27,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    make_lenient(sys.stdout)
     try:
         commands(prog_name="kfp-load")
     except KfpLoadError as error:

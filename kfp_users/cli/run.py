@@ -1,6 +1,7 @@
 """kfp-load run, and kfp-load worker: Locust with the packaged locustfile."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ def become_locust(options: Sequence[str], locustfile: str = "locustfile.py") -> 
     """A new program, because Locust must patch the standard library before anything has imported it."""
     environ = {"LOCUST_LOGLEVEL": "WARNING", **os.environ, "KFP_LOAD_QUIET": "1"}
     sys.stdout.flush()
+    # Held back while Locust is imported, where it would print a traceback. Our locustfile lets it through.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     # -P keeps a file in the current folder from hiding a module.
     os.execve(
         sys.executable, [sys.executable, "-P", "-m", "locust", "-f", str(_ENTRIES / locustfile), *options], environ

@@ -6,9 +6,9 @@ from math import ceil
 
 from msgspec import Struct
 
-from kfp_users.lifecycle.needs import preloads_of
+from kfp_users.lifecycle.needs import preloads_of, runs_to_act_on, runs_to_retry
 from kfp_users.pipelines.package import Package
-from kfp_users.scenario.model import Load, Scenario, Stage
+from kfp_users.scenario.model import Load, Preload, Scenario, Stage
 from kfp_users.scenario.operations import OPERATIONS
 
 
@@ -42,6 +42,23 @@ def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
                 found.runs[name] += round(count * load.options.get("slots", 1) * weight / sum(load.pipeline.values()))
         elif operation and operation.user_class == "RunSubmitter" and operation.acts_on:
             found.other_runs[operation.acts_on] += count * load.options.get("runs", 1)
-    for preload in preloads_of(scenario)[-1:]:
-        found.other_runs[preload.pipeline] += preload.runs
+    found.other_runs.update(_set_up_runs(scenario))
     return found
+
+
+def _set_up_runs(scenario: Scenario) -> Counter[str]:
+    spaces = max(1, len(scenario.namespaces))
+    runs = Counter({"fail": spaces * runs_to_retry(scenario, spaces)})
+    preloads = preloads_of(scenario)
+    # Set-up stores what the operations need, even if the first preload comes in a later stage.
+    at_first = bool(scenario.preload or (scenario.stages and scenario.stages[0].preload))
+    stored = 0
+    for preload in preloads if at_first else [Preload(), *preloads]:
+        shares = (len(range(place, preload.runs, spaces)) for place in range(spaces))
+        total = max(stored, sum(max(share, runs_to_act_on(scenario)) for share in shares))
+        runs[preload.pipeline if preload.runs else Preload().pipeline] += total - stored
+        stored = total
+    if scenario.find == "metrics" and preloads:
+        # For narrowing the limit down.
+        runs[preloads[-1].pipeline] += 1
+    return +runs

@@ -1,6 +1,7 @@
 """What a scenario needs of its pipelines and of the server, settled before anything is created."""
 
 from collections.abc import Iterator
+from math import ceil
 
 from kfp_users.api.server import Server
 from kfp_users.errors import InputError, ServerError
@@ -8,6 +9,11 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.pipelines.package import Package
 from kfp_users.scenario.model import Format, Load, Preload, Scenario
 from kfp_users.scenario.operations import OPERATIONS
+
+# report_metrics spreads over these, so that no one run grows heavy.
+_RUNS_FOR_METRICS = 5
+# retry_run needs a failed run for each call made while the earlier ones fail again.
+_RETRY_SECONDS, _MOST_RETRY_RUNS = 60, 20
 
 
 def preloads_of(scenario: Scenario) -> list[Preload]:
@@ -22,6 +28,23 @@ def wants_tasks(scenario: Scenario) -> bool:
     """Whether each run's task times are fetched when it ends, which costs a call."""
     judged = any(expectation.metric == "peak_pods" for expectation in scenario.expect)
     return judged or scenario.observe.tasks or scenario.find == "parallelism"
+
+
+def runs_to_act_on(scenario: Scenario) -> int:
+    """How many stored runs the operations need in each namespace."""
+    if uses(scenario, "report_metrics"):
+        return min(_RUNS_FOR_METRICS, scenario.limits.active_runs)
+    lists_nothing = uses(scenario, "list_metrics") and not uses(scenario, "start_run")
+    return int(bool(uses(scenario, "get_run") or lists_nothing))
+
+
+def runs_to_retry(scenario: Scenario, namespaces: int) -> int:
+    """How many failed runs retry_run needs in each namespace."""
+    if not (lines := uses(scenario, "retry_run")):
+        return 0
+    scale = max((stage.scale for stage in scenario.stages), default=1.0)
+    calls = sum(load.rate.total(scenario.users) * scale * _RETRY_SECONDS if load.rate else load.count for load in lines)
+    return min(ceil(calls / namespaces) + 1, _MOST_RETRY_RUNS)
 
 
 def pipelines_run(scenario: Scenario) -> set[str]:

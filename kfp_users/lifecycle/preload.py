@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from math import ceil
 from time import monotonic
 from typing import Literal
 
@@ -16,7 +15,7 @@ from kfp_users.api.client import Launch, every
 from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.errors import ServerError
 from kfp_users.lifecycle.names import stored_prefix
-from kfp_users.lifecycle.needs import preloads_of, uses
+from kfp_users.lifecycle.needs import preloads_of, runs_to_act_on, runs_to_retry, uses
 from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.lifecycle.site import Site, for_each
@@ -27,10 +26,6 @@ from kfp_users.results.model import Stored
 from kfp_users.scenario.model import Preload, Scenario
 
 _RUNS_TO_ACT_ON = 200
-# report_metrics spreads over these, so that no one run grows heavy.
-_RUNS_FOR_METRICS = 5
-# retry_run needs a failed run for each call made while the earlier ones fail again.
-_RETRY_SECONDS, _MOST_RETRY_RUNS = 60, 20
 _MOST_FAILURES_IN_A_ROW = 10
 _LEAST_PATIENCE = 60.0
 
@@ -68,7 +63,7 @@ class Preloader:
                 pipelines, runs = (len(range(place, total, len(spaces))) for total in (wanted.pipelines, wanted.runs))
                 if pipelines:
                     self._fill_pipelines(space, pipelines, wanted)
-                if runs := max(runs, self._runs_to_act_on()):
+                if runs := max(runs, runs_to_act_on(self._scenario)):
                     self._fill_runs(space, runs, wanted if wanted.runs else Preload(), first)
                 if first and uses(self._scenario, "retry_run"):
                     self._stock_failed_runs(space, len(spaces))
@@ -100,12 +95,6 @@ class Preloader:
             failure = listing if remedy_for(listing) else failure
         fix = remedy_for(failure) or "With --keep, a later test with --reuse goes on from where this one ended."
         return ServerError(f"Preload failed: {failure}. {fix}")
-
-    def _runs_to_act_on(self) -> int:
-        if uses(self._scenario, "report_metrics"):
-            return min(_RUNS_FOR_METRICS, self._scenario.limits.active_runs)
-        lists_nothing = uses(self._scenario, "list_metrics") and not uses(self._scenario, "start_run")
-        return int(bool(uses(self._scenario, "get_run") or lists_nothing))
 
     def _fill_pipelines(self, space: Space, total: int, wanted: Preload) -> None:
         kfp, package = self._site.kfp("setup", space.namespace), self._packages[wanted.pipeline]
@@ -162,14 +151,8 @@ class Preloader:
         return list(dict.fromkeys(run.id for run in runs))
 
     def _stock_failed_runs(self, space: Space, spaces: int) -> None:
-        scenario = self._scenario
-        scale = max((stage.scale for stage in scenario.stages), default=1.0)
-        lines = uses(scenario, "retry_run")
-        calls = sum(
-            load.rate.total(scenario.users) * scale * _RETRY_SECONDS if load.rate else load.count for load in lines
-        )
         launch = self._launch(space, "fail")
-        for _ in range(min(ceil(calls / spaces) + 1, _MOST_RETRY_RUNS)):
+        for _ in range(runs_to_retry(self._scenario, spaces)):
             self._try_run(space, "fail", launch, "retry")
 
     def _launch(self, space: Space, pipeline: str) -> Launch:

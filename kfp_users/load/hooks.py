@@ -21,7 +21,7 @@ from kfp_users.load.agent import Worker
 from kfp_users.load.arguments import FirstParse
 from kfp_users.load.options import LOOPBACK, add_options, read_settings
 from kfp_users.load.stopping import STOPPED_EARLY
-from kfp_users.text import duration, plural
+from kfp_users.text import duration, make_lenient, plural
 
 # Set by `kfp-load run`, whose own summary replaces Locust's tables.
 QUIET = "KFP_LOAD_QUIET"
@@ -30,9 +30,18 @@ _UNTRUE = ("had no tasks left after filtering", "No run time limit set")
 
 
 def install() -> None:
+    if signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+        signal.signal(signal.SIGINT, _on_early_interrupt)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     locust.events.init_command_line_parser.add_listener(add_options)
     locust.events.init_command_line_parser.add_listener(FirstParse().watch)
     locust.events.init.add_listener(_on_init)
+
+
+def _on_early_interrupt(*_: Any) -> None:
+    """Until Locust has a runner, as while a worker waits for its master."""
+    print(STOPPED_EARLY, file=sys.stderr)
+    sys.exit(2)
 
 
 def _on_init(environment: Environment, runner: Runner, **_: Any) -> None:
@@ -101,6 +110,7 @@ class _Master:
         self._only_once = _OnlyOnce()
         self._leaving = False
         settings = read_settings(options)
+        make_lenient(sys.stdout)
         self._display = Display(sys.stderr if options.json else sys.stdout, progress=not options.only_summary)
         self._conductor = conductor = Conductor(environment, runner, settings, self._display)
         scenario = read_scenario(environment, settings.scenario)

@@ -1,8 +1,10 @@
 """However a test ends, the counts are the server's and nothing of ours stays."""
 
 import signal
+import socket
 import time
 
+import psutil
 import pytest
 
 from kfp_users.cli.target import open_site
@@ -137,6 +139,16 @@ def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, 
     slow.set(route_latency={})
     product.command(*cleanup["command"].split()[1:]).ends_with(0)
     assert leftovers(slow) == {}
+
+
+@pytest.mark.parametrize("pause", [0, 3], ids=["while Locust is imported", "while it waits for its master"])
+def test_ctrl_c_before_a_worker_has_begun(product, pause):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        worker = product.command("worker", "--master-port", silent.getsockname()[1])
+        wait_until(lambda: "locust" in psutil.Process(worker.process.pid).cmdline())
+        time.sleep(pause)
+        worker.signal(signal.SIGINT)
+        assert "nothing was measured" in worker.ends_with(2).stderr
 
 
 def test_a_signal_while_waiting_for_workers(product):

@@ -1,6 +1,9 @@
 """The commands that talk to a server without Locust, when it misbehaves."""
 
+import re
 import signal
+
+import pytest
 
 from tests.support.product import leftovers, wait_until
 
@@ -22,6 +25,33 @@ def test_plan_reports_a_mistake_in_a_file_before_asking_the_server(product, sim)
     scenario = product.scenario("pipelines: {sleep: {params: {second: 1}}}\nload: {list_runs: 1/s}")
     assert "no parameter" in product.command("plan", scenario, "-H", sim.url).ends_with(2).stderr
     assert not sim.log()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "retries"),
+    [
+        ({"load": {"retry_run": {"count": 3}}}, 3),
+        ({"load": {"report_metrics": {"count": 1}}}, 0),
+        ({"load": {"get_run": {"count": 1}}, "preload": {"runs": 3}}, 0),
+        (
+            {
+                "load": {"list_metrics": "2/s"},
+                "stages": [{"duration": "1s"}, {"duration": "1s", "preload": {"runs": 4}}],
+            },
+            0,
+        ),
+    ],
+)
+def test_plan_counts_the_runs_that_set_up_starts(product, sim, scenario, retries):
+    said = product.command("plan", product.scenario(scenario)).ends_with(0).stdout
+    product.run(scenario, "-H", sim.url).ends_with(0)
+    assert int(re.search(r"up to (\d+) for preload", said)[1]) == sim.state()["runs_created"] + retries
+
+
+def test_text_that_the_terminal_cannot_show_ends_no_command(product):
+    scenario = product.scenario('description: "\\u2603"\nduration: 1s\nload: {"\\u2603": {do: list_runs, rate: 2/s}}')
+    for command in ("plan", "run"):
+        assert "?" in product.command(command, scenario, env={"PYTHONIOENCODING": "latin-1"}).ends_with(0).stdout
 
 
 def test_a_dry_run_that_could_not_look_gives_no_count(product, sim):
