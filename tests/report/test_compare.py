@@ -275,3 +275,19 @@ def test_a_very_different_number_of_stored_runs_is_named(stored, warned):
 def test_another_preload_is_named():
     (warning,) = compare(with_scenario(1), with_scenario(preload=Preload(metrics_per_run=500))).warnings
     assert "preload.metrics_per_run: 0 against 500" in warning
+
+
+def test_a_capacity_test_that_gave_way_earlier_is_named():
+    a, b = (make_result(seed, duration=30, scales=(1, 2, 4)) for seed in (1, 2))
+    a.scenario = b.scenario = replace(a.scenario, find="capacity")
+    b.stages[2].verdict = "failed"
+    assert compare(a, b).warnings == ["before and after differ in the number of stages that held: 3 against 2."]
+
+
+def test_a_large_but_uncertain_change_is_named():
+    a, b = (make_result(seed, CALM, rates={"get_run": 5}, duration=30) for seed in (1, 2))
+    for step in b.timeline.steps[::8]:
+        step.operations["get_run"].latency.add(0.8)
+    comparison = compare(a, b)
+    assert comparison.verdict == "inconclusive"
+    assert "there may be one in the tail of get_run" in wording.headline(comparison)

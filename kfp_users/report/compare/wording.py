@@ -68,13 +68,25 @@ def headline(comparison: Comparison) -> str:
     if comparison.verdict == "inconclusive":
         if not judged(comparison):
             return "There are too few samples to tell. Run longer tests."
+        if suspects := [row for row in rows if _is_suspect(row, comparison.min_effect)]:
+            worst = max(suspects, key=lambda row: row.ratio or 0)
+            return f"No slowdown is certain, but there may be one in the {_change(worst)}. Run longer, or add repeats."
         if {row.figure for row in rows if (row.high or inf) > 1 + comparison.min_effect} == {"tail"}:
             return f"No median or failure rate is worse by {effect}. Only longer tests can rule out a slower tail."
         return "No slowdown was found, but not every figure is precise enough to rule one out."
-    clearest = cells(max(rows, key=_least_change))
-    ratio = f" ({clearest.ratio})" if clearest.ratio else ""
     lead = "The clearest change is in the" if len(rows) > 1 else "The change is in the"
-    return f"{lead} {clearest.figure} of {clearest.subject}: from {clearest.baseline} to {clearest.candidate}{ratio}."
+    return f"{lead} {_change(max(rows, key=_least_change))}."
+
+
+def _change(row: Row) -> str:
+    shown = cells(row)
+    ratio = f" ({shown.ratio})" if shown.ratio else ""
+    return f"{shown.figure} of {shown.subject}: from {shown.baseline} to {shown.candidate}{ratio}"
+
+
+def _is_suspect(row: Row, min_effect: float) -> bool:
+    """Tails and failure rates often differ by half through chance alone."""
+    return not row.note and (row.ratio or 0) >= max(1 + min_effect, 1 if row.figure == "median" else 2)
 
 
 def _least_change(row: Row) -> float:
