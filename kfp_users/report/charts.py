@@ -27,6 +27,7 @@ def distribution(title: str, ok: Histogram, failed: Histogram | None = None, nou
     bucket = log10(bucket_value(1) / bucket_value(0))
     width = bucket * max(2, round(log10(high / low) / min(40, 8 + ok.count**0.5) / bucket))
     traces = [_outline(name, histogram, color, width, noun) for name, histogram, color in parts]
+    traces[0]["always_named"] = not ok.count
     x = plot.log_time_axis(low / 10**width, high * 10**width) | {"showgrid": False}
     layout: Json = {"xaxis": x, "yaxis": {"visible": False}, "hovermode": "closest", "shapes": [], "annotations": []}
     layout["margin"] = {"l": 16, "r": 16}

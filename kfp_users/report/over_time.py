@@ -108,7 +108,7 @@ class TimeAxis:
         for before, after in pairwise(result.stages):
             if after.start > before.end:
                 self._mark(before.end, after.start, "pause", _IDLE)
-        if self.end > self.load_end:
+        if self.end > self.load_end and result.complete:
             self._mark(self.load_end, self.end, "drain", _IDLE)
 
     def _mark(self, start: float, end: float, words: str, shade: str) -> None:
@@ -139,7 +139,9 @@ def charts(result: Result) -> list[Chart]:
     views = [windows(result, group) for group in groups] if names else []
     found = [_rates(time, views), _latencies(time, views), _errors(time, views), *_levels(time, result)]
     found += [_observed(time, series) for series in result.series.values() if not _is_level(series)]
-    found.append(_runs(time, result.run_sample, result.runs.accepted))
+    # Until the test ends, runs that are still going have no record.
+    recorded = result.runs.accepted - (0 if result.complete else result.runs.unfinished)
+    found.append(_runs(time, result.run_sample, recorded))
     return [chart for chart in found if any(y is not None for drawn in chart.traces for y in drawn["y"])]
 
 
@@ -247,7 +249,7 @@ def _observed(time: TimeAxis, series: Series) -> Chart:
     return time.chart(series.label, traces, plot.axis(suffix), "In cores" if series.unit == "cores" else "", 150)
 
 
-def _runs(time: TimeAxis, runs: list[RunRecord], accepted: int) -> Chart:
+def _runs(time: TimeAxis, runs: list[RunRecord], recorded: int) -> Chart:
     """One row a run. All pieces of one colour are a single broken line, which stays fast with thousands."""
     height = min(360, max(130, 60 + 9 * len(runs)))
     pieces: dict[tuple[str, str], tuple[list[float | None], list[int | None]]] = {}
@@ -267,7 +269,7 @@ def _runs(time: TimeAxis, runs: list[RunRecord], accepted: int) -> Chart:
     middles = time.at([(run.start + (time.end if run.end is None else run.end)) / 2 for run in runs])
     rows = list(range(1, len(runs) + 1))
     traces.append({"x": middles, "y": rows, "text": hover, "hoverinfo": "text", "mode": "markers", "opacity": 0})
-    caption = "One row a run" + (f"; an even sample of {len(runs):,} of {accepted:,}" if accepted > len(runs) else "")
+    caption = "One row a run" + (f"; an even sample of {len(runs):,} of {recorded:,}" if recorded > len(runs) else "")
     chart = time.chart("Timeline of runs", traces, {"visible": False, "range": [len(runs) + 1, 0]}, caption, height)
     chart.layout["hovermode"] = "closest"
     return chart

@@ -7,7 +7,7 @@ from kfp_users import text
 from kfp_users.report.live import Status, status_line
 from kfp_users.report.terminal import cleanup_line
 from kfp_users.report.words import rate_beside
-from kfp_users.results.model import Result
+from kfp_users.results.model import Judgement, Result
 
 OPEN_REPORT = "Open the report"
 COLUMNS = {"what": "", "target": "Target", "measured": "Measured", "detail": "Detail"}
@@ -47,9 +47,15 @@ def rows(
     for each in result.expectations:
         current = (each.stage or 0) == latest or (result.complete and not each.passed)
         if current and not (each.default and each.passed):
-            state = "holds" if each.passed else "missed" if result.complete or each.samples else "waiting"
+            state = "holds" if each.passed else "missed" if result.complete or not _too_early(each) else "waiting"
             state += "" if each.stage is None else f" in stage {each.stage + 1}"
             yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
+
+
+def _too_early(judgement: Judgement) -> bool:
+    """Runs that are still going count against these until they end."""
+    on_runs = judgement.subject.partition(".")[0] == "run"
+    return judgement.measured is None or (on_runs and judgement.text.startswith(("unfinished", "succeeded", "ok")))
 
 
 def _operations(result: Result, status: Status | None) -> Iterator[Row]:

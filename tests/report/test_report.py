@@ -44,6 +44,7 @@ def test_the_first_screen_tells_the_whole_story():
         "Raise the CPU limit",
         "list_runs p95 &lt; 500ms stage 4 1.02 s",
         "Metrics are read back No API. not available",
+        "3 of 4 held after the warm-up",
         "Version 2.14.0",
         "Stored runs 1,000",
         "objects may be left on the server",
@@ -55,9 +56,13 @@ def test_the_first_screen_tells_the_whole_story():
 
 
 def test_simulated_and_incomplete_results_say_so():
-    text = words(make_result(duration=20, simulated=True, complete=False, verdict="invalid"))
+    result = make_result(duration=20, simulated=True, complete=False, verdict="invalid", ended_by="stopped")
+    result.runs.accepted, result.runs.unfinished = result.runs.accepted + 3, 3
+    text = words(result)
     assert text.startswith("Simulated")
-    assert "Incomplete nightly This result was saved while the test was still going on" in text
+    assert "Incomplete nightly The figures below cover the first 20 s only." in text
+    assert not any(untrue in text for untrue in ("stopped", "even sample"))
+    assert over_time.charts(result)[0].layout["annotations"] == []
 
 
 def test_sections_without_data_are_left_out():

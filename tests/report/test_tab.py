@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kfp_users.report import tab
 from kfp_users.report.live import Status
-from kfp_users.results.model import Step
+from kfp_users.results.model import Judgement, Step
 from kfp_users.scenario.model import Rate
 from tests.support.results import full_result, make_result
 
@@ -53,6 +53,16 @@ def test_between_stages_the_rates_are_the_latest_stages():
 
 def test_expectations_name_their_stage_and_stay_during_a_probe():
     result = replace(full_result(), complete=False)
-    result.expectations[1].samples = 100
     result.stages.append(replace(result.stages[0], probe=True))
     assert shown(result, "trying it alone")["Expect list_runs"]["detail"] == "missed in stage 4"
+
+
+@pytest.mark.parametrize(
+    ("text", "measured", "state"),
+    [("unfinished == 0", 5, "waiting"), ("p95 < 2m", None, "waiting"), ("failed < 1%", 0.2, "missed")],
+)
+def test_runs_that_are_still_going_miss_no_expectation(text, measured, state):
+    result = under_way(40)
+    result.expectations = [Judgement(subject="run", text=text, passed=False, measured=measured, samples=9)]
+    assert shown(result)["Expect run"]["detail"] == state
+    assert shown(replace(result, complete=True))["Expect run"]["detail"] == "missed"
