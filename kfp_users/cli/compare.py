@@ -60,6 +60,7 @@ def compare(
     from kfp_users.report.compare import judge, outputs
     from kfp_users.report.compare.html import comparison_page
     from kfp_users.report.files import check_output, open_tests, write_output
+    from kfp_users.report.terminal import NARROWEST
 
     effect = _share(min_effect)
     wanted = {kind: path for kind, path in files.items() if path is not None}
@@ -71,9 +72,8 @@ def compare(
     comparison = judge.compare(baseline, candidate, effect)
 
     console = Console(stderr="-" in wanted.values(), highlight=False)
-    if not console.is_terminal:
-        # A CI log has no width to fit.
-        console.width = 160
+    # A CI log has no width to fit, and a table squeezed further would have one letter to a line.
+    console.width = max(console.width, NARROWEST) if console.is_terminal else 160
     outputs.show(comparison, console)
     writers: dict[str, Callable[[], bytes]] = {
         "markdown": lambda: outputs.as_markdown(comparison),
@@ -81,8 +81,5 @@ def compare(
         "html": lambda: comparison_page(comparison, baseline, candidate),
     }
     for kind, path in wanted.items():
-        if path == "-":
-            click.echo(writers[kind](), nl=False)
-        else:
-            write_output(path, writers[kind]())
+        write_output(path, writers[kind]())
     click.get_current_context().exit(1 if comparison.verdict == "slower" else 0)

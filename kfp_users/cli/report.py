@@ -22,4 +22,5 @@ def report(results: tuple[str, ...], output: str | None) -> None:
         output = "trend.html" if len(tests) > 1 else str(result_file(results[0]).with_name(REPORT_FILE))
     check_output(output, results)
     write_output(output, trend_page(tests) if len(tests) > 1 else report_page(tests[0].result))
-    click.echo(click.format_filename(output))
+    if output != "-":
+        click.echo(click.format_filename(output))

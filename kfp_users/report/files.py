@@ -1,6 +1,7 @@
 """Opening the results that a command names, and writing what it makes of them."""
 
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -32,7 +33,9 @@ def check_output(path: str, inputs: Sequence[str]) -> None:
 
 def write_output(path: str, data: bytes) -> None:
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if path == "-":
+            sys.stdout.buffer.write(data)
+        elif os.path.exists(path) and not os.path.isfile(path):
             # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
             Path(path).write_bytes(data)
         else:

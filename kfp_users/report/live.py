@@ -65,6 +65,10 @@ class Display:
         plain = not stream.isatty()
         self._console = Console(file=stream, markup=False, highlight=False, emoji=False, width=140 if plain else None)
         self._console.on_broken_pipe = self._fall_silent  # type: ignore[method-assign]
+        # A narrow terminal wraps whole lines, which can't be redrawn, but it loses no name and no digit.
+        self._narrow = self._console.width < terminal.NARROWEST
+        if self._narrow:
+            self._console.width = terminal.NARROWEST
         self._progress = progress
         self._live: Live | None = None
         self._log_handlers: list[tuple[logging.StreamHandler[TextIO], TextIO]] = []
@@ -76,7 +80,7 @@ class Display:
 
     def begin(self, opening: RenderableType) -> None:
         self._print(opening)
-        if self._progress and self._console.is_terminal and not self._console.is_dumb_terminal:
+        if self._progress and self._console.is_terminal and not (self._console.is_dumb_terminal or self._narrow):
             stderr = sys.stderr
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
             self._live.start()

@@ -15,6 +15,8 @@ from kfp_users.results.histogram import Summary
 from kfp_users.results.model import Cleanup, Judgement, Result
 
 SIMULATED = "SIMULATED: the target is a simulator, so these figures say nothing about KFP."
+# The columns that our tables need.
+NARROWEST = 80
 _STYLES = {"passed": "bold green", "failed": "bold red", "invalid": "bold yellow"}
 _MOST_ERRORS = 8
 

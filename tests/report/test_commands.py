@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from markdown_it import MarkdownIt
 from kfp_users.cli.compare import compare
 from kfp_users.cli.report import report
 from kfp_users.errors import InputError
+from kfp_users.report.live import Display
 from tests.support.results import Server, make_result, save_result
 
 
@@ -112,3 +114,19 @@ def test_bad_input_is_explained_and_loses_nothing(command, line, message):
 def test_report_writes_a_page_and_names_it(line, path, title):
     assert run(report, line).stdout == f"{path}\n"
     assert f"<title>{title}" in Path(path).read_text()
+
+
+def test_a_dash_is_standard_output_for_report_too():
+    assert run(report, "a1 -o -").stdout.rstrip().endswith("</html>")
+    assert not Path("-").exists()
+
+
+def test_a_narrow_terminal_keeps_names_and_figures_whole(monkeypatch):
+    for name, value in {"COLUMNS": "40", "FORCE_COLOR": "1", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    assert "failure rate" in run(compare, "a1 --to a2").stdout
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+    Display(stream, progress=True).conclude(make_result(duration=20), None, later=False)
+    assert "list_runs" in stream.getvalue()
+    assert "achieved" in stream.getvalue()
