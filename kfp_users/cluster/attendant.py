@@ -214,7 +214,9 @@ class Attendant:
                 deadline = time.monotonic() + _REMOVAL_S
                 log.show_new(name_of(pods[0]))
             if pods and diagnosis.has_ended(pods[0]):
-                return diagnosis.exit_code(pods[0]) == 0
+                if (code := diagnosis.exit_code(pods[0])) not in (0, 1, 2):
+                    self._say(f"The cleanup's pod {diagnosis.how_it_ended(pods[0])}.")
+                return code == 0
             if time.monotonic() > deadline:
                 raise NotStarted("The cleanup's pod did not start, or was deleted.")
             time.sleep(watching.POLL_S)

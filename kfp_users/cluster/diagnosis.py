@@ -60,7 +60,8 @@ def is_not_our_image(pod: Object) -> bool:
 def how_it_ended(pod: Object) -> str:
     status, ended = pod.get("status", {}), container_state(pod).get("terminated", {})
     if ended.get("reason") == "OOMKilled":
-        return f"ran out of memory. Raise --{_role(pod)}-memory"
+        # A cleanup's pod is modelled on the master's.
+        return f"ran out of memory. Raise --{'worker' if _role(pod) == 'worker' else 'master'}-memory"
     if not ended and is_cut_off(pod):
         return "was lost with its node"
     if status.get("reason"):

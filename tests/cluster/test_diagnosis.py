@@ -66,6 +66,8 @@ def test_a_pod_has_ended_when_our_container_has():
     killed = pod({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, phase="Running")
     assert diagnosis.has_ended(killed)
     assert diagnosis.how_it_ended(killed) == "ran out of memory. Raise --worker-memory"
+    killed["metadata"]["labels"] = layout.labels("test", "cleanup")
+    assert diagnosis.how_it_ended(killed).endswith("--master-memory")
 
 
 class DeadNode(Kube):
