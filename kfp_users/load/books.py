@@ -29,7 +29,7 @@ from kfp_users.results.findings.metrics import MetricsLimit, explain_metrics
 from kfp_users.results.findings.parallelism import explain_parallelism
 from kfp_users.results.findings.pod_startup import explain_pod_startup
 from kfp_users.results.folder import JUNIT_FILE, REPORT_FILE, Folder
-from kfp_users.results.model import Finding, Result, RunRecord, ServerInfo, Span
+from kfp_users.results.model import Cleanup, Finding, Result, RunRecord, ServerInfo, Span
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
 from kfp_users.results.store import RESULT_FILE, result_json
 from kfp_users.results.verdict import Incidents, assemble
@@ -60,6 +60,7 @@ class Books:
                 ui_url=server.target.url if server.through_ui else None,
             ),
             scenario=test.scenario,
+            cleanup=Cleanup(command=None if server.target.simulated else test.site.cleanup_command(test.test_id)),
             compile_s={name: each.compile_s for name, each in test.packages.items() if each.compile_s is not None},
             pipeline_digests={name: digest(each.data) for name, each in test.packages.items()},
         )

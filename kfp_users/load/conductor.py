@@ -154,13 +154,12 @@ class Conductor:
             raise KfpLoadError(STOPPED_EARLY)
         prepared, self._ready, self._test_id = self._ready, None, None
         assert prepared is not None
-        scenario, server = prepared.scenario, prepared.site.server
+        scenario = prepared.scenario
         if self._environment.shape_class is None:
             self._wanted = (scenario.users, scenario.spawn_rate or 1.0)
         test = self.test = Test(self._environment, self.settings, prepared, self.fleet, self, self._display.say)
         test_prepared.fire(environment=self._environment, books=test.books)
-        command = None if server.target.simulated else prepared.site.cleanup_command(prepared.test_id)
-        self._display.begin(terminal.opening(test.books.head, test.current_status().length, prepared.timed, command))
+        self._display.begin(terminal.opening(test.books.head, test.current_status().length, prepared.timed))
         shower = gevent.spawn(self._keep_showing, test)
         try:
             return test.run()

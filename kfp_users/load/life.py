@@ -211,25 +211,31 @@ class Test:
         self._stored = self._preloader.count_stored(self._spaces, preload.metrics_per_run if preload.runs else 0)
 
     def _load(self) -> None:
-        scenario, stages, head = self._scenario, self.prepared.stages, self.books.head
+        ended_by = "stopped"
+        try:
+            ended_by = self._run_stages()
+        finally:
+            self.books.head.ended_by = ended_by
+
+    def _run_stages(self) -> str:
+        """Gives what ended them."""
+        scenario, stages = self._scenario, self.prepared.stages
         self._users.spawn()
-        head.ended_by = "stopped"
         for group in groups_of(scenario, stages):
             if group.start and (preload := stages[group.start].preload):
                 unless(self.stop.asked, partial(self._preload, preload, first=False))
             elif group.start:
                 self._stored = self._preloader.count_stored(self._spaces, self._stored.metrics_per_run)
             if group.start and self.stop.asked.is_set():
-                return
+                return "stopped"
             self._enter("load")
             periods = periods_of(scenario, stages, group, self._driver.next_start())
             if not self._driver.drive(periods, self._spaces, self._stored):
-                return
+                return "stopped"
             if self._answered():
-                head.ended_by = "answer found"
-                return
+                return "answer found"
         # A stop while the last stage settled has cut nothing short but the drain.
-        head.ended_by = "time limit"
+        return "last burst" if only_bursts(scenario) else "time limit"
 
     def _answered(self) -> bool:
         """Whether the stage that has just ended answers the scenario's question, so that no more are needed."""

@@ -25,7 +25,7 @@ def server_name(version: str | None, simulated: bool) -> str:
     return "a simulated KFP" if simulated else f"KFP {version or '(version not available)'}"
 
 
-def opening(head: Result, length: float, timed: bool, cleanup_command: str | None) -> Text:
+def opening(head: Result, length: float, timed: bool) -> Text:
     server, scenario = head.server, head.scenario
     target = server_name(server.version, head.simulated)
     if length == inf:
@@ -36,8 +36,8 @@ def opening(head: Result, length: float, timed: bool, cleanup_command: str | Non
         span = f"until Ctrl-C, or for {text.duration(length)} at most (-t sets the time)"
     lines = Text(f"kfp-load {head.test_id}: {text.one_line(scenario.name)}", "bold")
     lines.append(f" against {target} at {server.url}, {text.plural(scenario.users, 'user')}, {span}.", "not bold")
-    if cleanup_command:
-        lines.append(f"\nShould this process die: {cleanup_command}", "dim not bold")
+    if head.cleanup.command:
+        lines.append(f"\nShould this process die: {head.cleanup.command}", "dim not bold")
     return lines
 
 

@@ -271,7 +271,7 @@ class Result(Struct, kw_only=True):
     version: str = ""
     # Unix time of second 0.
     started_at: float
-    # How long arrivals went on, and what ended them ("time limit", "stopped", "aborted").
+    # How long arrivals went on, and what ended them; empty until then.
     duration_s: float
     ended_by: str = ""
     server: ServerInfo

@@ -99,5 +99,5 @@ def _applies(
 
 
 def _backlog(backlogs: dict[str, float]) -> Judgement:
-    grown = ", ".join(f"{name} waits {text.duration(growth)} longer" for name, growth in backlogs.items())
-    return Judgement(subject=BACKLOG, text="stays flat", passed=not backlogs, shown=grown or "flat", default=True)
+    grown = ", ".join(f"{text.duration(growth)} more waiting for {name}" for name, growth in backlogs.items())
+    return Judgement(subject=BACKLOG, text="no growth", passed=not backlogs, shown=grown or "none", default=True)

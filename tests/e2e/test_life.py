@@ -160,7 +160,8 @@ def test_an_earlier_result_in_the_folder_is_kept(product, sim):
     for _ in range(2):
         product.command("run", scenario, "-H", sim.url, "--results", folder).ends_with(0)
         ids.append(json.loads((folder / "result.json").read_text())["test_id"])
-    assert json.loads((folder / ids[0] / "result.json").read_text())["test_id"] == ids[0] != ids[1]
+    earlier = json.loads((folder / ids[0] / "result.json").read_text())
+    assert earlier["test_id"] == ids[0] != ids[1] and earlier["ended_by"] == "last burst"
     product.command("run", "nonesuch", "--results", folder).ends_with(2)
     assert sorted(path.name for path in folder.iterdir()) == sorted(ids)
 
@@ -185,6 +186,7 @@ def test_the_result_and_the_live_figures_are_there_while_the_test_goes_on(produc
     test = product.run({"load": {"list_runs": "5/s"}}, "-H", sim.url, "--metrics-port", port)
     wait_until((test.results / "result.json").exists)
     assert (test.result["complete"], test.result["verdict"]) == (False, "invalid")
+    assert test.result["ended_by"] == "" and test.result["cleanup"]["command"].endswith(test.result["test_id"])
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
         assert test.result["test_id"] in reply.read().decode()
 
