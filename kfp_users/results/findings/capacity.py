@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kfp_users import text
 from kfp_users.results.findings.causes import Failure, diagnose
-from kfp_users.results.model import ErrorGroup, Finding, Timeline
+from kfp_users.results.model import ErrorGroup, Finding, RunRecord, Timeline
 from kfp_users.results.stages import BACKLOG, JudgedStage
 from kfp_users.results.verdict import describe
 from kfp_users.scenario.model import Load, Scenario
@@ -53,6 +53,7 @@ def explain_capacity(
     errors: Sequence[ErrorGroup],
     multi_user: bool,
     cut_short: bool,
+    runs: Sequence[RunRecord] = (),
 ) -> Finding:
     ladder = [stage for stage in stages if not stage.result.probe]
     failed = next((stage for stage in ladder if stage.result.verdict != "passed"), None)
@@ -74,7 +75,8 @@ def explain_capacity(
     load = first_to_fail(scenario, failed, timeline)
     probe = next((stage for stage in stages if stage.result.probe), None)
     own_errors = [group for group in errors if load is None or group.operation == load.name]
-    diagnosis = diagnose(Failure(scenario, failed, load, probe, own_errors, timeline, multi_user))
+    own_runs = [run for run in runs if load and (run.operation, run.stage) == (load.name, failed.index)]
+    diagnosis = diagnose(Failure(scenario, failed, load, probe, own_errors, timeline, multi_user, own_runs))
     gave_way = f"{load.name} gave way" if load and not failed.saturation else "it gave way"
     when = f"At {_rates(failed)}" if held else f"No rate held. Already at {_rates(failed)}"
     finding.headline = f"{finding.headline} {when}, {gave_way}: {diagnosis.summary}".strip()

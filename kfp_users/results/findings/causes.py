@@ -6,7 +6,8 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.results.model import ErrorGroup, Timeline
+from kfp_users.results.findings.beat import BEAT, find_beat
+from kfp_users.results.model import ErrorGroup, RunRecord, Timeline
 from kfp_users.results.stages import JudgedStage
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT, CallTally
 from kfp_users.scenario.model import Load, Scenario
@@ -27,6 +28,8 @@ class Failure(NamedTuple):
     errors: Sequence[ErrorGroup]
     timeline: Timeline
     multi_user: bool
+    # The runs that the operation started in this stage.
+    runs: Sequence[RunRecord] = ()
 
     @property
     def calls(self) -> CallTally:
@@ -81,6 +84,9 @@ def _bug(failure: Failure) -> Diagnosis | None:
     if alone.drops or _SERVER_DOWN & set(alone.errors) or _out_of_connections(failure):
         return None
     if not alone.failed and not failure.probe.result.runs.failed:
+        # The trial is a handful of calls, and other people's calls draw on the same limit.
+        if find_beat(failure.runs):
+            return None
         summary = "it is too slow even alone at a low rate, so the cause is not this test's load."
         return Diagnosis("can't tell", summary, "Look at what else loads the server, and at the stored history.")
     advice = "More capacity won't help. Start from the error above, or the failed runs, and the API server's log."
@@ -116,6 +122,21 @@ def _limit(failure: Failure) -> Diagnosis | None:
         return Diagnosis("configured limit", "a rate limit answered HTTP 429.", advice)
     if not failure.uses_kubernetes or cpu is None or cpu[0] >= _IDLE * cpu[1]:
         return None
+    why = "Each request costs an access review" if failure.multi_user else "Each run costs about three calls"
+    advice = (
+        f"Raise CLIENTQPS and CLIENTBURST (5 and 10 by default) on the ml-pipeline Deployment. {why} to Kubernetes."
+    )
+    if beat := find_beat(failure.runs):
+        return Diagnosis(
+            "configured limit",
+            f"calls waited and were let through on a beat of {text.rate(1 / BEAT)} while the API server was idle, "
+            "which points to a configured limit.",
+            advice,
+            (
+                f"Of {beat.gaps} gaps between the ends of delayed calls, {beat.on_beat} were a multiple of "
+                f"{text.duration(BEAT)}, and {beat.halfway} lay halfway between two.",
+            ),
+        )
     others = "the pod's CPU limit and the database"
     if (ceiling := _flat_ceiling(failure)) is not None:
         sign = f"it stayed at {text.rate(ceiling)}"
@@ -125,12 +146,10 @@ def _limit(failure: Failure) -> Diagnosis | None:
         others = f"the persistence agent's NUM_WORKERS, {others}"
     else:
         return None
-    why = "Each request costs an access review" if failure.multi_user else "Each run costs about three calls"
     return Diagnosis(
         "configured limit",
         f"{sign} while the API server was idle, which points to a configured limit.",
-        f"Raise CLIENTQPS and CLIENTBURST (5 and 10 by default) on the ml-pipeline Deployment. {why} to Kubernetes. "
-        f"If they are high already, look at {others}.",
+        f"{advice} If they are high already, look at {others}.",
     )
 
 
