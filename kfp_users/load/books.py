@@ -163,7 +163,9 @@ class Books:
             case "capacity":
                 cut_short = result.ended_by in ("stopped", "aborted")
                 multi_user = result.server.multi_user
-                return explain_capacity(scenario, stages, result.timeline, result.errors, multi_user, cut_short)
+                return explain_capacity(
+                    scenario, stages, result.timeline, result.errors, multi_user, cut_short, result.run_sample
+                )
             case "history":
                 return explain_history(scenario, result.stages)
             case "metrics":

@@ -53,7 +53,7 @@ def explain_capacity(
     errors: Sequence[ErrorGroup],
     multi_user: bool,
     cut_short: bool,
-    runs: Sequence[RunRecord] = (),
+    runs: Sequence[RunRecord],
 ) -> Finding:
     ladder = [stage for stage in stages if not stage.result.probe]
     failed = next((stage for stage in ladder if stage.result.verdict != "passed"), None)

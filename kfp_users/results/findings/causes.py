@@ -122,7 +122,7 @@ def _limit(failure: Failure) -> Diagnosis | None:
         return Diagnosis("configured limit", "a rate limit answered HTTP 429.", advice)
     if not failure.uses_kubernetes or cpu is None or cpu[0] >= _IDLE * cpu[1]:
         return None
-    why = "Each request costs an access review" if failure.multi_user else "Each run costs about three calls"
+    why = "Each request's access review is a call" if failure.multi_user else "Each run costs about three calls"
     advice = (
         f"Raise CLIENTQPS and CLIENTBURST (5 and 10 by default) on the ml-pipeline Deployment. {why} to Kubernetes."
     )
