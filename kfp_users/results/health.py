@@ -7,7 +7,7 @@ from statistics import median
 from kfp_users import text
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import TOLERATED
-from kfp_users.results.model import RunRecord, Timeline
+from kfp_users.results.model import Generator, RunRecord, Timeline
 from kfp_users.results.tally import NO_FILES, NO_MASTER, TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
@@ -21,6 +21,7 @@ _OWN_DROPS = {
     NO_FILES: "it may open too few files (ulimit -n)",
     NO_MASTER: "its master fell silent",
 }
+_HELD_UP, _WHOLE_CORE = 0.5, 0.9
 # A backlog grows when each second of load adds this much waiting.
 _GROWTH = 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
@@ -38,6 +39,18 @@ def saturation(lateness: Histogram, calls: Mapping[str, CallTally]) -> str | Non
         for reason, why in _OWN_DROPS.items():
             if (skipped := tally.drops.get(reason, 0)) > TOLERATED * tally.scheduled:
                 return f"{skipped:,} of {text.plural(tally.scheduled, 'call')} of {name} were not sent, since {why}"
+    return None
+
+
+def strain(generator: Generator) -> str | None:
+    """A sign of trouble that falls short of saturation."""
+    if generator.saturated:
+        return None
+    if (late := generator.lateness_ms) and late.max >= _HELD_UP * 1000:
+        return f"The generator was held up: a call began {text.duration(late.max / 1000)} late"
+    # It can begin every call in time, and still be slow to finish handshakes and to read replies.
+    if (cpu := max((worker.peak_cpu or 0.0 for worker in generator.workers), default=0.0)) >= _WHOLE_CORE:
+        return f"The generator was short of CPU: one process used {text.percent(cpu)} of a core"
     return None
 
 

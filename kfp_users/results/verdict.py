@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from kfp_users import text
-from kfp_users.results import figures
+from kfp_users.results import figures, health
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.ledger import Account, Ledger
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
-
-_HELD_UP_MS = 500
 
 
 class Incidents(Struct):
@@ -100,11 +98,8 @@ def _notes(result: Result) -> list[str]:
     notes = []
     if idle := [load.name for load in result.scenario.load if load.name not in result.operations]:
         notes.append(f"No call of {', '.join(idle)} fell due.")
-    if (late := result.generator.lateness_ms) and late.max >= _HELD_UP_MS and not result.generator.saturated:
-        notes.append(
-            f"The generator was held up: a call began {text.duration(late.max / 1000)} late. "
-            "The slowest latencies may be its own, not the server's."
-        )
+    if sign := health.strain(result.generator):
+        notes.append(f"{sign}. The slowest latencies may be its own, not the server's.")
     judged = {each.metric for each in result.scenario.expect if each.subject.partition(".")[0] == "run"}
     for outcome, happened in (("failed", "failed"), ("unfinished", "had not ended when the drain did")):
         if (count := getattr(result.runs, outcome)) and not judged & {outcome, "succeeded"}:

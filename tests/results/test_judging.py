@@ -7,11 +7,12 @@ import pytest
 from kfp_users.results.exports import csv_text, junit_xml, run_row
 from kfp_users.results.findings.causes import Failure, diagnose
 from kfp_users.results.findings.history import explain_history
-from kfp_users.results.health import FailureWatch, saturation
+from kfp_users.results.health import FailureWatch, saturation, strain
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import Evidence, judge, with_defaults
 from kfp_users.results.model import (
     ErrorGroup,
+    Generator,
     OperationResult,
     PodsResult,
     Result,
@@ -21,6 +22,7 @@ from kfp_users.results.model import (
     StageResult,
     Stored,
     Timeline,
+    WorkerHealth,
 )
 from kfp_users.results.stages import JudgedStage
 from kfp_users.results.tally import ACTIVE_RUNS, TOO_LATE, CallTally, RunTally
@@ -99,6 +101,16 @@ def test_a_hiccup_is_not_saturation(lateness, saturated):
 def test_a_few_calls_that_the_generator_skipped_never_fail_the_server(scheduled, reason, saturated):
     calls = {"op": CallTally(scheduled=scheduled, dropped=2, drops={reason: 2})}
     assert bool(saturation(Histogram.of([3, 2.5]), calls)) == saturated
+
+
+@pytest.mark.parametrize(
+    ("late", "cpu", "words"),
+    [(0.01, 0.4, ""), (0.01, None, ""), (0.8, 0.4, "began 800 ms late"), (0.1, 0.98, "98% of a core")],
+)
+def test_a_strained_generator_is_pointed_out(late, cpu, words):
+    workers = [WorkerHealth(name="idle", peak_cpu=0.1), WorkerHealth(name="other", peak_cpu=cpu)]
+    said = strain(Generator(workers=workers, lateness_ms=Histogram.of([late]).summary(1000))) or ""
+    assert words in said and bool(said) == bool(words)
 
 
 @pytest.mark.parametrize(
