@@ -47,12 +47,14 @@ def duration(seconds: float | None) -> str:
     return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
 
 
-def rate(per_second: float | None) -> str:
+def rate(per_second: float | None, beside: float | None = None) -> str:
+    """In the unit of `beside`, if given, so that 56.2/min doesn't stand next to a target of 1/s."""
     if per_second is None:
         return NOT_AVAILABLE
-    if per_second >= 1 or per_second == 0:
+    model = beside or per_second
+    if model >= 1 or model == 0:
         return f"{number(per_second)}/s"
-    return f"{number(per_second * 60)}/min" if per_second * 60 >= 0.999 else f"{number(per_second * 3600)}/h"
+    return f"{number(per_second * 60)}/min" if model * 60 >= 0.999 else f"{number(per_second * 3600)}/h"
 
 
 def percent(share: float | None) -> str:
@@ -67,6 +69,10 @@ def size(count: float | None) -> str:
         if count >= factor:
             return f"{number(count / factor)} {unit}"
     return f"{count:.0f} B"
+
+
+def quantity(value: float, unit: str) -> str:
+    return {"seconds": duration, "share": percent, "bytes": size}.get(unit, number)(value)
 
 
 def plural(count: int, noun: str) -> str:

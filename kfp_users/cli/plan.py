@@ -66,7 +66,6 @@ def plan(
 
 def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[str]:
     from kfp_users.lifecycle.estimate import estimate
-    from kfp_users.lifecycle.needs import preloads_of
     from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of
 
     stages = stages_of(scenario, UNATTENDED_SECONDS)
@@ -90,7 +89,7 @@ def _demand(scenario: "Scenario", packages: "dict[str, Package]") -> Iterator[st
             pace = text.rate(load.rate.total(scenario.users)) + per_user
         yield f"  {load.name:{width}}  {pace:28} {text.plural(found.calls[load.name], 'call'):>14}"
     yield ""
-    for preload in preloads_of(scenario)[-1:]:
+    for preload in scenario.preloads[-1:]:
         versions = f" of {text.plural(preload.versions_per_pipeline, 'version')}" if preload.pipelines else ""
         metrics = f" with {text.plural(preload.metrics_per_run, 'metric')}" if preload.metrics_per_run else ""
         pipelines, runs = text.plural(preload.pipelines, "pipeline"), text.plural(preload.runs, "run")

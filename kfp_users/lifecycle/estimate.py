@@ -6,7 +6,7 @@ from math import ceil
 
 from msgspec import Struct
 
-from kfp_users.lifecycle.needs import preloads_of, runs_to_act_on, runs_to_retry
+from kfp_users.lifecycle.needs import runs_to_act_on, runs_to_retry
 from kfp_users.pipelines.package import Package
 from kfp_users.scenario.model import Load, Preload, Scenario, Stage
 from kfp_users.scenario.operations import OPERATIONS
@@ -49,7 +49,7 @@ def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
 def _set_up_runs(scenario: Scenario) -> Counter[str]:
     spaces = max(1, len(scenario.namespaces))
     runs = Counter({"fail": spaces * runs_to_retry(scenario, spaces)})
-    preloads = preloads_of(scenario)
+    preloads = scenario.preloads
     # Set-up stores what the operations need, even if the first preload comes in a later stage.
     at_first = bool(scenario.preload or (scenario.stages and scenario.stages[0].preload))
     stored = 0

@@ -7,17 +7,13 @@ from kfp_users.api.server import Server
 from kfp_users.errors import InputError, ServerError
 from kfp_users.pipelines.loader import load_package
 from kfp_users.pipelines.package import Package
-from kfp_users.scenario.model import Format, Load, Preload, Scenario
+from kfp_users.scenario.model import Format, Load, Scenario
 from kfp_users.scenario.operations import OPERATIONS
 
 # report_metrics spreads over these, so that no one run grows heavy.
 _RUNS_FOR_METRICS = 5
 # retry_run needs a failed run for each call made while the earlier ones fail again.
 _RETRY_SECONDS, _MOST_RETRY_RUNS = 60, 20
-
-
-def preloads_of(scenario: Scenario) -> list[Preload]:
-    return [preload for preload in (scenario.preload, *(stage.preload for stage in scenario.stages)) if preload]
 
 
 def uses(scenario: Scenario, *operations: str) -> list[Load]:
@@ -49,7 +45,7 @@ def runs_to_retry(scenario: Scenario, namespaces: int) -> int:
 
 def pipelines_run(scenario: Scenario) -> set[str]:
     """The pipelines that the test starts, in the load or for it."""
-    names = {preload.pipeline for preload in preloads_of(scenario) if preload.runs}
+    names = {preload.pipeline for preload in scenario.preloads if preload.runs}
     for load in scenario.load:
         if operation := OPERATIONS.get(load.do):
             names.update(load.pipeline if operation.pipeline == "runs" else ())

@@ -15,7 +15,7 @@ from kfp_users.api.client import Launch, every
 from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.errors import ServerError
 from kfp_users.lifecycle.names import stored_prefix
-from kfp_users.lifecycle.needs import preloads_of, runs_to_act_on, runs_to_retry, uses
+from kfp_users.lifecycle.needs import runs_to_act_on, runs_to_retry, uses
 from kfp_users.lifecycle.remedies import remedy_for
 from kfp_users.lifecycle.runs import RunDesk
 from kfp_users.lifecycle.site import Site, for_each
@@ -82,7 +82,7 @@ class Preloader:
         return stored
 
     def narrow_metrics_limit(self, space: Space) -> None:
-        pipeline = preloads_of(self._scenario)[-1].pipeline
+        pipeline = self._scenario.preloads[-1].pipeline
         with suppress(CallFailed):
             if run_id := self._try_run(space, pipeline, self._launch(space, pipeline), "setup"):
                 self._desk.metrics.narrow_limit(space.namespace, run_id)

@@ -8,6 +8,7 @@ from kfp_users import text
 from kfp_users.report import plot
 from kfp_users.report.over_time import PHASES, REST
 from kfp_users.report.plot import Chart, Json
+from kfp_users.results.findings.history import median_of
 from kfp_users.results.histogram import Histogram, bucket_value
 from kfp_users.results.model import Result, StageResult
 from kfp_users.results.tally import CallTally
@@ -164,18 +165,8 @@ def history_charts(result: Result) -> list[Chart]:
         return []
     shared = {"xaxis": plot.axis(title=plot.titled(f"Stored {kind}"), showgrid=False, hoverformat=",d")}
     walks = {load.name for load in result.scenario.load if load.do == "walk_runs"}
-
-    def median(name: str, calls: CallTally, values: Histogram) -> float | None:
-        """A walk is taken by the page, as in the finding: it is longer with more rows on any server."""
-        middle = values.percentile(50)
-        return (
-            middle * (calls.ok + calls.failed) / calls.requests
-            if middle and name in walks and calls.requests
-            else middle
-        )
-
-    latency = _stage_lines(counted, x, lambda name, calls: median(name, calls, calls.latency))
-    sizes = _stage_lines(counted, x, lambda name, calls: median(name, calls, calls.reply_bytes))
+    latency = _stage_lines(counted, x, lambda name, calls: median_of(calls.latency, calls, walk=name in walks))
+    sizes = _stage_lines(counted, x, lambda name, calls: median_of(calls.reply_bytes, calls, walk=name in walks))
     caption = "Median; a walk by the page" if walks else "Median"
     factor, suffix = plot.byte_unit(plot.largest(y for drawn in sizes for y in drawn["y"]))
     for drawn in sizes:

@@ -216,9 +216,8 @@ def _count_axis(counts: plot.Values) -> Json:
 
 def level_series(result: Result) -> list[str]:
     """Series that never moved, such as a count of restarts, take a few words in place of a chart."""
-    shown = {"seconds": text.duration, "bytes": text.size}
     level = filter(_is_level, result.series.values())
-    return [f"{series.label} {shown.get(series.unit, text.number)(series.points[0][1])}" for series in level]
+    return [f"{series.label} {text.quantity(series.points[0][1], series.unit)}" for series in level]
 
 
 def _is_level(series: Series) -> bool:

@@ -70,7 +70,6 @@ def _environment() -> Environment:
         number=text.number,
         duration=text.duration,
         rate=text.rate,
-        rate_beside=words.rate_beside,
         evidence=words.evidence,
         prose=_prose,
         percent=text.percent,

@@ -6,7 +6,6 @@ from math import ceil
 from kfp_users import text
 from kfp_users.report.live import Status, status_line
 from kfp_users.report.terminal import cleanup_line
-from kfp_users.report.words import rate_beside
 from kfp_users.results.model import Judgement, Result
 
 OPEN_REPORT = "Open the report"
@@ -70,7 +69,7 @@ def _operations(result: Result, status: Status | None) -> Iterator[Row]:
         p95 = f"; p95 {text.duration(operation.latency_ms.p95 / 1000)}" if operation.latency_ms else ""
         counts = f"{operation.ok:,} ok, {operation.failed:,} failed, {operation.dropped:,} dropped{p95}"
         wanted = "burst" if name in result.scenario.bursts else "" if target is None else text.rate(target)
-        yield _row(name, wanted, "" if achieved is None else rate_beside(achieved, target), counts)
+        yield _row(name, wanted, "" if achieved is None else text.rate(achieved, beside=target), counts)
 
 
 def _recent_rate(result: Result, name: str, target: float, users: int | None) -> float | None:

@@ -57,7 +57,7 @@ def tables(result: Result) -> list[RenderableType]:
         rows = [
             [
                 name,
-                "-" if each.achieved_rate is None else words.rate_beside(each.achieved_rate, each.target_rate),
+                "-" if each.achieved_rate is None else text.rate(each.achieved_rate, beside=each.target_rate),
                 f"{each.ok:,}",
                 _bad(each.failed),
                 _bad(each.dropped),

@@ -15,7 +15,6 @@ from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
-_SHOW = {"seconds": text.duration, "share": text.percent, "bytes": text.size, "number": text.number}
 _COUNTS = ("ok", "failed", "dropped", "succeeded", "unfinished", "lost")
 NO_SAMPLES = "no samples"
 # The share of calls that may fail, or be dropped, where the scenario says nothing.
@@ -60,7 +59,7 @@ def judge(expectation: Expectation, evidence: Evidence, *, default: bool = False
         text=expectation.text,
         passed=value is not None and _COMPARISONS[expectation.comparison](value, expectation.value),
         measured=value,
-        shown=absent if value is None else _SHOW[expectation.unit](value),
+        shown=absent if value is None else text.quantity(value, expectation.unit),
         samples=samples,
         default=default,
     )

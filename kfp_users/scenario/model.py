@@ -152,5 +152,9 @@ class Scenario(Struct, frozen=True, kw_only=True):
     cleanup: Literal["always", "never"] = "always"
 
     @property
+    def preloads(self) -> list[Preload]:
+        return [preload for preload in (self.preload, *(stage.preload for stage in self.stages)) if preload]
+
+    @property
     def bursts(self) -> list[str]:
         return [load.name for load in self.load if load.rate is None]

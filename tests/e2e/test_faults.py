@@ -3,7 +3,6 @@
 import os
 import resource
 import shutil
-import signal
 import time
 from pathlib import Path
 
@@ -155,9 +154,7 @@ def test_a_disk_with_too_little_room(product, sim, room, code):
 def test_a_short_stall_of_the_generator_is_pointed_out(product, sim):
     test = product.run({"duration": "6s", "load": {"get_pipeline": "1.5/s"}}, "-H", sim.url)
     wait_until(lambda: sim.counts()["get_pipeline"])
-    test.signal(signal.SIGSTOP)
-    time.sleep(1.3)
-    test.signal(signal.SIGCONT)
+    test.freeze(1.3)
     # On a busy machine the stall can grow until calls are skipped.
     result = test.ends_with(0, 3).result
     assert result["generator"]["saturated"] or any("generator was held up" in note for note in result["notes"])
@@ -166,9 +163,7 @@ def test_a_short_stall_of_the_generator_is_pointed_out(product, sim):
 def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(product, sim):
     test = product.run({"duration": "7s", "load": {"get_pipeline": "20/s"}}, "-H", sim.url)
     wait_until(lambda: sim.counts()["get_pipeline"])
-    test.signal(signal.SIGSTOP)
-    time.sleep(4)
-    test.signal(signal.SIGCONT)
+    test.freeze(4)
     result = test.ends_with(3).result
     assert result["generator"]["saturated"] and "could not keep up" in result["reasons"][0]
     assert result["operations"]["get_pipeline"]["drops"]["generator too late"] >= 30
@@ -178,9 +173,7 @@ def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(pro
 def test_a_master_that_freezes_gives_invalid_not_failed(product, sim):
     master, _ = product.fleet({"duration": "10s", "load": {"get_pipeline": "10/s"}}, "-H", sim.url, workers=1)
     wait_until(lambda: sim.counts()["get_pipeline"])
-    master.signal(signal.SIGSTOP)
-    time.sleep(6)
-    master.signal(signal.SIGCONT)
+    master.freeze(6)
     result = master.ends_with(3).result
     assert "its master fell silent" in result["reasons"][0]
     assert_equal_to_the_server(result, sim)

@@ -1,8 +1,5 @@
 """Each planted fault gets its finding, or fails its check, and a healthy server gets none."""
 
-import signal
-import time
-
 import pytest
 
 from tests.e2e.books import check
@@ -68,9 +65,7 @@ def test_capacity_fails_a_stage_whose_runs_pile_up_though_every_call_is_quick(pr
 def test_capacity_blames_a_generator_that_falls_behind(product, sim):
     test = product.run(CAPACITY, "-H", sim.url)
     wait_until(lambda: sim.counts()["create_run"] > 8)
-    test.signal(signal.SIGSTOP)
-    time.sleep(2)
-    test.signal(signal.SIGCONT)
+    test.freeze(2)
     assert test.ends_with(3).result["findings"][0]["cause"] == "generator"
 
 

@@ -80,6 +80,11 @@ class Process:
         """With `group`, as a terminal does on Ctrl-C."""
         (os.killpg if group else os.kill)(self.process.pid, number)
 
+    def freeze(self, seconds):
+        self.signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self.signal(signal.SIGCONT)
+
     def children(self):
         return psutil.Process(self.process.pid).children()
 

@@ -199,5 +199,4 @@ def cautions(a: Result, b: Result) -> list[str]:
 
 
 def _preloaded(result: Result, kind: str) -> int:
-    preloads = (result.scenario.preload, *(stage.preload for stage in result.scenario.stages))
-    return max(int(getattr(preload or Preload(), kind)) for preload in preloads)
+    return max(int(getattr(preload, kind)) for preload in result.scenario.preloads or [Preload()])

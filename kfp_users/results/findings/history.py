@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kfp_users import text
+from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Finding, StageResult
+from kfp_users.results.tally import CallTally
 from kfp_users.scenario.model import Load, Scenario
 
 # Slower by less than this factor, or this many seconds, is level.
@@ -70,10 +72,14 @@ def _curve(load: Load, stages: Sequence[StageResult]) -> list[_Point]:
         stored, operation = getattr(stage.stored, _counted(load)), stage.operations.get(load.name)
         # A page that isn't full is quicker for having fewer rows.
         full = stored is not None and stored >= load.options.get("page_size", 0)
-        if full and operation and (median := operation.measured.latency.percentile(50)):
-            calls = operation.measured
-            # A walk is longer with more rows on any server; what can get worse is each page.
-            pages = calls.requests / (calls.ok + calls.failed) if load.do == "walk_runs" else 1
-            size = calls.reply_bytes.percentile(50)
-            points.append(_Point(stored, median / pages, None if size is None else size / pages))
+        if full and operation:
+            calls, walk = operation.measured, load.do == "walk_runs"
+            if median := median_of(calls.latency, calls, walk=walk):
+                points.append(_Point(stored, median, median_of(calls.reply_bytes, calls, walk=walk)))
     return points
+
+
+def median_of(values: Histogram, calls: CallTally, *, walk: bool) -> float | None:
+    """A walk is taken by the page: it is longer with more rows on any server, and what can get worse is each page."""
+    middle = values.percentile(50)
+    return middle * (calls.ok + calls.failed) / calls.requests if middle and walk and calls.requests else middle
