@@ -55,7 +55,6 @@ class _Reply(Struct):
 
 class _Node(Struct, rename="camel"):
     display_name: str = ""
-    template_name: str = ""
     type: str = ""
     phase: str = ""
     started_at: str | None = None

@@ -15,7 +15,7 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.scenario.custom import CustomOperations
 from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.model import Pipeline, Scenario
-from kfp_users.scenario.operations import BUILT_IN_PIPELINES
+from kfp_users.scenario.operations import BUILT_IN_PIPELINES, RUN_STARTERS
 from kfp_users.scenario.paths import split_function
 from kfp_users.scenario.words import Invalid
 from kfp_users.text import one_line, size
@@ -53,7 +53,7 @@ def pack(scenario: Scenario, include: Sequence[Path] = ()) -> Bundle:
 
 def _will_run(scenario: Scenario, name: str) -> bool:
     """Whether its parameters are surely needed. The master judges the other cases."""
-    return any(name in load.pipeline and load.do in ("start_run", "create_recurring_run") for load in scenario.load)
+    return any(name in load.pipeline and load.do in RUN_STARTERS for load in scenario.load)
 
 
 def _pipeline_file(name: str, pipeline: Pipeline, will_run: bool) -> tuple[str, bytes] | None:

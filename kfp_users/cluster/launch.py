@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from kfp_users.api.host import ip_address, parse_host
 from kfp_users.errors import InputError
-from kfp_users.scenario import quantities
-from kfp_users.scenario.words import Invalid
+from kfp_users.scenario.quantities import time_option
 from kfp_users.text import one_line
 
 Object = dict[str, Any]
@@ -82,7 +81,7 @@ def checked_host(text: str) -> str:
     """The host's URL, unless it means something else in a pod than on the laptop."""
     host = parse_host(text)
     address = ip_address(host.name)
-    if (address.is_loopback or address.is_unspecified) if address else host.name.split(".")[-1] == "localhost":
+    if host.is_loopback or (address and address.is_unspecified):
         raise InputError(
             f"--host {_quoted(host.url)}: in a pod, that address is the pod itself. "
             "Name KFP as the cluster knows it, such as http://ml-pipeline.kubeflow:8888."
@@ -113,11 +112,7 @@ def checked_schedule(text: str | None) -> str | None:
 
 
 def parse_seconds(text: str, option: str) -> int:
-    """A bare number is seconds, as it is for Locust."""
-    try:
-        return math.ceil(quantities.positive_seconds(f"{text}s" if text.isdigit() else text))
-    except Invalid as error:
-        raise InputError(f"{option}: {error}") from None
+    return math.ceil(time_option(text, option))
 
 
 def parse_size(cpu: str, memory: str, role: str) -> Size:

@@ -3,7 +3,6 @@
 import base64
 import copy
 import shlex
-from typing import Any
 
 import yaml
 
@@ -12,6 +11,7 @@ from kfp_users.cluster import layout, rbac
 from kfp_users.cluster.bundle import Bundle
 from kfp_users.cluster.launch import Launch, Object
 from kfp_users.cluster.templates import Role, pod_template
+from kfp_users.pipelines.go_yaml import GoDumper
 from kfp_users.scenario.model import Scenario
 
 # `kubectl apply` copies an object into an annotation of at most 256 KiB, where this is base64.
@@ -53,22 +53,8 @@ def cleanup_job(model: Object, test_id: str) -> Object:
     }
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    # Kubernetes' parser reads more as numbers and booleans than PyYAML does, such as the test ID 12e45678.
-    ambiguous = text[:1] in "+-.0123456789" or text.lower() in ("y", "n")
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"' if ambiguous else None)
-
-
-_Dumper.add_representer(str, _text)
-
-
 def as_yaml(objects: list[Object]) -> str:
-    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, width=120)
+    return yaml.dump_all(objects, Dumper=GoDumper, sort_keys=False, width=120)
 
 
 def _object(launch: Launch, version: str, kind: str, component: str, suffix: str = "") -> Object:

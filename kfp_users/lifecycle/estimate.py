@@ -9,7 +9,7 @@ from msgspec import Struct
 from kfp_users.lifecycle.needs import runs_to_act_on, runs_to_retry
 from kfp_users.pipelines.package import Package
 from kfp_users.scenario.model import Load, Preload, Scenario, Stage
-from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.scenario.operations import OPERATIONS, RUN_STARTERS
 
 
 class Estimate(Struct):
@@ -37,7 +37,7 @@ def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
     found = Estimate({load.name: calls(load) for load in scenario.load}, Counter(), Counter())
     for load in scenario.load:
         count, operation = found.calls[load.name], OPERATIONS.get(load.do)
-        if load.do in ("start_run", "create_recurring_run"):
+        if load.do in RUN_STARTERS:
             for name, weight in load.pipeline.items():
                 found.runs[name] += round(count * load.options.get("slots", 1) * weight / sum(load.pipeline.values()))
         elif operation and operation.user_class == "RunSubmitter" and operation.acts_on:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from kfp_users.errors import InputError
+from kfp_users.scenario.words import DNS_LABEL
 from kfp_users.text import one_line
 
 STEM = "kfp-load-"
@@ -44,6 +45,6 @@ def checked_namespaces(typed: Iterable[str]) -> list[str]:
     """From repeated or comma-separated --namespace options."""
     names = [name.strip().lower() for value in typed for name in value.split(",")]
     for name in names:
-        if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        if not re.fullmatch(DNS_LABEL, name):
             raise InputError(f"--namespace: {one_line(name)!r} is not a namespace. Use letters, digits and dashes.")
     return list(dict.fromkeys(names))

@@ -17,7 +17,7 @@ from kfp_users.errors import InputError
 from kfp_users.load.user import KfpUser
 from kfp_users.load.users import BUILT_IN
 from kfp_users.scenario.model import Load, Scenario
-from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.scenario.operations import OPERATIONS, RUN_STARTERS
 from kfp_users.text import one_line
 
 UserClass = type[User]
@@ -96,8 +96,7 @@ def narrow(
             f"The chosen user classes and tags leave none of the scenario's load ({names}). Choose others."
         )
     left_out = {load.name for load in scenario.load} - {load.name for load in loads}
-    starters = ("start_run", "create_recurring_run")
-    no_runs = bool(left_out) and not any(load.do in starters or load.do not in OPERATIONS for load in loads)
+    no_runs = bool(left_out) and not any(load.do in RUN_STARTERS or load.do not in OPERATIONS for load in loads)
     expect = [
         each
         for each in scenario.expect

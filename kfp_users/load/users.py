@@ -3,11 +3,10 @@
 import random
 import time
 from math import ceil
-from typing import Literal
 
 from gevent.pool import Pool
 
-from kfp_users.api.client import Kfp
+from kfp_users.api.client import Kfp, Kind
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import Run, VersionRef
 from kfp_users.api.v1 import KfpV1
@@ -30,9 +29,7 @@ NEWEST_FIRST = "created_at desc"
 _MADE_REPORTED = 20
 
 
-def _note(
-    user: KfpUser, kind: Literal["pipeline", "version", "experiment", "recurring_run"], id: str, parent: str = ""
-) -> None:
+def _note(user: KfpUser, kind: Kind, id: str, parent: str = "") -> None:
     """Offers something new to the check that it can be read."""
     made = user._job.recorder.delta.made
     if len(made) < _MADE_REPORTED:

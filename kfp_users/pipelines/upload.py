@@ -1,34 +1,19 @@
 """Writes a spec as the YAML that is uploaded."""
 
 import hashlib
-import re
-from typing import Any
 
 import yaml
 
 from kfp_users.errors import InputError
+from kfp_users.pipelines.go_yaml import GoDumper
 from kfp_users.pipelines.spec import Document, Spec
 from kfp_users.scenario.model import MAX_UPLOAD
 
 _MARK = "kfp-load-padding-"
-# The server's YAML parsers take these for numbers and booleans (1e3, 0o7, y), where PyYAML would leave them bare.
-_NEEDS_QUOTES = re.compile(r"[-+.\d]|[ynYN]\Z")
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"' if _NEEDS_QUOTES.match(text) else None)
-
-
-_Dumper.add_representer(str, _represent_text)
 
 
 def _dump(documents: list[Document]) -> bytes:
-    data: bytes = yaml.dump_all(documents, Dumper=_Dumper, encoding="utf-8", sort_keys=False, width=2**30)
+    data: bytes = yaml.dump_all(documents, Dumper=GoDumper, encoding="utf-8", sort_keys=False, width=2**30)
     return data
 
 

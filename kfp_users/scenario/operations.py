@@ -41,3 +41,6 @@ OPERATIONS = {
     "list_metrics": Operation("MetricsReader", _PAGE, acts_on="noop"),
     "report_metrics": Operation("MetricsReader", {"metrics": 10}, acts_on="noop"),
 }
+
+# Those whose runs are part of the load.
+RUN_STARTERS = tuple(name for name, operation in OPERATIONS.items() if operation.pipeline == "runs")

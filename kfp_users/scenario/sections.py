@@ -10,12 +10,11 @@ from kfp_users.scenario.demand import subject_name
 from kfp_users.scenario.fields import Keys, attempt, entries, listed, read_fields, report_duplicate, separated, text
 from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Stage, Workload
 from kfp_users.scenario.tree import Node
-from kfp_users.scenario.words import Invalid, choose, fold, match, quote, suggest, tidy
+from kfp_users.scenario.words import DNS_LABEL, Invalid, choose, fold, match, quote, suggest, tidy
 
 MAX_SCALE = 10_000
 _OBSERVERS = ("pods", "apiserver", "tasks")
 _NEVER = ("never", "false", "no", "off")
-_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 
 
 def _scale(node: Node) -> float:
@@ -101,7 +100,7 @@ def read_spawn_rate(node: Node) -> float:
 
 
 def _namespace(typed: str) -> str:
-    if not re.fullmatch(_LABEL, name := tidy(typed)):
+    if not re.fullmatch(DNS_LABEL, name := tidy(typed)):
         raise Invalid(f"{quote(typed)} can't be a namespace. Use up to 63 letters, digits and dashes.")
     return name
 
@@ -119,7 +118,7 @@ def read_namespaces(node: Node) -> list[str]:
 
 def _workload(typed: str) -> Workload:
     parts = [part.strip() for part in tidy(typed).split("/")]
-    if len(parts) != 3 or not re.fullmatch(rf"{_LABEL}(?:\.{_LABEL})*", parts[2]):
+    if len(parts) != 3 or not re.fullmatch(rf"{DNS_LABEL}(?:\.{DNS_LABEL})*", parts[2]):
         raise Invalid(
             f"{quote(typed)} isn't a workload. Write `daemonset/NAMESPACE/NAME` or `deployment/NAMESPACE/NAME`."
         )

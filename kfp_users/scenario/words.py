@@ -8,6 +8,8 @@ from functools import lru_cache
 
 from kfp_users.text import one_line
 
+# What Kubernetes takes as a namespace, or as one part of a longer name.
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
 # Not the two joiners, which shape emoji and some scripts.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
