@@ -2,13 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install
+.PHONY: demo test unit lint bench install
 demo: .venv/.run
 	$(BIN)/kfp-load run smoke
 
 # Most tests wait on other processes, so a few more workers than cores pay off.
 test: .venv/.dev
 	$(BIN)/pytest -n 4 $(PYTEST_ARGS)
+
+# The fast tests: no load test, browser or cluster, and no waiting in real time.
+unit: .venv/.dev
+	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

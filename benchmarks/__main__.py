@@ -15,7 +15,7 @@ from time import monotonic
 import click
 import psutil
 
-from benchmarks import master, memory, rate, size, speed, stall
+from benchmarks import master, memory, observe, rate, size, speed, stall
 from benchmarks.harness import BenchmarkError
 from benchmarks.table import Table
 from kfp_users.text import NOT_AVAILABLE, duration
@@ -27,6 +27,7 @@ BENCHMARKS = {
     "memory": memory.measure,
     "size": size.measure,
     "master": master.measure,
+    "observe": observe.measure,
 }
 _PACKAGES = ("kfp-load", "locust", "gevent", "httptools", "msgspec", "geventhttpclient", "requests", "kfp")
 _OPEN_FILES = 10_000
@@ -54,7 +55,9 @@ def machine() -> Table:
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True, help="Of CPU and start-up figures.")
 def main(names: tuple[str, ...], repeats: int) -> None:
-    """Measure kfp-load on loopback, and print Markdown tables. All benchmarks take about 15 minutes.
+    """Measure kfp-load on loopback, and print Markdown tables. All benchmarks take about 20 minutes.
+
+    To compare this checkout with another version, run `python -m benchmarks.against`.
 
     Exits 1 if a measurement went wrong. A missed target is only marked, since a busy machine can miss any.
     """

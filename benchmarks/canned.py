@@ -88,6 +88,9 @@ class CannedKfp:
         match method, path:
             case "GET", ["runs", id]:
                 return "get", self._show("runs", id)
+            case "GET", ["", "apis", "v1beta1", "runs", _]:
+                # The observer asks for a run's Workflow.
+                return "other", b"{}"
             case "GET", ["runs"]:
                 return self._list_runs(query)
             case "POST", ["runs" | "experiments" as kind]:
@@ -129,7 +132,7 @@ class CannedKfp:
         return (self._pending if pending else self._templates[kind])(id, stored.name)
 
     def _list_runs(self, query: dict[str, str]) -> tuple[str, bytes]:
-        if "sort_by" in query:
+        if query.get("sort_by", "").startswith("created_at") and "filter" not in query:
             return "list", self._history(int(query["page_size"]))
         where = _conditions(query)
         if "run_id" not in where:

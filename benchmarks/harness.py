@@ -29,6 +29,17 @@ class BenchmarkError(Exception):
     """A measurement went wrong, so it has no figure."""
 
 
+class Version(NamedTuple):
+    """A version of kfp-load."""
+
+    python: Path
+    # None for the one that is installed for that Python.
+    checkout: Path | None
+
+
+THIS_VERSION = Version(Path(sys.executable), _ROOT)
+
+
 class Sample(NamedTuple):
     at: float
     # User and system time so far.
@@ -37,7 +48,7 @@ class Sample(NamedTuple):
 
 
 class Trace(list[Sample]):
-    """One process over its life."""
+    """The samples of one process."""
 
     def near(self, at: float) -> Sample:
         return min(self, key=lambda sample: abs(sample.at - at))
@@ -70,7 +81,7 @@ class Probed(msgspec.Struct):
 
 
 class Test(NamedTuple):
-    """One run of the product."""
+    """One test by kfp-load."""
 
     seen: Watched
     result: Result
@@ -91,6 +102,8 @@ class Bench:
     """A canned server, and a folder for the client's files."""
 
     def __init__(self, settings: Settings, port: int, folder: Path) -> None:
+        # The version of kfp-load that `product` runs.
+        self.version = THIS_VERSION
         self.url = f"http{'s' if settings.tls else ''}://127.0.0.1:{port}"
         self.folder = folder
         self._tls = settings.tls
@@ -121,16 +134,17 @@ class Bench:
     def product(self, scenario: Mapping[str, Any], *, workers: int = 0, probe: str = "", hours: float = 0) -> Test:
         """`kfp-load run`, in one process or with a master and workers. `probe` is `loop` or `latencies`.
 
-        With `hours`, a probed test begins with that long a past.
+        With `hours`, a probed test starts with that many hours already measured.
         """
         (self.folder / "scenario.json").write_bytes(msgspec.json.encode({"cleanup": "never", **scenario}))
-        command: list[object] = [sys.executable, "-m", "kfp_users", "run", "scenario.json", "-H", self.url]
+        command: list[object] = [self.version.python, "-m", "kfp_users", "run", "scenario.json", "-H", self.url]
         command += ["--results", "results", "--test-id", TEST_ID]
         if workers:
             command += ["--processes", workers, "--master-bind-port", 0]
         if probe:
             command += ["-f", CLIENTS / ("day.py" if hours else "probe.py")]
-        seen = self.watch(command, {"PROBE": probe, "HOURS": str(hours)}, list(EXIT_CODES.values()))
+        env = {"PROBE": probe, "HOURS": str(hours), "PYTHONPATH": str(self.version.checkout or "")}
+        seen = self.watch(command, env, list(EXIT_CODES.values()))
         result = msgspec.json.decode((self.folder / "results" / "result.json").read_bytes(), type=Result)
         if result.errors:
             raise BenchmarkError(f"Calls to the canned server failed: {result.errors[0].example}")
@@ -187,7 +201,7 @@ def _trace(process: "subprocess.Popen[bytes]") -> list[Trace]:
 
 
 def _environment() -> dict[str, str]:
-    """Without the caller's own credentials, proxies and options."""
+    """Without the caller's own credentials, proxies, cluster and options."""
     own = ("KFP_", "KF_PIPELINES_", "LOCUST_", "K6_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(own)}
-    return {**kept, "no_proxy": "*", "NO_PROXY": "*", "PYTHONPATH": str(_ROOT)}
+    return {**kept, "no_proxy": "*", "NO_PROXY": "*", "KUBECONFIG": os.devnull, "PYTHONPATH": str(_ROOT)}

@@ -20,7 +20,7 @@ class Settings(msgspec.Struct, kw_only=True):
     run_bytes: int = 2100
     # How long after its creation a run is listed as ended.
     run_seconds: float = 0.0
-    # How many objects appear with the first create of the test TEST_ID, as if it had made them.
+    # How many objects appear with the first run of the test TEST_ID, as if it had made them.
     stock: int = 0
     # These apply to getting a run. `spread` is the sigma of a log-normal factor on the delay.
     delay: float = 0.0
@@ -50,7 +50,7 @@ class _Server:
         self._stocked = not settings.stock
 
     def answer(self, method: str, url: str, body: bytes) -> tuple[str, bytes | None]:
-        if method == "POST" and not self._stocked:
+        if method == "POST" and url.endswith("/runs") and not self._stocked:
             self._stocked = True
             self.kfp.stock(f"kfp-load-{TEST_ID}-", self.settings.stock)
         return self.kfp.answer(method, url, body)

@@ -99,7 +99,7 @@ def replies(size: int) -> Reading:
 
 def connections(count: int) -> Reading:
     """Replies take 5 s, so the rate sets how many connections are open. Each has two calls to carry."""
-    with tempfile.TemporaryDirectory() as folder, bench(delay=5.0, tls=_certificate(Path(folder))) as on:
+    with tempfile.TemporaryDirectory() as folder, bench(delay=5.0, tls=certificate(Path(folder))) as on:
         scenario = {"duration": "10s", "load": {"get_run": f"{count // 5}/s"}, "limits": {"in_flight": 2 * count}}
         test = on.product(scenario, workers=1, probe="loop")
     log, start = test.seen.log, test.seen.first("get")
@@ -148,14 +148,14 @@ def _row(name: str, read: Reading) -> list[str]:
     ]
 
 
-def _certificate(folder: Path) -> str:
-    key, certificate, both = folder / "key", folder / "certificate", folder / "both.pem"
+def certificate(folder: Path) -> str:
+    key, public, both = folder / "key", folder / "certificate", folder / "both.pem"
     request = (
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
         "-subj /CN=canned -addext subjectAltName=IP:127.0.0.1"
     )
-    made = subprocess.run([*request.split(), "-keyout", key, "-out", certificate], capture_output=True, text=True)
+    made = subprocess.run([*request.split(), "-keyout", key, "-out", public], capture_output=True, text=True)
     if made.returncode:
         raise BenchmarkError(f"openssl made no certificate: {made.stderr}")
-    both.write_text(key.read_text() + certificate.read_text())
+    both.write_text(key.read_text() + public.read_text())
     return str(both)

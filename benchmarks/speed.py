@@ -67,7 +67,11 @@ CLIENTS_BY_NAME: dict[str, Callable[[Bench, str], Watched]] = {
 
 def cost(client: str, call: str) -> Cost:
     with bench() as on:
-        seen = CLIENTS_BY_NAME[client](on, call)
+        return cost_of(CLIENTS_BY_NAME[client](on, call), call)
+
+
+def cost_of(seen: Watched, call: str) -> Cost:
+    """The CPU time of all the client's processes for each call, after the warm-up."""
     end = seen.log.arrivals[call][-1] - (_SECONDS - _WARMUP - _WINDOW)
     start = end - _WINDOW
     rate = seen.log.count(call, start, end) / _WINDOW
@@ -96,16 +100,16 @@ def tables(costs: dict[tuple[str, str], list[Cost]]) -> list[Table]:
         short = f" at {rate:,.0f}/s" if rate < 0.9 * RATES[call] else ""
         return f"{median(times):,.0f} ({min(times):,.0f}-{max(times):,.0f}){short}"
 
-    def against(call: str, rival: str, most: float) -> list[str]:
-        row = [call, rival, f"{most:g}"]
-        if (rival, call) not in costs:
+    def against(call: str, other: str, most: float) -> list[str]:
+        row = [call, other, f"{most:g}"]
+        if (other, call) not in costs:
             return [*row, NOT_AVAILABLE, NOT_AVAILABLE]
-        shares = (typical(client, call) / typical(rival, call) for client in (OURS, DISTRIBUTED))
+        shares = (typical(client, call) / typical(other, call) for client in (OURS, DISTRIBUTED))
         return [*row, *(f"{share:.{2 if most > 0.1 else 4}f}, {outcome(share <= most)}" for share in shares)]
 
     columns = ["Client", *(f"{call}, {rate:,}/s" for call, rate in RATES.items())]
     rows = [[client, *(cell(client, call) for call in RATES)] for client in CLIENTS_BY_NAME]
-    targets = [against(call, rival, 1) for call in ("get", "create", "upload") for rival in (K6, K6_SELECTOR)]
+    targets = [against(call, other, 1) for call in ("get", "create", "upload") for other in (K6, K6_SELECTOR)]
     targets += [against("list", K6, 0.5), against("list", K6_SELECTOR, 1), against("list", SDK, 0.01)]
     return [
         Table("CPU per call in µs: median (range)", columns, rows),

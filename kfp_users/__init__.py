@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kfp_users.load.public import (
+    from kfp_users.plugin.public import (
         CallFailed,
         KfpUser,
         MetricsReader,
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
         test_judged,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CallFailed",
     "KfpUser",
@@ -38,4 +38,4 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("kfp_users.load.public"), name)
+    return getattr(import_module("kfp_users.plugin.public"), name)

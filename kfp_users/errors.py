@@ -1,5 +1,8 @@
 """The errors that end a command with a message and exit code 2."""
 
+# The class of a failed call that is our fault. The client raises it, and the verdict looks for it.
+NO_MEMORY = "generator out of memory"
+
 
 class KfpLoadError(Exception):
     """Nothing can be measured. The message names the place, the cause and the fix."""

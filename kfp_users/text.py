@@ -1,15 +1,17 @@
-"""How figures and other people's text are shown, the same in every output."""
+"""How figures and text from users and servers are shown, the same in every output."""
 
 import io
 import re
 
 NOT_AVAILABLE = "not available"
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
+_CONTROL = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+"
+)
 
 
 def one_line(text: str, limit: int = 300) -> str:
-    """Foreign text without line breaks or terminal escape codes, cut to `limit` characters."""
+    """Untrusted text without line breaks or terminal escape codes, cut to `limit` characters."""
     clean = _CONTROL.sub(" ", text[: limit * 4]).strip()
     return clean if len(clean) <= limit else clean[: limit - 1] + "…"
 
@@ -21,8 +23,9 @@ def make_lenient(stream: object) -> None:
 
 
 def csv_cell(text: str) -> str:
-    """Foreign text that a spreadsheet won't take for a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+    """Untrusted text on one line, without terminal escape codes, that a spreadsheet won't take for a formula."""
+    text = _CONTROL.sub(" ", text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def number(value: float | None) -> str:
@@ -48,7 +51,7 @@ def duration(seconds: float | None) -> str:
 
 
 def rate(per_second: float | None, beside: float | None = None) -> str:
-    """In the unit of `beside`, if given, so that 56.2/min doesn't stand next to a target of 1/s."""
+    """In the unit of `beside`, if given, so that 56.2/min isn't shown next to a target of 1/s."""
     if per_second is None:
         return NOT_AVAILABLE
     model = beside or per_second

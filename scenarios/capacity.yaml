@@ -1,19 +1,13 @@
-description: Steps the rate of new runs up until something gives way, and says what did.
+description: Searches for the highest rate of new runs that KFP sustains, and says what limits it.
 find: capacity
 users: 10
+# The search's time budget.
+duration: 18m
 observe: [apiserver]
-stages:
-  - {duration: 30s, scale: 1}
-  - {duration: 30s, scale: 2}
-  - {duration: 30s, scale: 3}
-  - {duration: 30s, scale: 4}
-  - {duration: 30s, scale: 6}
-  - {duration: 30s, scale: 10}
-  - {duration: 30s, scale: 16}
-  - {duration: 30s, scale: 24}
-  - {duration: 30s, scale: 40}
+# The rate at which the search begins. It goes down or up from there.
 load:
-  start_run: 30/min
+  start_run: 15/min
+search: {max_scale: 80, max_runs: 5000}
 # Other people's runs need room too. Raise it on a cluster of your own.
 limits: {active_runs: 200}
 expect:

@@ -1,13 +1,14 @@
-description: How wide does a ParallelFor really run, and what holds it back?
+description: How many tasks of a ParallelFor run at once, and what limits them?
 find: parallelism
 users: 1
 
 # One width at three task lengths: a cap gives the same peak for each, a slow start rate a growing one.
-# To test your own width, change all three. `limited` shows whether a loop's own limit is applied.
+# To test your own, pass --set width=50. `limited` shows whether a loop's own limit is applied.
+width: 20
 pipelines:
-  short: {source: fanout, params: {width: 20, seconds: 10}}
-  medium: {source: fanout, params: {width: 20, seconds: 20}}
-  long: {source: fanout, params: {width: 20, seconds: 40}}
+  short: {source: fanout, params: {seconds: 10}}
+  medium: {source: fanout, params: {seconds: 20}}
+  long: {source: fanout, params: {seconds: 40}}
   limited: {source: fanout, params: {width: 4, parallelism: 2, seconds: 10}}
 
 load:
@@ -23,5 +24,5 @@ drain: 20m
 observe: [pods]
 
 expect:
-  run.long: peak_pods >= 18
+  run.long: peak_pods >= 90%
   run.limited: peak_pods <= 2

@@ -1,4 +1,4 @@
-description: Many versions racing on one pipeline, while others are made, read and deleted. Starts no run.
+description: Concurrent version uploads to one pipeline, while others are created, read and deleted. Starts no run.
 users: 20
 duration: 1m
 arrivals: poisson

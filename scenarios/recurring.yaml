@@ -1,4 +1,4 @@
-description: Short-lived schedules. Does each slot make exactly one run?
+description: Short-lived schedules. Does each scheduled time create exactly one run?
 users: 5
 duration: 30s
 load:

@@ -10,7 +10,7 @@ import gevent
 from locust import events
 from locust.runners import Runner, WorkerRunner
 
-from kfp_users.load.entry.locustfile import *  # noqa: F403
+from kfp_users.plugin.entry.locustfile import *  # noqa: F403
 
 _TICK = 0.02
 

@@ -8,7 +8,7 @@ resources:
 images:
   - name: kfp-load
     newName: registry.example/kfp-load
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 
 configMapGenerator:
   - name: kfp-load-multi-user
@@ -29,3 +29,17 @@ replacements:
     targets:
       - select: {kind: Job, name: kfp-load-multi-user-worker}
         fieldPaths: [spec.completions, spec.parallelism]
+  - source: {kind: ServiceAccount, fieldPath: metadata.namespace}
+    targets:
+      - select: {kind: RoleBinding}
+        fieldPaths: [subjects.0.namespace]
+
+transformers:
+  # `namespace` above moves every role, but the one that reads KFP's components belongs in KFP's namespace.
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: beside-kfp}
+    target: {name: kfp-load-multi-user-read-kfp.*}
+    patch: |
+      - {op: replace, path: /metadata/namespace, value: kubeflow}

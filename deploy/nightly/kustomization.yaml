@@ -8,7 +8,7 @@ resources:
 images:
   - name: kfp-load
     newName: registry.example/kfp-load
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 
 configMapGenerator:
   - name: kfp-load-nightly

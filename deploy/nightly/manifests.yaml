@@ -8,8 +8,10 @@ metadata:
     app.kubernetes.io/name: kfp-load
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: settings
+  annotations:
+    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default
 data:
-  VERSION: "0.1.0"
+  VERSION: "0.2.0"
   INSTANCE: nightly
   TEST_ID: ""
   HOST: http://ml-pipeline.kubeflow:8888
@@ -58,6 +60,179 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: kfp-load-nightly
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-nightly-read-runs.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read why runs fail or wait, and where their time goes
+rules:
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflows
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-nightly-read-runs.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-nightly-read-runs.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-nightly-read-kfp.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the settings, health, CPU and memory of KFP's components
+rules:
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - statefulsets
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - services
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+  resourceNames:
+  - pipeline-install-config
+  - workflow-controller-configmap
+- apiGroups:
+  - ""
+  resources:
+  - pods/proxy
+  verbs:
+  - get
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-nightly-read-kfp.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-nightly-read-kfp.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kfp-load-nightly-read-nodes.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the health, CPU and memory of the nodes
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - nodes
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kfp-load-nightly-read-nodes.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kfp-load-nightly-read-nodes.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-nightly
@@ -164,9 +339,6 @@ spec:
           shareProcessNamespace: true
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            fsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
           containers:
@@ -276,9 +448,6 @@ spec:
           shareProcessNamespace: true
           securityContext:
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            fsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
           containers:

@@ -57,14 +57,14 @@ def require_pass(verdict: str):
 def pipeline_for(image: str):
     # The image holds the SDK already, so no step installs anything.
     component = dsl.component(base_image=image, install_kfp_package=False)
-    test_step, gate_step = component(load_test), component(require_pass)
+    test_step, verdict_step = component(load_test), component(require_pass)
 
     @dsl.pipeline(name="load-test-kfp")
     def pipeline(host: str = "http://ml-pipeline.kubeflow:8888", scenario: str = "smoke", options: str = ""):
         # A cached result would be an old test's.
         test = test_step(host=host, scenario=scenario, options=options).set_caching_options(False)
         test.set_cpu_request("1").set_memory_request("1Gi").set_memory_limit("1Gi")
-        gate_step(verdict=test.outputs["Output"]).set_caching_options(False)
+        verdict_step(verdict=test.outputs["Output"]).set_caching_options(False)
 
     return pipeline
 

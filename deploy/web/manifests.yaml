@@ -8,8 +8,10 @@ metadata:
     app.kubernetes.io/name: kfp-load
     app.kubernetes.io/instance: web
     app.kubernetes.io/component: settings
+  annotations:
+    kfp-load/read-roles: kubeflow/kfp-load-web-read-runs.default,kubeflow/kfp-load-web-read-kfp.default,/kfp-load-web-read-nodes.default
 data:
-  VERSION: "0.1.0"
+  VERSION: "0.2.0"
   INSTANCE: web
   TEST_ID: ""
   HOST: http://ml-pipeline.kubeflow:8888
@@ -58,6 +60,179 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: kfp-load-web
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-web
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-web-read-runs.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read why runs fail or wait, and where their time goes
+rules:
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflows
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-web-read-runs.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-web-read-runs.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-web
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-web-read-kfp.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the settings, health, CPU and memory of KFP's components
+rules:
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - statefulsets
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - services
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+  resourceNames:
+  - pipeline-install-config
+  - workflow-controller-configmap
+- apiGroups:
+  - ""
+  resources:
+  - pods/proxy
+  verbs:
+  - get
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-web-read-kfp.default
+  namespace: kubeflow
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-web-read-kfp.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-web
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kfp-load-web-read-nodes.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the health, CPU and memory of the nodes
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - nodes
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kfp-load-web-read-nodes.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: web
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kfp-load-web-read-nodes.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-web
@@ -152,9 +327,6 @@ spec:
       shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -252,9 +424,6 @@ spec:
       shareProcessNamespace: true
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:

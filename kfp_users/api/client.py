@@ -1,16 +1,15 @@
-"""The one interface to a KFP server. `v2.py` and `v1.py` hold what differs between the API versions."""
+"""The one interface to a KFP server. `v2.py` and `v1.py` have what differs between the API versions."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast
 
 import msgspec
 
 from kfp_users.api import wire
-from kfp_users.api.failures import BAD_REPLY, CallFailed
-from kfp_users.api.objects import Named, Page, Run, VersionRef
+from kfp_users.api.objects import Named, Page, RecurringRun, Run, VersionRef
 from kfp_users.api.transport import Caller, Request
 from kfp_users.api.wire import Where, decoder, escaped, page_decoder, query
 
@@ -18,7 +17,7 @@ T = TypeVar("T")
 N = TypeVar("N", bound=Named)
 Kind = Literal["pipeline", "version", "experiment", "recurring_run"]
 
-# The server cuts larger pages to this without a word.
+# The server cuts larger pages to this silently.
 MAX_PAGE = 200
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 
@@ -46,7 +45,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Kfp(ABC):
-    """Every method is one request, and raises CallFailed unless the reply holds what was asked for."""
+    """Every method is one request, and raises CallFailed unless the reply contains what was asked for."""
 
     ROOT: ClassVar[str]
     OPERATION_KEY: ClassVar[str]
@@ -106,7 +105,7 @@ class Kfp(ABC):
         self._act("delete_experiment", "DELETE", f"/experiments/{escaped(experiment_id)}")
 
     def create_run(self, name: str, experiment_id: str, launch: Launch) -> Run:
-        """The bare call. An operation uses KfpUser.submit, which also keeps to the cap and follows the run."""
+        """The bare call. An operation uses KfpUser.submit, which also applies limits.active_runs and tracks the run."""
         return self._create("start_run", "/runs", self._run_body(self._own(name), experiment_id, launch), self._run)
 
     def get_run(self, run_id: str) -> Run:
@@ -129,6 +128,7 @@ class Kfp(ABC):
         ended: bool = False,
         unarchived: bool = False,
         created_after: int = 0,
+        experiment_ids: Sequence[str] = (),
         **paging: Any,
     ) -> Page[Run]:
         """The runs of an experiment, or else of the namespace, that meet all the conditions given."""
@@ -137,9 +137,25 @@ class Kfp(ABC):
             where.append(Where("name", "IS_SUBSTRING", named))
         if names:
             where.append(Where("name", "IN", tuple(names)))
+        if experiment_ids:
+            where.append(Where("experiment_id", "IN", tuple(experiment_ids)))
         if created_after:
             where.append(Where("created_at", "GREATER_THAN", created_after))
         return self._list("list_runs", "/runs", self._runs_page, self._scope(experiment_id), where, **paging)
+
+    def list_runs_outside(
+        self, experiment_ids: Sequence[str], *, above: str, below: str, named: str, **paging: Any
+    ) -> Page[Run]:
+        """The runs whose experiment's ID is none of these, within the bounds given. An index serves it, from 2.1 on."""
+        where = [Where("experiment_id", "NOT_EQUALS", each) for each in experiment_ids]
+        where += [Where("experiment_id", "GREATER_THAN", above)] if above else []
+        where += [Where("experiment_id", "LESS_THAN", below)] if below else []
+        where.append(Where("name", "IS_SUBSTRING", named))
+        return self._list("list_runs", "/runs", self._runs_page, self._scope(), where, **paging)
+
+    def count_runs(self) -> int:
+        """In the order of an index. In any other, MySQL reads and sorts every stored run to find the first."""
+        return self.list_runs(page_size=1, sort_by="" if self.namespace else "id").total_size
 
     def terminate_run(self, run_id: str) -> None:
         self._act("terminate_run", "POST", f"/runs/{escaped(run_id)}{self.ACTION}terminate")
@@ -166,8 +182,12 @@ class Kfp(ABC):
         path = f"/{self.SCHEDULES}/{escaped(schedule_id)}"
         return self._get("get_recurring_run", path, schedule_id, "recurring_run")
 
-    def list_recurring_runs(self, *, named: str = "", **paging: Any) -> Page[Named]:
-        return self._list_named(self.SCHEDULES, self.SCHEDULES_KEY, "recurring_run", self._scope(), named, paging)
+    def list_recurring_runs(self, *, named: str = "", **paging: Any) -> Page[RecurringRun]:
+        page = self._list_named(self.SCHEDULES, self.SCHEDULES_KEY, "recurring_run", self._scope(), named, paging)
+        return cast("Page[RecurringRun]", page)
+
+    def enable_recurring_run(self, schedule_id: str) -> None:
+        self._act("enable_recurring_run", "POST", f"/{self.SCHEDULES}/{escaped(schedule_id)}{self.ACTION}enable")
 
     def disable_recurring_run(self, schedule_id: str) -> None:
         self._act("disable_recurring_run", "POST", f"/{self.SCHEDULES}/{escaped(schedule_id)}{self.ACTION}disable")
@@ -249,26 +269,13 @@ class Kfp(ABC):
     ) -> Page[T]:
         fields = {**scope, "page_size": page_size}
         if page_token:
-            # The token holds the filter and the order, and the server may refuse them a second time.
+            # The token contains the filter and the order, and the server may refuse them a second time.
             fields["page_token"] = page_token
         else:
             fields["sort_by"] = sort_by
             # The server URL-decodes the filter a second time.
             fields["filter"] = wire.filter_text(where, self.OPERATION_KEY).replace("%", "%25").replace("+", "%2B")
         return self._call(Request(name, "GET", self.ROOT + path + query(fields), decode))
-
-
-def every(lister: Callable[..., Page[T]], *args: Any, **conditions: Any) -> Iterator[T]:
-    """All the items of a list, page after page."""
-    token, tokens = "", set()
-    while True:
-        page = lister(*args, page_size=MAX_PAGE, page_token=token, **conditions)
-        yield from page.items
-        if not (token := page.next_page_token):
-            return
-        if token in tokens:
-            raise CallFailed(BAD_REPLY, "the server gave the same page token twice")
-        tokens.add(token)
 
 
 def _same(decode: Callable[[bytes], N], wanted: str) -> Callable[[bytes], N]:

@@ -10,7 +10,8 @@ from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 from kfp_users.api.failures import AUTH, CallFailed
 from kfp_users.api.host import Host, parse_host
-from kfp_users.api.http import Pool, Reply
+from kfp_users.api.http import Reply
+from kfp_users.api.pool import Pool
 from kfp_users.errors import InputError
 
 _MAX_STEPS = 20
@@ -38,7 +39,7 @@ def log_in(pool: Pool, username: str, password: str) -> Login:
     for _ in range(_MAX_STEPS):
         _check_origin(url, host)
         reply = _fetch(pool, url, cookies, form)
-        # The session's own cookies are the ones that the password earns.
+        # The session's own cookies are the ones that are set after the password is accepted.
         _keep_cookies(reply, cookies, lifetimes if sent_password else {})
         page, form = reply.body[:_MAX_PAGE].decode(errors="replace"), None
         asks_password = re.search(r"""(type|name)=["']?password""", page)

@@ -54,6 +54,8 @@ def parse_host(text: str, place: str = "--host") -> Host:
         raise InputError(f"{place} is empty; is a shell variable unset? Give KFP's address. {_EXAMPLE}")
     if ":" in text and ip_address(text):
         text = f"[{text}]"
+    if "@" not in text and re.match(r"([\w+.-]+://)?(?!https?:)([\w.-]+|\[.*\]):(?!//)([/?#]|$)", text, re.IGNORECASE):
+        raise InputError(f"{place}: the port in {one_line(text)!r} is empty; is a shell variable unset? {_EXAMPLE}")
     host = None if "@" in re.split("[?#]", text)[0] else _read(text)
     if host:
         return host
@@ -74,7 +76,7 @@ def _read(text: str) -> Host | None:
     scheme = parts.scheme or _usual_scheme(name, port)
     # The resolver takes `8888` or `10.1.2` for some other machine's address, and `http:/x` would be a host "http".
     is_name = re.fullmatch(r"[\w.-]+", name) and not re.fullmatch(r"[\d.]+|https?", name)
-    if scheme not in _PORTS or port == 0 or not (is_name or ip_address(name)):
+    if scheme not in _PORTS or port == 0 or parts.netloc.endswith(":") or not (is_name or ip_address(name)):
         return None
     return Host(scheme, name, port or _PORTS[scheme], prefix)
 

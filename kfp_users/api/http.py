@@ -1,4 +1,4 @@
-"""HTTP/1.1 over a pool of kept-alive connections: one attempt a request, no redirects, one deadline.
+"""One HTTP/1.1 connection, and its replies.
 
 The usual clients resend failed GETs unseen, time out per read, or lose keep-alive above file descriptor 1,023.
 Each of those falsifies a load test, so this one is built directly on httptools' parser.
@@ -6,23 +6,25 @@ Each of those falsifies a load test, so this one is built directly on httptools'
 
 import select
 from contextlib import suppress
-from time import monotonic
+from math import inf
 
 import gevent
+from gevent import ssl
 from gevent.monkey import get_original
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from kfp_users import __version__
-from kfp_users.api.failures import BAD_REPLY, RESET, TIMEOUT, TOO_LARGE, CallFailed
+from kfp_users.api import reply_memory
+from kfp_users.api.failures import BAD_REPLY, RESET, TOO_LARGE, CallFailed
 from kfp_users.api.route import Route
-from kfp_users.text import duration, size
+from kfp_users.errors import NO_MEMORY
+from kfp_users.text import size
 
 MAX_REPLY_BYTES = 128_000_000
-# Below the keep-alive time of Node, which serves KFP's UI, so that it never closes a connection as we reuse it.
-_IDLE_SECONDS = 4.0
+_MAX_HEAD_BYTES = 256_000
 # gevent's event mask for reading.
 _READ = 1
 _poll = get_original("select", "poll")
+_memory = reply_memory.ReplyMemory()
 
 
 class _HeaderValues:
@@ -38,15 +40,20 @@ class _HeaderValues:
 class Reply:
     """Filled in by the parser's callbacks."""
 
-    __slots__ = ("chunks", "complete", "head", "keep_alive", "status")
+    __slots__ = ("chunks", "complete", "discarded", "head", "keep_alive", "status")
 
     def __init__(self) -> None:
         self.status = 0
-        # The reads that hold the headers. Few callers want those, so they are picked out only on demand.
+        # The reads that contain the headers. Few callers want those, so they are picked out only on demand.
         self.head: list[bytes] = []
         self.chunks: list[bytes] = []
         self.complete = False
         self.keep_alive = False
+        self.discarded = False
+
+    def discard(self) -> None:
+        self.discarded = True
+        self.chunks.clear()
 
     @property
     def body(self) -> bytes:
@@ -62,7 +69,7 @@ class Reply:
         return next(iter(self.values(header)), "")
 
 
-class _Connection:
+class Connection:
     def __init__(self, route: Route) -> None:
         self._socket = route.connect()
         self._poller = _poll()
@@ -71,7 +78,7 @@ class _Connection:
         self._readable = self._hub.loop.io(self._socket.fileno(), _READ)
         self._reply = Reply()
         self._parser = HttpResponseParser(self)
-        self.idle_since = 0.0
+        self.idle_since, self.retire_at = 0.0, inf
 
     def on_headers_complete(self) -> None:
         self._reply.status = self._parser.get_status_code()
@@ -85,7 +92,17 @@ class _Connection:
         reply.keep_alive = self._parser.should_keep_alive()
 
     def closed_by_peer(self) -> bool:
-        return bool(self._poller.poll(0))
+        if not self._poller.poll(0):
+            return False
+        # What waits on an unused TLS connection may be only the server's session tickets.
+        self._socket.settimeout(0.0)
+        try:
+            self._socket.recv(1)
+        except OSError as error:
+            return not isinstance(error, ssl.SSLWantReadError)
+        finally:
+            self._socket.settimeout(None)
+        return True
 
     def close(self) -> None:
         self._readable.close()
@@ -99,85 +116,54 @@ class _Connection:
             with suppress(BrokenPipeError, ConnectionResetError):
                 self._socket.sendall(memoryview(request)[sent:])
         self._hub.wait(self._readable)
-        received = 0
-        while True:
-            data = self._socket.recv(65536)
-            if not data:
-                return _ended_by_close(reply)
-            if reply.status < 200:
-                reply.head.append(data)
-            self._parser.feed_data(data)
-            if reply.complete:
-                self._reply = _NO_REPLY
-                return reply
-            announced = reply.value(b"content-length") if not received else ""
-            received += len(data)
-            if received > MAX_REPLY_BYTES or (announced.isdigit() and int(announced) > MAX_REPLY_BYTES):
-                raise CallFailed(TOO_LARGE, f"the reply is over {size(MAX_REPLY_BYTES)}; ask for smaller pages")
-            if len(data) == 65536:
-                # A long reply that is always ready to read would keep every other call waiting.
-                gevent.sleep(0)
+        if not (received := self._read(reply)) or not reply.complete:
+            self._read_rest(reply, received)
+        self._reply = _NO_REPLY
+        return reply
+
+    def _read(self, reply: Reply) -> int:
+        data = self._socket.recv(65536)
+        if reply.status < 200:
+            reply.head.append(data)
+        self._parser.feed_data(data)
+        return len(data)
+
+    def _read_rest(self, reply: Reply, received: int) -> None:
+        """A discarded reply is still read to its end, which tells whether it was too large for any generator."""
+        length = reply.value(b"content-length")
+        announced, count = int(length) if length.isdecimal() else 0, received
+        try:
+            while count and not reply.complete:
+                if max(received, announced) > MAX_REPLY_BYTES:
+                    raise CallFailed(TOO_LARGE, f"the reply is over {size(MAX_REPLY_BYTES)}; ask for smaller pages")
+                if reply.status < 200 and received > _MAX_HEAD_BYTES:
+                    raise CallFailed(BAD_REPLY, f"the reply's headers are over {size(_MAX_HEAD_BYTES)}")
+                if reply.discarded:
+                    reply.discard()
+                else:
+                    _memory.add(reply, count)
+                if count == 65536:
+                    # A long reply that is always ready to read would keep every other call waiting.
+                    gevent.sleep(0)
+                received += (count := self._read(reply))
+            if not reply.complete:
+                _check_ended_by_close(reply)
+            if reply.discarded:
+                total = size(reply_memory.TOTAL_BYTES)
+                raise CallFailed(NO_MEMORY, f"one process was receiving over {total} of replies at once")
+        except BaseException:
+            # The failure's traceback, which may be kept, refers to the reply.
+            reply.discard()
+            raise
+        finally:
+            _memory.release(reply)
 
 
 _NO_REPLY = Reply()
 
 
-def _ended_by_close(reply: Reply) -> Reply:
+def _check_ended_by_close(reply: Reply) -> None:
     if not reply.status:
         raise CallFailed(RESET, "the server closed the connection without a reply")
     if reply.value(b"content-length") or reply.value(b"transfer-encoding"):
         raise CallFailed(BAD_REPLY, "the reply was cut off")
-    return reply
-
-
-class _Expired(BaseException):
-    """Not an Exception, so that nothing on its way up takes it for a failure of its own."""
-
-
-class Pool:
-    def __init__(self, route: Route) -> None:
-        self.route = route
-        self._headers = f"{route.headers}User-Agent: kfp-load/{__version__}\r\n"
-        self._idle: list[_Connection] = []
-
-    def request(self, method: str, path: str, headers: str, body: bytes, timeout: float) -> Reply:
-        """`headers` are whole lines. Raises CallFailed unless a whole reply, of any status, arrives in time."""
-        length = f"Content-Length: {len(body)}\r\n" if body or method in ("POST", "PUT", "PATCH") else ""
-        head = f"{method} {self.route.target_prefix}{path} HTTP/1.1\r\n{self._headers}{headers}{length}\r\n"
-        connection = None
-        # A bare timer costs a fraction of a gevent.Timeout.
-        deadline = gevent.get_hub().loop.timer(timeout)
-        deadline.start(gevent.getcurrent().throw, _Expired, update=True)
-        try:
-            connection = self._take()
-            reply = connection.exchange(head.encode() + body)
-            if reply.keep_alive:
-                connection.idle_since = monotonic()
-                self._idle.append(connection)
-                connection = None
-            return reply
-        except _Expired:
-            raise CallFailed(TIMEOUT, f"no whole reply within {duration(timeout)}") from None
-        except OSError as error:
-            raise CallFailed(RESET, error.strerror or str(error)) from None
-        except (HttpParserError, HttpParserUpgrade) as error:
-            raise CallFailed(BAD_REPLY, f"the reply is not HTTP ({error})") from None
-        finally:
-            deadline.close()
-            if connection is not None:
-                connection.close()
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-    def _take(self) -> _Connection:
-        idle, oldest_allowed = self._idle, monotonic() - _IDLE_SECONDS
-        while idle and idle[0].idle_since < oldest_allowed:
-            idle.pop(0).close()
-        while idle:
-            connection = idle.pop()
-            if not connection.closed_by_peer():
-                return connection
-            connection.close()
-        return _Connection(self.route)

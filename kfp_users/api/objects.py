@@ -5,11 +5,16 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Generic, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
+
+from kfp_users.api.proto_json import enum
 
 T_co = TypeVar("T_co", covariant=True)
 
 Id = Annotated[str, Meta(min_length=1, max_length=255)]
+State = Annotated[
+    str, enum("", "PENDING", "RUNNING", "SUCCEEDED", "SKIPPED", "FAILED", "CANCELING", "CANCELED", "PAUSED")
+]
 
 _SUCCEEDED = ("Succeeded", "Completed", "Skipped")
 _FAILED = (
@@ -21,7 +26,7 @@ V1_END_STATES = _SUCCEEDED + _FAILED
 _ENDS = {state.upper(): state in _SUCCEEDED for state in V1_END_STATES}
 
 
-# Stamps have whole seconds, so runs share them.
+# Timestamps have whole seconds, so runs share them.
 @lru_cache(maxsize=256)
 def unix_time(stamp: str) -> float | None:
     """None for a time that is absent, or the 1970 or year 1 that stands for absent."""
@@ -38,6 +43,12 @@ class Named(Struct, gc=False):
     id: Id
     name: str = ""
     created_at: str = ""
+    # Experiments and runs only.
+    storage_state: Annotated[str, enum("", "AVAILABLE", "ARCHIVED")] = ""
+
+    @property
+    def archived(self) -> bool:
+        return self.storage_state.endswith("ARCHIVED")
 
 
 class Metric(Struct, gc=False):
@@ -46,7 +57,7 @@ class Metric(Struct, gc=False):
 
 
 class StateChange(Struct, gc=False):
-    state: str = ""
+    state: State = ""
     update_time: str = ""
 
 
@@ -56,7 +67,7 @@ class VersionRef(Struct, frozen=True, gc=False):
 
 
 class Run(Named):
-    state: str = ""
+    state: State = ""
     scheduled_at: str = ""
     finished_at: str = ""
     state_history: tuple[StateChange, ...] = ()
@@ -64,6 +75,8 @@ class Run(Named):
     pipeline_version_reference: VersionRef | None = None
     # v1beta1 only.
     metrics: tuple[Metric, ...] = ()
+    # v2beta1 only.
+    experiment_id: str = ""
 
     @property
     def ended(self) -> bool:
@@ -72,6 +85,25 @@ class Run(Named):
     @property
     def succeeded(self) -> bool:
         return _ENDS.get(self.state.upper(), False)
+
+
+class RecurringRun(Named):
+    experiment_id: str = ""
+    pipeline_version_reference: VersionRef | None = None
+
+
+class Outputs(Struct, gc=False):
+    artifacts: tuple[Metric, ...] = ()
+
+
+class TaskOutputs(Struct, gc=False):
+    artifacts: tuple[Outputs, ...] = ()
+
+
+class RunTask(Struct, gc=False):
+    """Only on servers with the artifact API."""
+
+    outputs: TaskOutputs = field(default_factory=TaskOutputs)
 
 
 class Page(Struct, Generic[T_co], frozen=True):

@@ -13,6 +13,7 @@ from gevent import socket, ssl
 from kfp_users.api.failures import REFUSED, TLS, UNREACHABLE, CallFailed
 from kfp_users.api.host import Host, ip_address
 from kfp_users.errors import InputError
+from kfp_users.redaction import redacted
 
 
 class Proxy(NamedTuple):
@@ -21,6 +22,8 @@ class Proxy(NamedTuple):
     variable: str
     # A whole header line, or nothing.
     authorization: str
+    # What must not be shown: the password, and the login as it is sent.
+    secrets: tuple[str, ...] = ()
 
 
 def proxy_for(host: Host, environ: Mapping[str, str]) -> Proxy | None:
@@ -33,10 +36,11 @@ def proxy_for(host: Host, environ: Mapping[str, str]) -> Proxy | None:
     value = environ[variable].strip()
     with suppress(ValueError):
         parts = urlsplit(value if "://" in value else f"http://{value}")
-        if parts.scheme == "http" and parts.hostname:
+        if parts.scheme == "http" and parts.hostname and not parts.netloc.endswith(":"):
             login = base64.b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
             header = f"Proxy-Authorization: Basic {login}\r\n" if parts.username else ""
-            return Proxy(parts.hostname.encode("idna").decode(), parts.port or 80, variable, header)
+            secrets = (unquote(parts.password or ""), login) if parts.username else ()
+            return Proxy(parts.hostname.encode("idna").decode(), parts.port or 80, variable, header, secrets)
     raise InputError(f"{variable} is not an http:// proxy. Correct it, or add {host.name} to NO_PROXY.")
 
 
@@ -88,7 +92,7 @@ class Route:
             head += chunk
         status = head.split(b"\r\n")[0].decode(errors="replace")
         if status.split()[1:2] != ["200"]:
-            message = f"the proxy in {proxy.variable} answered {status or 'nothing'}"
+            message = f"the proxy in {proxy.variable} answered {redacted(status, *proxy.secrets) or 'nothing'}"
             raise CallFailed(UNREACHABLE, message, 407 if status.split()[1:2] == ["407"] else None)
 
 

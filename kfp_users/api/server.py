@@ -15,7 +15,8 @@ from kfp_users.api import failures
 from kfp_users.api.client import Kfp
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.http import Reply
-from kfp_users.api.transport import Caller, Errand, Request, Target, Transport
+from kfp_users.api.proto_json import camel_case
+from kfp_users.api.transport import Caller, Request, Target, Transport, UnmeasuredCaller
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
 from kfp_users.api.wire import escaped
@@ -41,10 +42,12 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
     # Where run metrics are listed, if anywhere.
     metrics: Literal["v1beta1", "artifacts"] | None = None
     artifact_api: bool = False
+    # Where the metadata store answers gRPC-web. It is looked for only when the scenario reads it.
+    metadata_url: str | None = None
     through_ui: bool = False
     kubernetes_store: bool = False
     tekton: bool = False
-    # The server's clock minus ours, good to a second.
+    # The server's clock minus ours, to within a second.
     clock_offset: float = 0.0
 
     def client(self, call: Caller, namespace: str = "", prefix: str = "") -> Kfp:
@@ -99,19 +102,22 @@ def _diagnosis(failure: CallFailed, transport: Transport) -> str:
         return f"{url} redirects to https ({failure}). Write the address with https://."
     if failure.wants_login:
         if not transport.target.trusted:
-            return f"{url} wants a login ({failure}). Credentials go only to the host given at start: restart with -H."
+            return (
+                f"{url} requires a login ({failure}). Credentials go only to the host given at start: restart with -H."
+            )
         if sources := transport.credentials.sources:
             used = " and ".join(sources)
-            return f"{url} refused the credentials from {used} ({failure}). Renew them, or check their rights."
+            return f"{url} refused the credentials from {used} ({failure}). Renew them, or check their permissions."
         choices = "KFP_TOKEN, KFP_TOKEN_FILE, KFP_COOKIE, or KFP_USERNAME with KFP_PASSWORD"
-        return f"{url} refused us without credentials ({failure}). Set {choices}."
+        header = "If the server takes the user from a header, set KFP_HEADER_KUBEFLOW_USERID."
+        return f"{url} requires credentials ({failure}). Set {choices}. {header}"
     if failure.error_class == failures.TLS:
         fix = "Name its CA in KFP_CA_FILE, or pass --insecure; if it doesn't speak TLS, write http://."
         if "mismatch" in failure.message:
-            fix = "Use a name that the certificate holds, or pass --insecure."
+            fix = "Use a host name that is in the certificate, or pass --insecure."
         return f"TLS to {url} failed ({failure.message.rstrip('.')}). {fix}"
     if failure.status == 407:
-        return f"{url} is unreachable: the proxy wants a login. Write it as http://USER:PASSWORD@HOST:PORT."
+        return f"{url} is unreachable: the proxy requires a login. Write it as http://USER:PASSWORD@HOST:PORT."
     if failure.error_class == failures.BAD_REPLY:
         return f"{url} answers, but not as KFP does ({failure.message}). KFP's REST port is 8888; 8887 is gRPC."
     if failure.status is not None:
@@ -123,7 +129,7 @@ def _diagnosis(failure: CallFailed, transport: Transport) -> str:
 
 
 def _by_proxy(transport: Transport) -> str:
-    """What answers may be the proxy."""
+    """The response may have come from the proxy."""
     if proxy := transport.route.proxy:
         return f" Calls go through the proxy in {proxy.variable}; to go direct, add {transport.host.name} to NO_PROXY."
     return ""
@@ -154,7 +160,7 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
         raise ServerError(f"The UI at {transport.target.url} can't reach its API server. Look at the ml-pipeline pod.")
     multi_user = bool(health.get("multi_user") or health.get("apiServerMultiUser"))
     namespaces = _namespaces(wanted, transport.target.url) if multi_user else [""]
-    call = Errand(transport, counts, "preflight", attempts=_ATTEMPTS)
+    call = UnmeasuredCaller(transport, counts, "preflight", attempts=_ATTEMPTS)
     v1, v2 = KfpV1(call, namespaces[0]), KfpV2(call, namespaces[0])
     has_v2 = api != "v1beta1" and _offers(lambda: v2.list_experiments(page_size=1))
     # A gateway may forbid the old API, which is then as good as absent.
@@ -167,7 +173,8 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
     # Our role may not cover artifacts.
     with suppress(CallFailed):
         artifact_api = has_v2 and _offers(lambda: v2.list_metric_artifacts(page_size=1))
-    version = one_line(str(health.get("tag_name") or health.get("apiServerTagName") or ""), 60)
+    tag = str(health.get("tag_name") or health.get("apiServerTagName") or "")
+    version = one_line(transport.credentials.redact(tag), 60)
     says_tekton = transport.target.v1_renamed or "tekton" in version.lower()
     server = Server(
         target=transport.target,
@@ -207,6 +214,7 @@ def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, objec
                 raise CallFailed(failures.LOGIN_PAGE, "HTTP 200 with a login form") from None
             why = "healthz gives a web page" if failures.is_html(reply.body) else "healthz gives no JSON"
         else:
+            health |= {key: health[camel_case(key)] for key in _API_KEYS if camel_case(key) in health}
             if not health or set(health) & (_UI_KEYS | _API_KEYS):
                 transport.target = msgspec.structs.replace(transport.target, v1_renamed=api == "v1")
                 transport.answered = True
@@ -216,7 +224,7 @@ def _health(transport: Transport, counts: Counter[str]) -> tuple[dict[str, objec
 
 
 def _healthz(transport: Transport, api: str, counts: Counter[str]) -> Reply:
-    """Rides out a brief fault, but doesn't wait twice for a server that isn't there."""
+    """Retries after a brief fault, but doesn't wait twice for a server that isn't there."""
     attempt = 0
     while True:
         attempt += 1

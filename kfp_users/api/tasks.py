@@ -10,6 +10,9 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
+from kfp_users.api.objects import State
+from kfp_users.api.wire import decoder
+
 # Argo calls a loop's iterations `name(0:item)` and a retry's attempts `name(0)`.
 _FIRST_ITERATION = re.compile(r"([^(]*)\(0:.*\)", re.DOTALL)
 _FIRST_ATTEMPT = re.compile(r"(.*)\(0\)", re.DOTALL)
@@ -33,7 +36,7 @@ class _Detail(Struct):
     name: str = ""
     display_name: str = ""
     type: str = ""
-    state: str = ""
+    state: State = ""
     create_time: str | None = None
     start_time: str | None = None
     end_time: str | None = None
@@ -85,7 +88,7 @@ def parse_tasks(body: bytes, task_names: Collection[str]) -> list[Task] | None:
     """The finished tasks that really ran, by start. None when the server doesn't tell."""
     tasks: list[Task] | None
     try:
-        reply = msgspec.json.decode(body, type=_Reply)
+        reply = decoder(_Reply)(body)
         if reply.tasks:
             tasks = _from_task_list(reply.tasks)
         elif reply.run_details and reply.run_details.task_details:
@@ -124,7 +127,7 @@ def _from_details(details: list[_Detail], task_names: Collection[str]) -> list[T
 
 
 def _without_wrappers(nodes: Iterable[Task]) -> list[Task]:
-    """Each first attempt or iteration has one node around it: the namesake that began last before it."""
+    """Each first attempt or iteration has one node around it: the one of the same name that began last before it."""
     by_name: dict[str, list[Task]] = defaultdict(list)
     for node in nodes:
         by_name[node.name].append(node)

@@ -3,8 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from math import inf
 from time import monotonic
 from typing import Generic, Protocol, TypeVar
+from urllib.parse import unquote
 
 import gevent
 import msgspec
@@ -12,13 +14,16 @@ import msgspec
 from kfp_users.api.credentials import Credentials
 from kfp_users.api.failures import BAD_REPLY, LOGIN_PAGE, UNANSWERED, CallFailed, failure_of, is_html
 from kfp_users.api.host import parse_host
-from kfp_users.api.http import Pool, Reply
+from kfp_users.api.http import Reply
+from kfp_users.api.objects import Page, Run
+from kfp_users.api.pool import Pool, SpreadingPool
 from kfp_users.api.route import Route
 
 T = TypeVar("T")
 
-# Someone is waiting for the preflight's first word, so it doesn't sit through a long timeout twice.
+# The user is waiting for the preflight's first output, so a long timeout is not retried.
 _PREFLIGHT_PATIENCE = 30.0
+GRPC_WEB = "application/grpc-web+proto"
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +49,12 @@ class Request(msgspec.Struct, Generic[T], gc=False):
     content_type: str = "application/json"
     # False for a create, which makes a second object when it is sent twice.
     repeatable: bool = True
+    # What `path` is relative to, if not the KFP server.
+    base: str = ""
+
+
+class GrpcError(Exception):
+    """Its status and message, as they came. gRPC answers HTTP 200 to errors too."""
 
 
 class Caller(Protocol):
@@ -51,17 +62,23 @@ class Caller(Protocol):
 
 
 class Transport:
-    def __init__(self, target: Target, timeout: float) -> None:
+    def __init__(self, target: Target, timeout: float, *, spread: bool = False) -> None:
+        """`spread` is for the load, which should reach every replica behind a Service."""
         self.target = target
         self.timeout = timeout
         # Whether KFP's healthz has answered here, so that the address is right.
         self.answered = False
         self.host = parse_host(target.url)
         self.route = Route(self.host, insecure=target.insecure, direct=target.simulated)
-        # These may yet make something, even after the cleanup.
+        # These may still create something, even after the cleanup.
         self.unanswered_creates = 0
-        self._pool = Pool(self.route)
+        self._new_pool = SpreadingPool if spread else Pool
+        self._pool = self._new_pool(self.route)
+        self._other_hosts: dict[str, Pool] = {}
         self.credentials = Credentials(os.environ if target.trusted and not target.simulated else {}, self._pool)
+        # However long the pause between scrapes, the connection stays, and so does the replica.
+        self._scrapes = Pool(self.route, idle_seconds=inf)
+        self._scrapes.headers = self._pool.headers = self._pool.headers + self.credentials.extra_headers
 
     def fetch(self, method: str, path: str, body: bytes, content_type: str, timeout: float) -> Reply:
         """One attempt. Raises CallFailed unless the status is 2xx."""
@@ -70,25 +87,57 @@ class Transport:
         headers = self.credentials.headers()
         if body:
             headers += f"Content-Type: {content_type}\r\n"
-        reply = self._pool.request(method, self.host.prefix + path, headers, body, timeout)
+        return self._checked(self._pool.request(method, self.host.prefix + path, headers, body, timeout))
+
+    def scrape(self, timeout: float, *, reconnect: bool) -> bytes:
+        """The server's /metrics. Behind a Service, only a new connection can reach another replica."""
+        if reconnect:
+            self._scrapes.close()
+        path = f"{self.host.prefix}/metrics"
+        return self._checked(self._scrapes.request("GET", path, self.credentials.headers(), b"", timeout)).body
+
+    def _fetch_grpc(self, request: Request[T], timeout: float) -> Reply:
+        """Credentials go only to KFP's own host."""
+        host, headers = parse_host(request.base), f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\n"
+        if host.origin == self.host.origin:
+            pool, headers = self._pool, self.credentials.headers() + headers
+        elif not (known := self._other_hosts.get(host.origin)):
+            pool = self._other_hosts[host.origin] = self._new_pool(Route(host, insecure=self.target.insecure))
+        else:
+            pool = known
+        reply = self._checked(pool.request("POST", host.prefix + request.path, headers, request.body, timeout))
+        if (status := reply.value(b"grpc-status")) not in ("", "0"):
+            raise self._grpc_failure(GrpcError(status, reply.value(b"grpc-message")))
+        return reply
+
+    def _grpc_failure(self, error: GrpcError) -> CallFailed:
+        status, message = error.args
+        said = self.credentials.redact(unquote(message))
+        return CallFailed(f"grpc {status if status.isdecimal() else 2}", f"metadata store: {said}")
+
+    def _checked(self, reply: Reply) -> Reply:
         if not 200 <= reply.status < 300:
-            # Redacted before it is cut to length, so that no half of a secret stays.
-            text = self.credentials.redact(reply.body[:100_000].decode(errors="replace"))
-            location = self.credentials.redact(reply.value(b"location"))
-            raise self._noted(failure_of(reply.status, location, text.encode()))
+            failure = failure_of(reply.status, reply.value(b"location"), reply.body, self.credentials.redact)
+            reply.discard()
+            raise self._noted(failure)
         return reply
 
     def send(self, request: Request[T], timeout: float | None = None) -> tuple[T, int]:
         """One attempt; gives the decoded reply and its size."""
         try:
-            body = self.fetch(
-                request.method, request.path, request.body, request.content_type, timeout or self.timeout
-            ).body
+            if request.base:
+                body = self._fetch_grpc(request, timeout or self.timeout).body
+            else:
+                body = self.fetch(
+                    request.method, request.path, request.body, request.content_type, timeout or self.timeout
+                ).body
         except CallFailed as failure:
             self.unanswered_creates += not request.repeatable and failure.error_class in UNANSWERED
             raise
         try:
             return request.decode(body), len(body)
+        except GrpcError as error:
+            raise self._grpc_failure(error) from None
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             if is_html(body):
                 raise self._noted(CallFailed(LOGIN_PAGE, "HTTP 200 with a web page in place of JSON")) from None
@@ -101,7 +150,8 @@ class Transport:
 
     def close(self) -> None:
         self.credentials.stop_renewing()
-        self._pool.close()
+        for pool in (self._pool, self._scrapes, *self._other_hosts.values()):
+            pool.close()
 
     def _noted(self, failure: CallFailed) -> CallFailed:
         if failure.session_ended:
@@ -109,8 +159,8 @@ class Transport:
         return failure
 
 
-class Errand:
-    """A caller for work that is not load. It is counted apart, and rides out brief faults."""
+class UnmeasuredCaller:
+    """A caller for work that is not load. It is counted separately, and retries after brief faults."""
 
     def __init__(self, transport: Transport, counts: Counter[str], purpose: str, attempts: int = 5) -> None:
         self._transport = transport
@@ -125,12 +175,19 @@ class Errand:
             self._counts[self._purpose] += 1
             try:
                 # A scenario's tight timeout is meant for the load.
-                return self._transport.send(request, max(self._transport.timeout, 10.0))[0]
+                return self._redacted(self._transport.send(request, max(self._transport.timeout, 10.0))[0])
             except CallFailed as failure:
                 late = self._purpose == "preflight" and monotonic() - began > _PREFLIGHT_PATIENCE
                 if late or attempt >= self._attempts or not self._worth_repeating(request, failure):
                     raise
             gevent.sleep(0.1 * 2**attempt)
+
+    def _redacted(self, reply: T) -> T:
+        """A run's state is shown and stored, and the server may have put any text there."""
+        for each in reply.items if isinstance(reply, Page) else (reply,):
+            if isinstance(each, Run) and not each.ended:
+                each.state = self._transport.credentials.redact(each.state)
+        return reply
 
     def _worth_repeating(self, request: Request[T], failure: CallFailed) -> bool:
         if failure.session_ended and (login := self._transport.credentials.renew()) is not None:

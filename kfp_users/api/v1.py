@@ -1,19 +1,23 @@
 """The v1beta1 API: all that 1.8 and kfp-tekton have, and the only place for run metrics."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Struct, field
 
 from kfp_users.api.client import Kfp, Kind, Launch
-from kfp_users.api.objects import V1_END_STATES, Named, Page, Run, VersionRef
+from kfp_users.api.objects import V1_END_STATES, Named, Page, RecurringRun, Run, VersionRef
+from kfp_users.api.proto_json import enum
 from kfp_users.api.transport import Request
 from kfp_users.api.wire import Where, decoder, escaped, page_decoder
 
+ResourceType = Annotated[str, enum("", "EXPERIMENT", "JOB", "PIPELINE", "PIPELINE_VERSION", "NAMESPACE")]
+_MetricStatus = Annotated[str, enum("UNSPECIFIED", "OK", "INVALID_ARGUMENT", "DUPLICATE_REPORTING", "INTERNAL_ERROR")]
+
 
 class _Key(Struct):
-    type: str = ""
+    type: ResourceType = ""
     id: str = ""
 
 
@@ -23,6 +27,7 @@ class _Reference(Struct):
 
 class _Run(Run):
     state: str = field(name="status", default="")
+    storage_state: Annotated[str, enum("AVAILABLE", "ARCHIVED")] = ""
     resource_references: tuple[_Reference, ...] = ()
 
     def __post_init__(self) -> None:
@@ -33,12 +38,21 @@ class _Run(Run):
                 self.pipeline_version_reference = VersionRef("", reference.key.id)
 
 
+class _Job(RecurringRun):
+    resource_references: tuple[_Reference, ...] = ()
+
+    def __post_init__(self) -> None:
+        ids = {reference.key.type: reference.key.id for reference in self.resource_references}
+        self.experiment_id = ids.get("EXPERIMENT", "")
+        self.pipeline_version_reference = VersionRef(ids.get("PIPELINE", ""), ids.get("PIPELINE_VERSION", ""))
+
+
 class _RunDetail(Struct):
     run: _Run
 
 
 class _MetricResult(Struct):
-    status: str = "UNSPECIFIED"
+    status: _MetricStatus = "UNSPECIFIED"
     message: str = ""
 
 
@@ -55,7 +69,7 @@ class KfpV1(Kfp):
         "pipeline": Named,
         "version": Named,
         "experiment": Named,
-        "recurring_run": Named,
+        "recurring_run": _Job,
     }
 
     __slots__ = ()

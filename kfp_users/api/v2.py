@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from msgspec import Raw, field
 
 from kfp_users.api.client import Kfp, Kind, Launch
-from kfp_users.api.objects import Id, Metric, Named, Page, Run
+from kfp_users.api.objects import Id, Metric, Named, Page, RecurringRun, Run, RunTask
 from kfp_users.api.wire import Where, decoder, escaped, page_decoder
 
 
@@ -25,7 +25,7 @@ class _Experiment(Named):
     name: str = field(name="display_name", default="")
 
 
-class _RecurringRun(Named):
+class _RecurringRun(RecurringRun):
     id: Id = field(name="recurring_run_id")
     name: str = field(name="display_name", default="")
 
@@ -65,6 +65,11 @@ class KfpV2(Kfp):
         return self._list(
             "list_metrics", "/artifacts", page_decoder("artifacts", Metric), self._scope(), where, **paging
         )
+
+    def list_tasks(self, run_id: str, *, sort_by: str = "", **paging: Any) -> Page[RunTask]:
+        """Only on servers with the artifact API."""
+        path = f"/runs/{escaped(run_id)}/tasks"
+        return self._list("list_tasks", path, page_decoder("tasks", RunTask), {"order_by": sort_by}, **paging)
 
     def _scope(self, experiment_id: str = "") -> dict[str, str | int]:
         return {"namespace": self.namespace, "experiment_id": experiment_id}

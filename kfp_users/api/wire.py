@@ -1,5 +1,6 @@
 """The pieces of requests and replies that both API versions share."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
@@ -8,11 +9,15 @@ from urllib.parse import quote
 import msgspec
 
 from kfp_users.api.objects import Page
+from kfp_users.api.proto_json import any_spelling, camel_case, decoder_of, set_fields
 
 T = TypeVar("T")
 
 _BOUNDARY = "kfp-load-5f0c2b7e9d1a4c68b3e7"
 MULTIPART = f"multipart/form-data; boundary={_BOUNDARY}"
+# The fields of errors, and of other services' answers.
+_NOT_A_RESULT = {"error", "errors", "error_message", "errorMessage", "code", "message", "detail", "status", "success"}
+_OBJECTS = re.compile(rb"\[\s*\{")
 
 
 class Where(NamedTuple):
@@ -50,7 +55,7 @@ def multipart(filename: str, data: bytes) -> bytes:
 
 
 def decoder(kind: type[T]) -> Callable[[bytes], T]:
-    return _decoder(cast("Any", kind))
+    return decoder_of(cast("Any", kind))
 
 
 def page_decoder(key: str, kind: type[T]) -> Callable[[bytes], Page[T]]:
@@ -58,20 +63,24 @@ def page_decoder(key: str, kind: type[T]) -> Callable[[bytes], Page[T]]:
 
 
 @cache
-def _decoder(kind: Any) -> Callable[[bytes], Any]:
-    return msgspec.json.Decoder(kind).decode
-
-
-@cache
 def _page_decoder(key: str, kind: Any) -> Callable[[bytes], Page[Any]]:
     items = ("items", list[kind], msgspec.field(default=(), name=key))
-    decode = _decoder(msgspec.defstruct("ListReply", [items], bases=(Page,)))
+    reply = msgspec.defstruct("ListReply", [items], bases=(Page,))
+    own = {key, "total_size", "next_page_token"}
+    # Any value in these fails, which sends a reply in camel case down the slower path.
+    camel = [(f"_{name}", None, msgspec.field(default=None, name=name)) for name in set(map(camel_case, own)) - own]
+    usual: Callable[[bytes], Any] = msgspec.json.Decoder(msgspec.defstruct("ListReply", camel, bases=(reply,))).decode
 
     def decode_page(body: bytes) -> Page[Any]:
-        page: Page[Any] = decode(body)
-        # An empty list is `{}`, which any other JSON object would pass for.
-        if not page.items and (others := _keys(body) - {key, "total_size", "next_page_token"}):
-            raise ValueError(f"the reply holds {', '.join(sorted(others))} in place of {key}")
+        page: Page[Any] | None
+        try:
+            page = usual(body)
+        except msgspec.ValidationError:
+            page = None
+        if page is None or not (page.items or body == b"{}"):
+            page = cast("Page[Any]", any_spelling(reply)(body))
+        if not page.items:
+            _check_empty(body, key)
         return page
 
     return decode_page
@@ -79,9 +88,13 @@ def _page_decoder(key: str, kind: Any) -> Callable[[bytes], Page[Any]]:
 
 def nothing(body: bytes) -> None:
     """Decodes the `{}` that answers a delete or an action."""
-    if keys := _keys(body):
-        raise ValueError(f"the reply holds {', '.join(sorted(keys))} in place of {{}}")
+    _check_empty(body, "{}")
 
 
-def _keys(body: bytes) -> set[str]:
-    return set(msgspec.json.decode(body, type=dict[str, msgspec.Raw]))
+def _check_empty(body: bytes, wanted: str) -> None:
+    """Any object would pass for an empty message. Unknown fields are allowed, unless they show it to be another one."""
+    fields = set_fields(body)
+    if wanted not in fields and (
+        others := [name for name, value in fields.items() if name in _NOT_A_RESULT or _OBJECTS.match(memoryview(value))]
+    ):
+        raise ValueError(f"the reply contains {', '.join(sorted(others))} instead of {wanted}")

@@ -12,7 +12,7 @@ import click
 
 from kfp_users import text
 from kfp_users.cli.run import become_locust
-from kfp_users.cli.target import open_site, target_options
+from kfp_users.cli.target import open_session, target_options
 from kfp_users.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,15 +29,15 @@ _or_variable = partial(click.option, show_envvar=True)
 @click.command()
 @click.argument("sources", nargs=-1, metavar="CONFIG|PIPELINE...")
 @target_options(required=False)
-@_or_variable("--concurrency", envvar="NUM_WORKERS", type=click.IntRange(1, 10_000), default=1, help="Runs kept going.")
+@_or_variable("--concurrency", envvar="NUM_WORKERS", type=click.IntRange(1, 10_000), default=1, help="Runs at a time.")
 @_or_variable("-o", "--output", envvar="OUTPUT_FILE", metavar="FILE", help="Write the CSV here too.")
-@_or_variable("--separator", "--sep", envvar="OUTPUT_SEP", default=",", metavar="CHAR", help="Of the CSV, or `tab`.")
+@_or_variable("--separator", "--sep", envvar="OUTPUT_SEP", default=",", metavar="CHAR", help="For the CSV, or `tab`.")
 @click.option(
     "--timeout",
     default="1h",
     show_default=True,
     metavar="TIME",
-    help="The longest wait for a free place, and for the last runs.",
+    help="The longest wait to start a run under --concurrency, and for the last runs to finish.",
 )
 @click.option("--python", metavar="PATH", help="Compile with this interpreter, for the 1.8 SDK or kfp-tekton.")
 @click.option("--results", metavar="DIR", help="The folder for the results. Defaults to results/<test id>.")
@@ -61,7 +61,7 @@ def batch(
     """
     import msgspec
 
-    from kfp_users.lifecycle.names import new_test_id
+    from kfp_users.api.names import new_test_id
     from kfp_users.pipelines.python import find_interpreter
     from kfp_users.results.batch import BATCH_FILE, Batch, error_rows, write_rows
     from kfp_users.scenario.quantities import time_option
@@ -74,11 +74,11 @@ def batch(
     try:
         find_interpreter(python)
     except InputError as error:
-        raise InputError(_in_our_words(error)) from None
+        raise InputError(_naming_the_flag(error)) from None
     drain, listed = time_option(timeout, "--timeout"), _listed(sources)
     host, namespaces = _target(host, namespaces)
     # Before compiling, which may take minutes.
-    server = None if host is None else open_site(host, namespaces, insecure).server
+    server = None if host is None else open_session(host, namespaces, insecure).server
     entries, packages = _compiled(listed, python, server)
     if not packages:
         rows = [row for entry in entries.values() for row in error_rows(entry)]
@@ -96,15 +96,16 @@ def batch(
 
 
 def _writable(typed: str) -> str:
+    from kfp_users.results.store import why_not_writable
+
     file = Path(os.path.expanduser(typed))
-    nearest = next(path for path in (file, *file.absolute().parents) if os.path.exists(path))
-    if nearest.is_dir() == (nearest is file) or not os.access(nearest, os.W_OK):
-        raise InputError(f"{typed} can't be written. Name a file in a folder of your own.")
+    if why := why_not_writable(file):
+        raise InputError(f"{typed} can't be written: {why}. Name another file.")
     return str(file)
 
 
-def _in_our_words(error: InputError) -> str:
-    return str(error).replace("`python`", "--python")
+def _naming_the_flag(error: InputError) -> str:
+    return str(error).replace("`python`", "--python").replace("`python:`", "--python")
 
 
 def _target(host: str | None, namespaces: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
@@ -156,11 +157,10 @@ def _compiled(
         entry = entries[key] = Entry(name=name, copies=copies)
         try:
             package = load_package(name, Pipeline(source=source, python=python, params=params or {}), will_run=True)
-            if server and server.api == "v1beta1" and package.format == "v2" and source not in BUILT_IN_PIPELINES:
-                fix = "Compile it with that server's SDK; --python names the environment."
-                raise InputError(f"it is in the v2 format, and the server has only v1beta1. {fix}")
+            if server and source not in BUILT_IN_PIPELINES and (why := package.why_unsupported(server.api)):
+                raise InputError(f"it {why}")
         except InputError as error:
-            entry.error = _in_our_words(error).replace(f"pipeline {name}: ", "")
+            entry.error = _naming_the_flag(error).replace(f"pipeline {name}: ", "")
             click.echo(Row(name=name, status="Error", error=entry.error).line())
             continue
         entry.compile_s = package.compile_s
@@ -194,10 +194,11 @@ def _scenario(
         name="batch",
         users=1,
         drain=drain,
+        queue_timeout=drain,
         experiment=re.sub("[^a-z0-9]+", "-", os.environ.get("EXPERIMENT_NAME", "").lower()).strip("-")[:30] or "batch",
         pipelines=pipelines,
         load=[Load(name=key, do="start_run", count=entries[key].copies, pipeline={key: 1}) for key in pipelines],
-        # A run that waits for its turn counts as in flight, and some places are kept for each pipeline.
+        # A run that waits for its turn counts as in flight, and part of that limit is reserved for each pipeline.
         limits=Limits(active_runs=concurrency, when_full="wait", in_flight=2 * runs),
         observe=Observe(tasks=True),
         expect=[

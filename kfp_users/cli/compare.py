@@ -37,29 +37,34 @@ def _share(percent: str) -> float:
 
 @click.command(cls=_CompareCommand, short_help="Say whether a candidate is slower than a baseline.")
 @click.argument("baselines", nargs=-1, required=True, metavar="BASELINE...")
-@click.option("--to", "candidates", multiple=True, required=True, metavar="CANDIDATE...", help="The results to judge.")
+@click.option("--to", "candidates", multiple=True, required=True, metavar="CANDIDATE...", help="Results to compare.")
 @click.option("--min-effect", default="10%", show_default=True, metavar="PERCENT", help="Smaller changes don't count.")
+@click.option("--fail-inconclusive", is_flag=True, help="Exit 3 unless a slowdown is found or ruled out.")
 @click.option("--markdown", metavar="FILE", help="Write a comment for a pull request; - is standard output.")
-@click.option("--json", metavar="FILE", help="Write every figure as JSON; - is standard output.")
+@click.option("--json", metavar="FILE", help="Write all results as JSON; - is standard output.")
 @click.option("--html", metavar="FILE", help="Write a page with both sides overlaid.")
 def compare(
     baselines: tuple[str, ...],
     candidates: tuple[str, ...],
     min_effect: str,
+    fail_inconclusive: bool,
     **files: str | None,
 ) -> None:
     """Compare the median, tail and failure rate of each operation and run phase.
 
+    It also says which part of a run's time changed, and what differs between the installations. Of two capacity
+    searches, it compares the capacity.
+
     BASELINE and CANDIDATE are result folders. Several on a side are repeats of one test.
 
     Exits 0 if the candidate is unchanged, faster or inconclusive, 1 if it is slower or fails more, and 2 if the
-    tests are not comparable.
+    tests are not comparable. With --fail-inconclusive, it exits 3 if any figure may still be slower.
     """
     from rich.console import Console
 
-    from kfp_users.report.compare import judge, outputs
-    from kfp_users.report.compare.html import comparison_page
-    from kfp_users.report.files import check_output, open_tests, write_output
+    from kfp_users.compare import judge, outputs
+    from kfp_users.compare.files import check_output, open_tests, write_output
+    from kfp_users.compare.html import comparison_page
     from kfp_users.report.terminal import NARROWEST
 
     effect = _share(min_effect)
@@ -82,4 +87,7 @@ def compare(
     }
     for kind, path in wanted.items():
         write_output(path, writers[kind]())
+    if fail_inconclusive and not comparison.settled:
+        console.print("Exit code 3, because of --fail-inconclusive.")
+        click.get_current_context().exit(3)
     click.get_current_context().exit(1 if comparison.verdict == "slower" else 0)

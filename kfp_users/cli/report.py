@@ -9,11 +9,14 @@ import click
 def report(results: tuple[str, ...], output: str | None) -> None:
     """Rebuild the HTML report from a result folder or its result.json.
 
+    The causes are worked out again from the stored evidence, and result.json stays as it is.
+
     With several results, draw their trend instead.
     """
-    from kfp_users.report.files import check_output, open_tests, write_output
+    from kfp_users.compare.files import check_output, open_tests, write_output
+    from kfp_users.compare.trend import trend_page
+    from kfp_users.diagnose.causes import add_causes
     from kfp_users.report.html import report_page
-    from kfp_users.report.trend import trend_page
     from kfp_users.results.folder import REPORT_FILE
     from kfp_users.results.store import result_file
 
@@ -21,6 +24,9 @@ def report(results: tuple[str, ...], output: str | None) -> None:
     if output is None:
         output = "trend.html" if len(tests) > 1 else str(result_file(results[0]).with_name(REPORT_FILE))
     check_output(output, results)
-    write_output(output, trend_page(tests) if len(tests) > 1 else report_page(tests[0].result))
+    result = tests[0].result
+    if len(tests) == 1 and result.complete:
+        add_causes(result)
+    write_output(output, trend_page(tests) if len(tests) > 1 else report_page(result))
     if output != "-":
         click.echo(click.format_filename(output))

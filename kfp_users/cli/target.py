@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from kfp_users.lifecycle.site import Site
+    from kfp_users.api.server import Api
+    from kfp_users.api.session import Session
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -26,18 +27,20 @@ def target_options(*, required: bool) -> Callable[[F], F]:
     return decorate
 
 
-def open_site(host: str, namespaces: Sequence[str], insecure: bool) -> "Site":
+def open_session(
+    host: str, namespaces: Sequence[str], insecure: bool, timeout: float = 60.0, api: "Api | None" = None
+) -> "Session":
     from collections import Counter
 
     import gevent
 
     from kfp_users.api.host import parse_host
+    from kfp_users.api.names import checked_namespaces
+    from kfp_users.api.session import Session
     from kfp_users.api.transport import Target
-    from kfp_users.lifecycle.names import checked_namespaces
-    from kfp_users.lifecycle.site import Site
 
     # Or gevent prints each Ctrl-C that finds it waiting.
     gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)
-    return Site.open(
-        Target(url=parse_host(host).url, insecure=insecure), checked_namespaces(namespaces), 60.0, Counter()
+    return Session.open(
+        Target(url=parse_host(host).url, insecure=insecure), checked_namespaces(namespaces), timeout, Counter(), api
     )

@@ -1,1 +1,1 @@
-"""Running a test inside Kubernetes: the manifests, the launcher, and what runs in the pods."""
+"""Running a test inside Kubernetes: the manifests, the commands, and what runs in the pods."""

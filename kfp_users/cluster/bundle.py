@@ -1,4 +1,4 @@
-"""Packs a scenario with what it names, and nothing else, so that a stock image can run it."""
+"""Packs a scenario with the files that it uses, and nothing else, so that a stock image can run it."""
 
 import io
 import os
@@ -15,7 +15,7 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.scenario.custom import CustomOperations
 from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.model import Pipeline, Scenario
-from kfp_users.scenario.operations import BUILT_IN_PIPELINES, RUN_STARTERS
+from kfp_users.scenario.operations import ADDS_RUNS, BUILT_IN_PIPELINES
 from kfp_users.scenario.paths import split_function
 from kfp_users.scenario.words import Invalid
 from kfp_users.text import one_line, size
@@ -38,22 +38,22 @@ def pack(scenario: Scenario, include: Sequence[Path] = ()) -> Bundle:
     members: dict[str, bytes] = {}
     pipelines = {}
     for number, (name, pipeline) in enumerate(scenario.pipelines.items()):
-        # Its place in the file, without the laptop's folders.
+        # Its position in the file, without the local folders.
         pipelines[name] = replace(pipeline, origin=os.path.basename(pipeline.origin))
-        if shipped := _pipeline_file(name, pipeline, _will_run(scenario, name)):
-            member = f"pipelines/{number}/{shipped[0]}"
-            members[member] = shipped[1]
+        if file := _pipeline_file(name, pipeline, _will_run(scenario, name)):
+            member = f"pipelines/{number}/{file[0]}"
+            members[member] = file[1]
             pipelines[name] = replace(pipelines[name], source=member, python=None)
-    places = _places([*_python_files(scenario.users_from), *include])
-    members |= {member: _read(path) for path, member in places.items()}
-    users_from = [places[Path(os.path.abspath(path))] for path in scenario.users_from]
+    archive_names = _archive_names([*_python_files(scenario.users_from), *include])
+    members |= {member: _read(path) for path, member in archive_names.items()}
+    users_from = [archive_names[Path(os.path.abspath(path))] for path in scenario.users_from]
     moved = replace(scenario, path=ENTRY, pipelines=pipelines, users_from=users_from)
     return Bundle(ENTRY, _zip(members | {ENTRY: msgspec.json.encode(moved)}))
 
 
 def _will_run(scenario: Scenario, name: str) -> bool:
-    """Whether its parameters are surely needed. The master judges the other cases."""
-    return any(name in load.pipeline and load.do in RUN_STARTERS for load in scenario.load)
+    """Whether its parameters are surely needed. The master checks the other cases."""
+    return any(name in load.pipeline and load.has(ADDS_RUNS) for load in scenario.load)
 
 
 def _pipeline_file(name: str, pipeline: Pipeline, will_run: bool) -> tuple[str, bytes] | None:
@@ -66,7 +66,7 @@ def _pipeline_file(name: str, pipeline: Pipeline, will_run: bool) -> tuple[str, 
 
 
 def _python_files(users_from: list[str]) -> list[Path]:
-    """Those files, and the neighbours that they import."""
+    """Those files, and the local modules that they import."""
     found = CustomOperations()
     try:
         for path in users_from:
@@ -76,8 +76,8 @@ def _python_files(users_from: list[str]) -> list[Path]:
     return sorted(found.files)
 
 
-def _places(files: list[Path]) -> dict[Path, str]:
-    """Where each file goes. They keep their places relative to each other."""
+def _archive_names(files: list[Path]) -> dict[Path, str]:
+    """Each file's name in the archive. Relative paths between the files stay the same."""
     paths = [Path(os.path.abspath(file)) for file in files]
     root = os.path.commonpath([path.parent for path in paths]) if paths else ""
     return {path: f"files/{path.relative_to(root).as_posix()}" for path in paths}
@@ -93,7 +93,7 @@ def _read(path: Path) -> bytes:
         ) from None
     if len(data) > 4 * MAX_BYTES:
         raise InputError(
-            f"{one_line(str(path))} is over {size(4 * MAX_BYTES)}, too much to ship. Put it into your image."
+            f"{one_line(str(path))} is over {size(4 * MAX_BYTES)}, too large to send. Put it into your image."
         )
     return data
 
@@ -107,7 +107,7 @@ def _zip(members: dict[str, bytes]) -> bytes:
         largest = max(archive.infolist(), key=lambda member: member.compress_size)
     if buffer.tell() > MAX_BYTES:
         raise InputError(
-            f"The scenario's files are {size(buffer.tell())} compressed, and at most {size(MAX_BYTES)} are shipped "
+            f"The scenario's files are {size(buffer.tell())} compressed, and at most {size(MAX_BYTES)} can be sent "
             f"through the cluster's API. The largest is {one_line(Path(largest.filename).name)}. "
             "Put it into your image, or use `pad_to` to test large uploads."
         )

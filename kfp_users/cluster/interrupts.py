@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM as a count, so that they are acted on between steps and never in the middle of one."""
+"""Counts SIGINT and SIGTERM, so that they are handled between steps and never during one."""
 
 import signal
 
@@ -7,7 +7,7 @@ class Interrupts:
     def __init__(self, listen: bool = True) -> None:
         self.count = 0
         for number in (signal.SIGTERM, signal.SIGINT) if listen else ():
-            signal.signal(number, self._note)
+            signal.signal(number, self._count)
 
-    def _note(self, *_: object) -> None:
+    def _count(self, *_: object) -> None:
         self.count += 1

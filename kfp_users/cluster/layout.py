@@ -1,9 +1,13 @@
-"""What the launcher, the manifests and the pods must agree on."""
+"""The names, labels and paths that the commands, the manifests and the pods share."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct
+
+# A Kubernetes object.
+Object = dict[str, Any]
 
 APP = "kfp-load"
 NAME_LABEL = "app.kubernetes.io/name"
@@ -13,8 +17,11 @@ JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 JOB_UID_LABEL = "batch.kubernetes.io/controller-uid"
 # On the master's pod: how often it has been asked to stop. Unlike a deletion, this can be repeated and keeps the log.
 STOPS_ANNOTATION = "kfp-load/stops"
-# On the settings: the other namespaces in which this launch has roles.
+# On the settings: the other namespaces in which this test has roles.
 ROLES_ANNOTATION = "kfp-load/roles-in"
+# On the settings: the observers' roles, each as NAMESPACE/NAME, or as /NAME if it is cluster-wide.
+READ_ROLES_ANNOTATION = "kfp-load/read-roles"
+RBAC_GROUP = "rbac.authorization.k8s.io"
 
 CONTAINER = "kfp-load"
 POD_COMMAND = ["python", "-m", "kfp_users.cluster.pod"]
@@ -30,11 +37,11 @@ WORK = Path("/work")
 RESULTS = WORK / "results"
 
 BUNDLE_PART = "bundle.zip."
-# Ends the master's log when its results could not be put into ConfigMaps.
-HOLDING = "The results wait in this pod"
+# Starts the last line of the master's log when its results could not be stored in ConfigMaps.
+RESULTS_IN_POD = "The results wait in this pod"
 
 
-class Settings(Struct, frozen=True, kw_only=True, rename="upper"):
+class PodEnvironment(Struct, frozen=True, kw_only=True, rename="upper"):
     """The settings ConfigMap. It is all text, so that a kustomization can change any of it."""
 
     version: str
@@ -54,7 +61,7 @@ class Settings(Struct, frozen=True, kw_only=True, rename="upper"):
         return data
 
     def key_for(self, job_uid: str) -> str:
-        """What the ConfigMaps that a master writes are named after."""
+        """The part of the name that a master's ConfigMaps have in common."""
         return self.test_id or job_uid.replace("-", "")[:8]
 
 

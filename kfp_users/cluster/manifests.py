@@ -7,9 +7,10 @@ import shlex
 import yaml
 
 from kfp_users import __version__
-from kfp_users.cluster import layout, rbac
+from kfp_users.cluster import layout, rbac, read_roles
 from kfp_users.cluster.bundle import Bundle
-from kfp_users.cluster.launch import Launch, Object
+from kfp_users.cluster.config import DeploymentConfig
+from kfp_users.cluster.layout import Object
 from kfp_users.cluster.templates import Role, pod_template
 from kfp_users.pipelines.go_yaml import GoDumper
 from kfp_users.scenario.model import Scenario
@@ -19,28 +20,32 @@ PART_BYTES = 180_000
 KEPT_TESTS = 7
 
 
-def manifests(launch: Launch, scenario: Scenario, bundle: Bundle) -> list[Object]:
+def manifests(config: DeploymentConfig, scenario: Scenario, bundle: Bundle) -> list[Object]:
     """In the order of creation: the settings, by which the rest is found, come first, and what sends load last."""
-    files = _files(launch, bundle)
+    files = _files(config, bundle)
     names = [part["metadata"]["name"] for part in files]
     roles: list[Role] = ["master", "worker"]
+    observing = read_roles.objects(config, scenario)
     return [
-        _settings(launch, scenario, bundle),
-        *rbac.access(launch, scenario),
+        _settings(config, scenario, bundle, read_roles.annotation(observing)),
+        *rbac.access(config, scenario),
+        *observing,
         *files,
-        _network_policy(launch),
-        _service(launch),
-        *(_job(launch, role, pod_template(launch, scenario, role, names)) for role in roles),
+        _network_policy(config),
+        _service(config),
+        *(_job(config, role, pod_template(config, scenario, role, names)) for role in roles),
     ]
 
 
-def cleanup_job(model: Object, test_id: str) -> Object:
+def cleanup_job(source: Object, test_id: str) -> Object:
     """A Job that cleans KFP, with the image, credentials and placement that a live Job of the test really has."""
-    template = copy.deepcopy(model["spec"]["template"])
-    instance = model["metadata"]["labels"][layout.INSTANCE_LABEL]
+    template = copy.deepcopy(source["spec"]["template"])
+    instance = source["metadata"]["labels"][layout.INSTANCE_LABEL]
     labels = layout.labels(instance, "cleanup")
-    its_own = ("job-name", "controller-uid")
-    inherited = {key: value for key, value in template["metadata"]["labels"].items() if not key.endswith(its_own)}
+    set_by_kubernetes = ("job-name", "controller-uid")
+    inherited = {
+        key: value for key, value in template["metadata"]["labels"].items() if not key.endswith(set_by_kubernetes)
+    }
     template["metadata"]["labels"] = inherited | labels
     container = next(each for each in template["spec"]["containers"] if each["name"] == layout.CONTAINER)
     container["args"] = ["cleanup", *container["args"][1:], "--test-id", test_id]
@@ -48,7 +53,7 @@ def cleanup_job(model: Object, test_id: str) -> Object:
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": {"generateName": name, "namespace": model["metadata"]["namespace"], "labels": labels},
+        "metadata": {"generateName": name, "namespace": source["metadata"]["namespace"], "labels": labels},
         "spec": {"backoffLimit": 0, "template": template},
     }
 
@@ -57,86 +62,88 @@ def as_yaml(objects: list[Object]) -> str:
     return yaml.dump_all(objects, Dumper=GoDumper, sort_keys=False, width=120)
 
 
-def _object(launch: Launch, version: str, kind: str, component: str, suffix: str = "") -> Object:
+def _object(config: DeploymentConfig, version: str, kind: str, component: str, suffix: str = "") -> Object:
     metadata = {
-        "name": layout.object_name(launch.instance, suffix),
-        "namespace": launch.namespace,
-        "labels": layout.labels(launch.instance, component),
+        "name": layout.object_name(config.instance, suffix),
+        "namespace": config.namespace,
+        "labels": layout.labels(config.instance, component),
     }
     return {"apiVersion": version, "kind": kind, "metadata": metadata}
 
 
-def _settings(launch: Launch, scenario: Scenario, bundle: Bundle) -> Object:
+def _settings(config: DeploymentConfig, scenario: Scenario, bundle: Bundle, annotations: dict[str, str]) -> Object:
     # A multi-user server needs a namespace, and ours is where the rights are granted.
-    own_namespace = ["--namespace", launch.namespace] if launch.multi_user and not scenario.namespaces else []
-    settings = layout.Settings(
+    own_namespace = ["--namespace", config.namespace] if config.multi_user and not scenario.namespaces else []
+    settings = layout.PodEnvironment(
         version=__version__,
-        instance=launch.instance,
-        test_id=launch.test_id,
-        host=launch.host,
+        instance=config.instance,
+        test_id=config.test_id,
+        host=config.host,
         scenario=bundle.entry,
-        workers=str(launch.workers),
-        start_timeout=str(launch.start_timeout),
-        options=shlex.join(launch.options + own_namespace),
+        workers=str(config.workers),
+        start_timeout=str(config.start_timeout),
+        options=shlex.join(config.options + own_namespace),
     )
-    found: Object = _object(launch, "v1", "ConfigMap", "settings") | {"data": settings.as_data()}
-    if elsewhere := sorted(rbac.rules(launch, scenario).keys() - {launch.namespace}):
-        found["metadata"]["annotations"] = {layout.ROLES_ANNOTATION: ",".join(elsewhere)}
+    found: Object = _object(config, "v1", "ConfigMap", "settings") | {"data": settings.as_data()}
+    if elsewhere := sorted(rbac.rules(config, scenario).keys() - {config.namespace}):
+        annotations = annotations | {layout.ROLES_ANNOTATION: ",".join(elsewhere)}
+    if annotations:
+        found["metadata"]["annotations"] = annotations
     return found
 
 
-def _files(launch: Launch, bundle: Bundle) -> list[Object]:
+def _files(config: DeploymentConfig, bundle: Bundle) -> list[Object]:
     if not bundle.archive:
         # For a kustomization to fill.
-        return [_object(launch, "v1", "ConfigMap", "files", "files")]
+        return [_object(config, "v1", "ConfigMap", "files", "files")]
     parts = []
     for number, start in enumerate(range(0, len(bundle.archive), PART_BYTES)):
         data = base64.b64encode(bundle.archive[start : start + PART_BYTES]).decode()
-        part = _object(launch, "v1", "ConfigMap", "files", f"files-{number}")
+        part = _object(config, "v1", "ConfigMap", "files", f"files-{number}")
         parts.append(part | {"binaryData": {f"{layout.BUNDLE_PART}{number:04}": data}})
     return parts
 
 
-def _network_policy(launch: Launch) -> Object:
-    workers = {"podSelector": {"matchLabels": layout.labels(launch.instance, "worker")}}
+def _network_policy(config: DeploymentConfig) -> Object:
+    workers = {"podSelector": {"matchLabels": layout.labels(config.instance, "worker")}}
     spec = {
-        "podSelector": {"matchLabels": layout.labels(launch.instance, "master")},
+        "podSelector": {"matchLabels": layout.labels(config.instance, "master")},
         "policyTypes": ["Ingress"],
         "ingress": [{"from": [workers], "ports": [{"protocol": "TCP", "port": layout.MASTER_PORT}]}],
     }
-    return _object(launch, "networking.k8s.io/v1", "NetworkPolicy", "master", "master") | {"spec": spec}
+    return _object(config, "networking.k8s.io/v1", "NetworkPolicy", "master", "master") | {"spec": spec}
 
 
-def _service(launch: Launch) -> Object:
+def _service(config: DeploymentConfig) -> Object:
     spec = {
-        "selector": layout.labels(launch.instance, "master"),
+        "selector": layout.labels(config.instance, "master"),
         # A master that is being deleted still drains, and needs its workers for that.
         "publishNotReadyAddresses": True,
         "ports": [{"name": "tcp-locust", "appProtocol": "tcp", "port": layout.MASTER_PORT}],
     }
-    return _object(launch, "v1", "Service", "master", "master") | {"spec": spec}
+    return _object(config, "v1", "Service", "master", "master") | {"spec": spec}
 
 
-def _job(launch: Launch, role: Role, template: Object) -> Object:
+def _job(config: DeploymentConfig, role: Role, template: Object) -> Object:
     spec: Object
     if role == "master":
         spec = {"backoffLimit": 0, "podReplacementPolicy": "Failed"}
     else:
         # With a plain backoffLimit of 0, one lost worker would make Kubernetes end all the others.
-        count = launch.workers
+        count = config.workers
         spec = {"completionMode": "Indexed", "completions": count, "parallelism": count, "backoffLimitPerIndex": 0}
     spec["template"] = template
-    if not launch.schedule:
-        return _object(launch, "batch/v1", "Job", role, role) | {"spec": spec}
+    if not config.schedule:
+        return _object(config, "batch/v1", "Job", role, role) | {"spec": spec}
     kept = KEPT_TESTS if role == "master" else 1
-    return _object(launch, "batch/v1", "CronJob", role, role) | {
+    return _object(config, "batch/v1", "CronJob", role, role) | {
         "spec": {
-            "schedule": launch.schedule,
+            "schedule": config.schedule,
             "concurrencyPolicy": "Forbid",
-            # A night that was missed is not made up for in working hours.
+            # A missed nightly test must not start later, in working hours.
             "startingDeadlineSeconds": 300,
             "successfulJobsHistoryLimit": kept,
             "failedJobsHistoryLimit": kept,
-            "jobTemplate": {"metadata": {"labels": layout.labels(launch.instance, role)}, "spec": spec},
+            "jobTemplate": {"metadata": {"labels": layout.labels(config.instance, role)}, "spec": spec},
         }
     }

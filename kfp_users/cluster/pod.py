@@ -1,4 +1,4 @@
-"""The command of every pod: lays out the scenario, runs kfp-load, and sees the master's results home."""
+"""The command of every pod: unpacks the scenario, runs kfp-load, and stores the master's results."""
 
 import argparse
 import contextlib
@@ -20,47 +20,46 @@ from pathlib import Path
 import msgspec
 
 from kfp_users import __version__
-from kfp_users.cluster import layout, parcel
+from kfp_users.api.names import new_test_id
+from kfp_users.cluster import layout, result_transfer
 from kfp_users.cluster.interrupts import Interrupts
-from kfp_users.cluster.launch import Object
-from kfp_users.cluster.layout import Settings
-from kfp_users.cluster.parcel import Ending
+from kfp_users.cluster.layout import Object, PodEnvironment
+from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
-from kfp_users.lifecycle.names import new_test_id
+from kfp_users.results.locust_outputs import OUTPUT_OPTIONS
 from kfp_users.results.store import RESULT_FILE, load_result
 from kfp_users.scenario.loader import load_scenario
 from kfp_users.text import one_line, size
 
 SCENARIO = layout.WORK / "scenario"
-ENDING = layout.WORK / "ending.json"
+OUTCOME_FILE = layout.WORK / "ending.json"
 ISTIO_PORT = 15020
 STORE_ATTEMPTS = 6
-_LOCUST_OUTPUTS = ("--csv", "--html", "--json-file", "--logfile")
 
 
-def read_settings(environment: Mapping[str, str]) -> Settings:
+def read_settings(environment: Mapping[str, str]) -> PodEnvironment:
     given = {
         key.removeprefix(layout.ENV_PREFIX): value
         for key, value in environment.items()
         if key.startswith(layout.ENV_PREFIX)
     }
     try:
-        return msgspec.convert(given, Settings)
+        return msgspec.convert(given, PodEnvironment)
     except msgspec.ValidationError as error:
         raise InputError(f"The settings ConfigMap can't be used: {error}. Render the manifests again.") from None
 
 
-def check(settings: Settings) -> None:
+def check(settings: PodEnvironment) -> None:
     if settings.version != __version__:
         raise InputError(
-            f"The image holds kfp-load {__version__}, but the manifests are of version {one_line(settings.version)}. "
+            f"The image has kfp-load {__version__}, but the manifests are for version {one_line(settings.version)}. "
             "Build the image from the same version."
         )
     if not settings.host.strip():
         raise InputError("HOST is empty. In a cluster a host is required, such as http://ml-pipeline.kubeflow:8888.")
 
 
-def lay_out(mounted: Path, folder: Path) -> None:
+def unpack_files(mounted: Path, folder: Path) -> None:
     """Unpack a bundle, or copy the plain files of a kustomization."""
     folder.mkdir(parents=True, exist_ok=True)
     # The names that start with two dots are the kubelet's.
@@ -78,7 +77,7 @@ def credential_files(folder: Path) -> dict[str, str]:
     return {variable: str(folder / key) for variable, key in keys.items() if (folder / key).exists()}
 
 
-def options(settings: Settings) -> list[str]:
+def options(settings: PodEnvironment) -> list[str]:
     try:
         words = shlex.split(settings.options)
     except ValueError as error:
@@ -86,12 +85,12 @@ def options(settings: Settings) -> list[str]:
     words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     # Only the results folder leaves the pod.
     return [
-        str(layout.RESULTS / Path(word).name) if before in _LOCUST_OUTPUTS else word
+        str(layout.RESULTS / Path(word).name) if before in OUTPUT_OPTIONS else word
         for before, word in pairwise(["", *words])
     ]
 
 
-def master_arguments(settings: Settings, test_id: str) -> list[str]:
+def master_arguments(settings: PodEnvironment, test_id: str) -> list[str]:
     return [
         *("run", settings.scenario, "-H", settings.host, "--master", "--master-bind-host", "*"),
         *("--expect-workers", settings.workers, "--expect-workers-max-wait", settings.start_timeout),
@@ -99,7 +98,7 @@ def master_arguments(settings: Settings, test_id: str) -> list[str]:
     ]
 
 
-def cleanup_arguments(settings: Settings, test_id: str) -> list[str] | None:
+def cleanup_arguments(settings: PodEnvironment, test_id: str) -> list[str] | None:
     """None when the test was told to keep its objects."""
     scenario, given = load_scenario(settings.scenario), options(settings)
     if scenario.cleanup == "never" or "--keep" in given:
@@ -107,11 +106,11 @@ def cleanup_arguments(settings: Settings, test_id: str) -> list[str] | None:
     arguments = ["cleanup", "-H", settings.host, "--test-id", test_id]
     named = [value for option, value in pairwise(given) if option == "--namespace"]
     arguments += [word for namespace in named or scenario.namespaces for word in ("--namespace", namespace)]
-    return arguments + (["--insecure"] if "--insecure" in given else [])
+    return arguments + [flag for flag in ("--insecure", "--allow-database-writes") if flag in given]
 
 
 def supervise(command: list[str], stops: Callable[[], int]) -> int:
-    """Run a command, and send it one SIGTERM for each stop that is asked for."""
+    """Run a command, and send it one SIGTERM for each stop request."""
     passed = 0
     with subprocess.Popen(command) as child:
         while True:
@@ -122,88 +121,89 @@ def supervise(command: list[str], stops: Callable[[], int]) -> int:
                 passed += 1
 
 
-def judge(code: int, folder: Path, web: bool, stopped: bool) -> Ending:
-    """How the master ended. Python also exits with 1 when it crashes, which must not read as a verdict."""
+def outcome_of(code: int, folder: Path, web: bool, stopped: bool) -> Outcome:
+    """How the master ended. Python also exits with 1 when it crashes, which must not be taken for a verdict."""
     try:
         results = [load_result(path) for path in folder.rglob(RESULT_FILE)]
     except InputError:
-        return Ending(3, left_over=True)
+        return Outcome(3, left_over=True)
     if not results:
-        # It is either idle or in its first moments, when a signal simply ends it.
+        # It was idle, or so early in its start that a signal ends it at once.
         harmless = code == 2 or (web and code == 0) or (stopped and code == -signal.SIGTERM)
-        return Ending(0 if web and code == 0 else 2, left_over=not harmless)
-    whole = code in (0, 1, 2, 3) and all(result.complete for result in results)
+        return Outcome(0 if web and code == 0 else 2, left_over=not harmless)
+    complete = code in (0, 1, 2, 3) and all(result.complete for result in results)
     left_over = any(result.cleanup.status in ("pending", "incomplete") for result in results)
-    return Ending(code if whole else 3, left_over)
+    return Outcome(code if complete else 3, left_over)
 
 
 def _pod_info(name: str) -> str:
     return (layout.POD_INFO / name).read_text().strip()
 
 
-def _stops_asked() -> int:
+def _stops_requested() -> int:
     with contextlib.suppress(OSError, ValueError):
         return int(_pod_info("stops"))
     return 0
 
 
-def _create(settings: Settings, config_map: Object) -> None:
-    # Here, because a worker's pod has no use for the client and its memory.
-    from kfp_users.cluster.kube import ClusterError, Kube
+def _create(settings: PodEnvironment, config_map: Object) -> None:
+    # Imported here, because only the master's pod needs it.
+    from kfp_users.cluster.namespace import Namespace
+    from kfp_users.kube.client import KubeError
 
-    kube = Kube.connect(None, None, _pod_info("namespace"))
-    config_map["metadata"]["namespace"] = kube.namespace
+    namespace = Namespace(None, None, _pod_info("namespace"))
+    config_map["metadata"]["namespace"] = namespace.name
     if not settings.test_id:
-        # No launcher will remove it, so it goes with its Job: by `kubectl delete`, or a CronJob's history limit.
+        # We will not remove it, so it is deleted with its Job: by `kubectl delete`, or a CronJob's history limit.
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": _pod_info("job"), "uid": _pod_info("job-uid")}
         config_map["metadata"]["ownerReferences"] = [owner]
     for attempt in range(1, STORE_ATTEMPTS + 1):
         try:
-            # Asked first, because a large request that is refused looks like a broken connection.
-            if not kube.may("create", "", "configmaps"):
-                raise ClusterError("This pod's service account may not create ConfigMaps.", 403)
-            kube.create(config_map)
+            # Checked first, because a large request that is refused looks like a broken connection.
+            if not namespace.may("create", "", "configmaps"):
+                raise KubeError("This pod's service account may not create ConfigMaps.", 403)
+            namespace.create(config_map)
             return
-        except ClusterError as error:
-            # A conflict means that an attempt whose answer was lost got through.
+        except KubeError as error:
+            # A conflict means that an attempt succeeded although its reply was lost.
             if error.status == 409 and attempt > 1:
                 return
-            if not error.passing or attempt == STORE_ATTEMPTS:
+            if not error.retryable or attempt == STORE_ATTEMPTS:
                 raise
             time.sleep(2**attempt)
 
 
-def _own_test_id(settings: Settings, key: str) -> str:
+def _own_test_id(settings: PodEnvironment, key: str) -> str:
     test_id = new_test_id()
     try:
-        _create(settings, parcel.id_config_map(settings.instance, key, test_id))
+        _create(settings, result_transfer.id_config_map(settings.instance, key, test_id))
     except KfpLoadError as error:
         print(f"{error} If this pod is lost, clean up with: kfp-load cleanup --test-id {test_id}", flush=True)
     return test_id
 
 
-def _store(settings: Settings, key: str, ending: Ending) -> None:
+def _store(settings: PodEnvironment, key: str, outcome: Outcome) -> None:
     with tempfile.TemporaryFile() as archive:
-        parcel.write_archive(layout.RESULTS, ending, archive)
-        if archive.tell() > parcel.MAX_STORED_BYTES:
-            raise KfpLoadError(f"The results are {size(archive.tell())}, too much for the cluster's etcd.")
+        result_transfer.write_archive(layout.RESULTS, outcome, archive)
+        if archive.tell() > result_transfer.MAX_STORED_BYTES:
+            raise KfpLoadError(f"The results are {size(archive.tell())}, too large for the cluster's etcd.")
         archive.seek(0)
-        for config_map in parcel.config_maps(archive, ending, settings.instance, key):
+        for config_map in result_transfer.config_maps(archive, outcome, settings.instance, key):
             _create(settings, config_map)
 
 
 def _prepare() -> None:
-    lay_out(layout.FILES, SCENARIO)
+    unpack_files(layout.FILES, SCENARIO)
     os.chdir(SCENARIO)
     os.environ.update(credential_files(layout.CREDENTIALS))
 
 
-def _master(settings: Settings, signals: Interrupts) -> int:
+def _master(settings: PodEnvironment, signals: Interrupts) -> int:
     key = settings.key_for(_pod_info("job-uid"))
     test_id = settings.test_id or _own_test_id(settings, key)
 
     def stops() -> int:
-        return max(signals.count, _stops_asked())
+        return max(signals.count, _stops_requested())
 
     try:
         check(settings)
@@ -213,18 +213,18 @@ def _master(settings: Settings, signals: Interrupts) -> int:
         code = supervise(["kfp-load", *master_arguments(settings, test_id)], stops)
         if code < 0:
             print(f"The master was ended by {signal.Signals(-code).name}.", flush=True)
-        ending = judge(code, layout.RESULTS, "--web" in options(settings), stops() > 0)
+        outcome = outcome_of(code, layout.RESULTS, "--web" in options(settings), stops() > 0)
     except KfpLoadError as error:
         print(error, file=sys.stderr, flush=True)
-        ending = Ending(2, left_over=False)
-    ENDING.write_bytes(msgspec.json.encode(ending))
+        outcome = Outcome(2, left_over=False)
+    OUTCOME_FILE.write_bytes(msgspec.json.encode(outcome))
     try:
-        _store(settings, key, ending)
+        _store(settings, key, outcome)
     except (KfpLoadError, OSError) as error:
-        print(f"{error}\n{layout.HOLDING} until `kfp-load cluster stop` fetches them.", flush=True)
+        print(f"{error}\n{layout.RESULTS_IN_POD} until `kfp-load cluster stop` fetches them.", flush=True)
         while not signals.count:
             time.sleep(0.25)
-    return ending.exit_code
+    return outcome.exit_code
 
 
 def _run(role: str, test_id: str) -> int:
@@ -257,8 +257,8 @@ def main() -> int:
     parser.add_argument("--test-id", default="")
     given = parser.parse_args()
     if given.role == "export":
-        ending = msgspec.json.decode(ENDING.read_bytes(), type=Ending) if ENDING.exists() else None
-        parcel.write_archive(layout.RESULTS, ending, sys.stdout.buffer)
+        outcome = msgspec.json.decode(OUTCOME_FILE.read_bytes(), type=Outcome) if OUTCOME_FILE.exists() else None
+        result_transfer.write_archive(layout.RESULTS, outcome, sys.stdout.buffer)
         return 0
     try:
         return _run(given.role, given.test_id)

@@ -1,10 +1,11 @@
-"""The rights that a test needs, and no others."""
+"""The rights without which a test can't do what its scenario asks."""
 
 from collections import defaultdict
 from urllib.parse import urlsplit
 
 from kfp_users.cluster import layout
-from kfp_users.cluster.launch import Launch, Object
+from kfp_users.cluster.config import DeploymentConfig
+from kfp_users.cluster.layout import Object
 from kfp_users.errors import InputError
 from kfp_users.scenario.model import Scenario
 
@@ -18,65 +19,73 @@ _KFP_VERBS = {
 }
 
 
-def _rule(group: str, resources: list[str], verbs: list[str]) -> Object:
+def rule(group: str, resources: list[str], verbs: list[str]) -> Object:
     return {"apiGroups": [group], "resources": resources, "verbs": verbs}
 
 
-def runs_namespaces(launch: Launch, scenario: Scenario) -> list[str]:
+def runs_namespaces(config: DeploymentConfig, scenario: Scenario) -> list[str]:
     """Where the runs' pods are. Unless the scenario says, the observer looks in `kubeflow` and its own namespace."""
-    if scenario.namespaces or launch.multi_user:
-        return scenario.namespaces or [launch.namespace]
-    service = (urlsplit(launch.host).hostname or "").split(".")
+    if scenario.namespaces or config.multi_user:
+        return scenario.namespaces or [config.namespace]
+    service = (urlsplit(config.host).hostname or "").split(".")
     if len(service) == 1:
-        return [launch.namespace]
+        return [config.namespace]
     in_cluster = service[2:3] == ["svc"] or (len(service) == 2 and service[0].startswith("ml-pipeline"))
     beside_kfp = service[1] if in_cluster else "kubeflow"
-    if beside_kfp not in ("kubeflow", launch.namespace):
+    if beside_kfp not in ("kubeflow", config.namespace):
         raise InputError(
             f"{scenario.path}: it observes pods, but doesn't say where runs execute. Add `namespaces: [{beside_kfp}]`."
         )
     return [beside_kfp]
 
 
-def rules(launch: Launch, scenario: Scenario) -> dict[str, list[Object]]:
+def rules(config: DeploymentConfig, scenario: Scenario) -> dict[str, list[Object]]:
     """By namespace."""
-    if launch.service_account:
+    if config.service_account:
         return {}
     found = defaultdict(list)
     # The master stores its results. It can't read or change any ConfigMap.
-    found[launch.namespace].append(_rule("", ["configmaps"], ["create"]))
-    if launch.multi_user:
-        for namespace in scenario.namespaces or [launch.namespace]:
-            found[namespace] += [_rule("pipelines.kubeflow.org", [kind], verbs) for kind, verbs in _KFP_VERBS.items()]
+    found[config.namespace].append(rule("", ["configmaps"], ["create"]))
+    if config.multi_user:
+        for namespace in scenario.namespaces or [config.namespace]:
+            found[namespace] += [rule("pipelines.kubeflow.org", [kind], verbs) for kind, verbs in _KFP_VERBS.items()]
     if scenario.observe.pods:
-        for namespace in runs_namespaces(launch, scenario):
-            found[namespace].append(_rule("", ["pods", "events"], ["list", "watch"]))
+        for namespace in runs_namespaces(config, scenario):
+            found[namespace].append(rule("", ["pods", "events"], ["list", "watch"]))
     for workload in scenario.wait_for:
-        rule = _rule("apps", [f"{workload.kind.lower()}s"], ["get"]) | {"resourceNames": [workload.name]}
-        found[workload.namespace].append(rule)
+        waiting = rule("apps", [f"{workload.kind.lower()}s"], ["get"]) | {"resourceNames": [workload.name]}
+        found[workload.namespace].append(waiting)
     return dict(found)
 
 
-def access(launch: Launch, scenario: Scenario) -> list[Object]:
+def access(config: DeploymentConfig, scenario: Scenario) -> list[Object]:
     """The service account with its roles and bindings."""
-    if launch.service_account:
+    if config.service_account:
         return []
-    name = layout.object_name(launch.instance)
-
-    def metadata(namespace: str) -> Object:
-        return {"name": name, "namespace": namespace, "labels": layout.labels(launch.instance, "access")}
-
-    objects: list[Object] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(launch.namespace)}]
-    for namespace, granted in rules(launch, scenario).items():
-        version = "rbac.authorization.k8s.io/v1"
-        objects.append({"apiVersion": version, "kind": "Role", "metadata": metadata(namespace), "rules": granted})
-        objects.append(
-            {
-                "apiVersion": version,
-                "kind": "RoleBinding",
-                "metadata": metadata(namespace),
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
-                "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": launch.namespace}],
-            }
-        )
+    name = layout.object_name(config.instance)
+    metadata = {"name": name, "namespace": config.namespace, "labels": layout.labels(config.instance, "access")}
+    objects: list[Object] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}]
+    for namespace, granted in rules(config, scenario).items():
+        objects += role_and_binding(config, name, namespace, "access", granted)
     return objects
+
+
+def role_kinds(namespace: str) -> tuple[str, str]:
+    """Of a role and of its binding. An empty namespace means the whole cluster."""
+    return ("Role", "RoleBinding") if namespace else ("ClusterRole", "ClusterRoleBinding")
+
+
+def role_and_binding(
+    config: DeploymentConfig, name: str, namespace: str, component: str, granted: list[Object]
+) -> tuple[Object, Object]:
+    """For the test's own service account."""
+
+    def head(kind: str) -> Object:
+        place = {"namespace": namespace} if namespace else {}
+        metadata = {"name": name, **place, "labels": layout.labels(config.instance, component)}
+        return {"apiVersion": f"{layout.RBAC_GROUP}/v1", "kind": kind, "metadata": metadata}
+
+    role, binding = role_kinds(namespace)
+    account = {"kind": "ServiceAccount", "name": layout.object_name(config.instance), "namespace": config.namespace}
+    reference = {"apiGroup": layout.RBAC_GROUP, "kind": role, "name": name}
+    return head(role) | {"rules": granted}, head(binding) | {"roleRef": reference, "subjects": [account]}

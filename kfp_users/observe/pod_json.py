@@ -1,10 +1,11 @@
-"""The few fields of a pod and of an event that timing needs."""
+"""The few fields of a pod and of an event that timing and diagnosis need."""
 
 import re
 from datetime import datetime
 
 from msgspec import Struct, field
 
+from kfp_users.results.run_evidence import go_seconds
 from kfp_users.text import one_line
 
 RUN_LABEL = "pipeline/runid"
@@ -16,36 +17,54 @@ _V2_LABEL = "pipelines.kubeflow.org/v2_component"
 _NODE_NAME = "workflows.argoproj.io/node-name"
 _DRIVER_NODE = re.compile(r"-driver(\(\d+\))?$")
 _PULLED = re.compile(r'Successfully pulled image ".*?" in (\S+)(?: \((\S+) including waiting\))?')
-_GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
 
-class _Metadata(Struct, rename="camel"):
+class _Metadata(Struct, rename="camel", gc=False):
     name: str
     uid: str
     creation_timestamp: datetime
+    namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
-class _State(Struct, rename="camel"):
+class _Resources(Struct, gc=False):
+    limits: dict[str, str] = {}
+
+
+class ContainerSpec(Struct, gc=False):
+    name: str
+    image: str = ""
+    resources: _Resources = field(default_factory=_Resources)
+
+
+class _Spec(Struct, rename="camel", gc=False):
+    node_name: str = ""
+    init_containers: list[ContainerSpec] = []
+    containers: list[ContainerSpec] = []
+
+
+class _State(Struct, rename="camel", gc=False):
     reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
 
-class _States(Struct):
+class _States(Struct, gc=False):
     waiting: _State | None = None
     running: _State | None = None
     terminated: _State | None = None
 
 
-class _Container(Struct, rename="camel"):
+class _Container(Struct, rename="camel", gc=False):
     name: str
     state: _States = field(default_factory=_States)
     last_state: _States = field(default_factory=_States)
 
 
-class _Condition(Struct, rename="camel"):
+class _Condition(Struct, rename="camel", gc=False):
     type: str
     status: str
     reason: str = ""
@@ -53,17 +72,40 @@ class _Condition(Struct, rename="camel"):
     last_transition_time: datetime | None = None
 
 
-class _Status(Struct, rename="camel"):
+class _Status(Struct, rename="camel", gc=False):
     phase: str = ""
     reason: str = ""
+    message: str = ""
     conditions: list[_Condition] = []
     init_container_statuses: list[_Container] = []
     container_statuses: list[_Container] = []
 
 
-class Pod(Struct):
+class Pod(Struct, gc=False):
     metadata: _Metadata
+    spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
+
+    @property
+    def run_id(self) -> str:
+        return self.metadata.labels.get(RUN_LABEL, "")
+
+    @property
+    def node_name(self) -> str:
+        """The name of its node in the Workflow; empty unless it is Argo's."""
+        return self.metadata.annotations.get(_NODE_NAME, "")
+
+    @property
+    def containers(self) -> list[_Container]:
+        """Init containers, then the user's, then sidecars: the order in which a failure counts."""
+        own = self._user_containers()
+        names = {each.name for each in own}
+        others = [each for each in self.status.container_statuses if each.name not in names]
+        return self.status.init_container_statuses + own + others
+
+    def spec_of(self, container: str) -> ContainerSpec:
+        specs = self.spec.init_containers + self.spec.containers
+        return next((each for each in specs if each.name == container), ContainerSpec(container))
 
     @property
     def user_task(self) -> bool:
@@ -79,13 +121,13 @@ class Pod(Struct):
 
     @property
     def scheduled(self) -> float | None:
-        condition = self._scheduling()
-        return _unix(condition.last_transition_time) if condition and condition.status == "True" else None
+        condition = self.scheduling()
+        return unix(condition.last_transition_time) if condition and condition.status == "True" else None
 
     @property
     def unschedulable(self) -> str:
         """The scheduler's reasons without their node counts, which change from one attempt to the next."""
-        condition = self._scheduling()
+        condition = self.scheduling()
         if not condition or condition.status != "False":
             return ""
         _, found, reasons = condition.message.partition(" are available: ")
@@ -101,14 +143,14 @@ class Pod(Struct):
             for state in (container.state.running, container.state.terminated, container.last_state.terminated)
             if state and state.reason != "StartError"
         ]
-        return min(filter(None, (_unix(state.started_at) for state in states)), default=None)
+        return min(filter(None, (unix(state.started_at) for state in states)), default=None)
 
     @property
     def finished(self) -> float | None:
         states = [container.state.terminated for container in self._user_containers()]
         if not all(states):
             return None
-        return max(filter(None, (_unix(state.finished_at) for state in states if state)), default=None)
+        return max(filter(None, (unix(state.finished_at) for state in states if state)), default=None)
 
     @property
     def waiting(self) -> str:
@@ -124,7 +166,7 @@ class Pod(Struct):
         reason = next(filter(None, reasons), "Pending").replace("ErrImagePull", "ImagePullBackOff")
         return one_line(reason, 200)
 
-    def _scheduling(self) -> _Condition | None:
+    def scheduling(self) -> _Condition | None:
         return next((condition for condition in self.status.conditions if condition.type == "PodScheduled"), None)
 
     def _user_containers(self) -> list[_Container]:
@@ -137,24 +179,24 @@ class Pod(Struct):
         )
 
 
-class _Involved(Struct, rename="camel"):
+class _Involved(Struct, rename="camel", gc=False):
     uid: str = ""
     field_path: str = ""
 
 
-class Event(Struct, rename="camel"):
+class Event(Struct, rename="camel", gc=False):
     involved_object: _Involved = field(default_factory=_Involved)
+    reason: str = ""
     message: str = ""
 
     @property
     def pull_s(self) -> float | None:
         """How long the pull took, with its wait behind others. None when the image was on the node already."""
         match = _PULLED.match(self.message)
-        parts = re.findall(r"(\d+(?:\.\d+)?)(h|ms|m|s|µs|us|ns)", match[2] or match[1]) if match else []
-        return sum(float(amount) * _GO_UNITS[unit] for amount, unit in parts) if parts else None
+        return go_seconds(match[2] or match[1]) if match else None
 
 
-def _unix(stamp: datetime | None) -> float | None:
+def unix(stamp: datetime | None) -> float | None:
     """A container that failed to start is stamped 1970."""
     seconds = stamp.timestamp() if stamp else 0.0
     return seconds if seconds > 0 else None

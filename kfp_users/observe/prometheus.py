@@ -1,6 +1,7 @@
 """Instant PromQL queries, each giving one number."""
 
 import os
+from functools import partial
 from http.client import HTTPException
 from math import isfinite
 from typing import Any
@@ -13,6 +14,8 @@ import msgspec
 from kfp_users.api.host import parse_host
 from kfp_users.api.route import proxy_for
 from kfp_users.errors import InputError
+from kfp_users.observe.base import Observer
+from kfp_users.redaction import redacted
 from kfp_users.text import one_line
 
 TOKEN_VARIABLE = "KFP_PROMETHEUS_TOKEN"
@@ -69,14 +72,33 @@ class Prometheus:
         if len(body) == _MOST_BYTES:
             raise QueryError("it gives too many series; wrap it in sum() or max()")
         try:
-            return _number(msgspec.json.decode(body))
+            return _number(msgspec.json.decode(body), self._token)
         except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
             raise QueryError(f"{self._url} answered {status}, not as Prometheus does; check --prometheus") from error
 
 
-def _number(reply: Any) -> float:
+class QueryObserver(Observer):
+    def start(self) -> None:
+        context, queries = self.context, self.context.scenario.observe.queries
+        if not queries:
+            return
+        try:
+            if not context.prometheus:
+                raise QueryError("name a Prometheus with --prometheus URL")
+            server = Prometheus(context.prometheus)
+        except (QueryError, InputError) as error:
+            context.note("queries", f"The queries ({', '.join(queries)}) are not available: {str(error).rstrip('.')}.")
+            return
+        for name, promql in queries.items():
+            context.repeat(f"The query {name}", partial(self._sample, server, name, promql))
+
+    def _sample(self, server: Prometheus, name: str, promql: str) -> None:
+        self.context.record({name: server.query(promql)}, {name: (name, "number")})
+
+
+def _number(reply: Any, token: str) -> float:
     if reply["status"] != "success":
-        raise QueryError(f"Prometheus refused it: {one_line(str(reply['error']))}")
+        raise QueryError(f"Prometheus refused it: {one_line(redacted(str(reply['error']), token))}")
     kind, result = reply["data"]["resultType"], reply["data"]["result"]
     if kind == "vector":
         if not result:

@@ -95,8 +95,8 @@ def _choose(names: list[str], where: str) -> int:
     ):
         if len(found) == 1:
             return found[0]
-    held = one_line(", ".join(names[:20]), 200) or "nothing"
-    raise InputError(f"{where}: the archive has no pipeline.yaml; it holds {held}. {_REPACK}")
+    members_shown = one_line(", ".join(names[:20]), 200) or "nothing"
+    raise InputError(f"{where}: the archive has no pipeline.yaml; it contains {members_shown}. {_REPACK}")
 
 
 def _check_count(count: int, where: str) -> None:

@@ -44,7 +44,7 @@ def _load_file(pipeline: Pipeline, will_run: bool) -> Package:
     try:
         spec, compile_s = read_source(pipeline.source, pipeline.python)
         package = _package(spec, pipeline, pipeline.params, will_run)
-        # Names and counts came from the file: hold them to their types here, not in a worker.
+        # Names and counts came from the file: check their types here, not in a worker.
         return msgspec.convert(msgspec.structs.asdict(package) | {"compile_s": compile_s}, Package)
     except KeyError as error:
         cause = f"{one_line(str(error), 100)} is missing"

@@ -27,3 +27,10 @@ class Package(Struct, frozen=True, kw_only=True):
     parallelism: int | None = None
     # How long each task of a built-in takes.
     seconds: float | None = None
+
+    def why_unsupported(self, api: str) -> str | None:
+        """Why a server with this API version can't take it, as the rest of a sentence about the pipeline."""
+        if self.format != "v2" or api != "v1beta1":
+            return None
+        fix = "Compile it with that server's SDK; `python:` names the environment."
+        return f"is in the v2 format, and the server has only v1beta1. {fix}"

@@ -25,6 +25,8 @@ class Parameter(Struct, frozen=True):
     kind: Kind
     required: bool = False
     default: Any = None
+    # Whether a run may have no value for it at all.
+    optional: bool = False
     choices: tuple[Any, ...] = ()
     bounds: tuple[float, float] | None = None
 
@@ -54,6 +56,8 @@ def check(
             problems.append(f"parameter {_show(name)} is given twice. Remove {_show(written)}.")
         else:
             seen.add(name)
+            if value is None and declared[name].optional:
+                continue
             try:
                 values[name] = _convert(declared[name], value)
             except ValueError as error:

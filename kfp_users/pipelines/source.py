@@ -14,6 +14,8 @@ from kfp_users.scenario.files import decode_text, load_documents
 from kfp_users.scenario.paths import split_function
 from kfp_users.text import one_line
 
+_PIPELINE, _VERSION = (("pipelines.kubeflow.org", kind) for kind in ("Pipeline", "PipelineVersion"))
+
 
 class Source(NamedTuple):
     spec: Spec
@@ -32,25 +34,39 @@ def read_source(source: str, python: str | None) -> Source:
 def _parse(data: bytes, where: str) -> Spec:
     # Through JSON, so that every key is text and no two places share one object.
     loaded = json.loads(json.dumps(load_documents(decode_text(data, where), where)))
+    if any(_kind(document) == _VERSION for document in loaded):
+        # The SDK can write the version's Pipeline before it, which holds only a name.
+        loaded = [document for document in loaded if _kind(document) != _PIPELINE]
     documents = [document for document in loaded if isinstance(document, dict)]
     specs = [spec for document in documents if (spec := _recognise(document))]
     platforms = [document for document in documents if "platforms" in document]
     if not specs:
         raise InputError(f"{where}: {_what_it_is(loaded)}")
     if len(specs) > 1 or len(platforms) > 1:
-        raise InputError(f"{where}: it holds more than one pipeline or platform spec. Put each in a file of its own.")
+        raise InputError(
+            f"{where}: it contains more than one pipeline or platform spec. Put each in a file of its own."
+        )
     if platforms and isinstance(specs[0], V2Spec):
         specs[0].platform = platforms[0]
     elif len(loaded) > 1:
         raise InputError(
-            f"{where}: it holds other YAML documents beside the pipeline, which the server would ignore. "
+            f"{where}: it contains other YAML documents beside the pipeline, which the server would ignore. "
             "Apply them with kubectl, and remove them from this file."
         )
     return specs[0]
 
 
+def _kind(document: Any) -> tuple[str, Any] | None:
+    """The group and kind of a Kubernetes object."""
+    if not isinstance(document, dict):
+        return None
+    return str(document.get("apiVersion")).partition("/")[0], document.get("kind")
+
+
 def _recognise(document: Document) -> Spec | None:
-    kind = (str(document.get("apiVersion")).partition("/")[0], document.get("kind"))
+    kind = _kind(document)
+    if kind == _VERSION and isinstance(document.get("spec"), dict):
+        return _recognise(document["spec"])
     if kind == ("argoproj.io", "Workflow"):
         return ArgoSpec(document)
     if kind == ("tekton.dev", "PipelineRun"):
@@ -79,6 +95,10 @@ def _what_it_is(documents: list[Any]) -> str:
     first = documents[0] if isinstance(documents[0], dict) else {}
     if "implementation" in first:
         return "this is a component, not a pipeline. Use it in a pipeline, and give that."
+    if _kind(first) == _PIPELINE:
+        return "a Pipeline holds only a name. Give its PipelineVersion."
+    if _kind(first) == _VERSION:
+        return "this PipelineVersion has no compiled pipeline under spec.pipelineSpec. Compile the pipeline again."
     if "kind" in first:
         kind = one_line(str(first["kind"]), 60)
         return f"this is a {kind}. Give a compiled pipeline: a v2 spec, an Argo Workflow or a Tekton PipelineRun."

@@ -50,6 +50,7 @@ class V2Spec(Spec):
                 _kind(name, declared),
                 required=not declared.get("isOptional") and "defaultValue" not in declared,
                 default=declared.get("defaultValue"),
+                optional=bool(declared.get("isOptional")) and declared.get("defaultValue") is None,
                 choices=tuple(declared.get("literals") or ()),
             )
             for name, declared in _inputs(self.document["root"]).items()

@@ -3,7 +3,7 @@
 import logging
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
 from time import monotonic
@@ -19,7 +19,7 @@ from kfp_users.results.model import Cleanup, Result
 from kfp_users.results.tally import CallTally
 
 _LINE_SECONDS = 10.0
-# Phases that are over too quickly to deserve a line of their own.
+# Phases that are over too quickly to need a line of their own.
 _BRIEF = ("", "checks", "saving")
 
 
@@ -30,10 +30,12 @@ class Status:
     phase: str = ""
     detail: str = ""
     users: int = 0
-    # Seconds of load so far, and the stage that is on, from 1.
+    # Seconds of load so far, and the current stage, from 1.
     elapsed: float = 0.0
     stage: int = 0
     warmup: bool = False
+    # The load's active runs, by the server's word for their state.
+    run_states: dict[str, int] = field(default_factory=dict)
 
 
 def status_line(status: Status) -> str:
@@ -56,7 +58,7 @@ def _totals(result: Result) -> str:
         line += f", p95 {text.duration(p95)}"
     if (runs := result.runs).accepted:
         line += f" | runs {runs.unfinished:,} active, {runs.succeeded:,} succeeded, {runs.failed:,} failed"
-        line += f", {runs.lost:,} lost" if runs.lost else ""
+        line += f", {runs.lost:,} missing" if runs.lost else ""
     return line
 
 
@@ -64,8 +66,8 @@ class Display:
     def __init__(self, stream: TextIO, *, progress: bool) -> None:
         plain = not stream.isatty()
         self._console = Console(file=stream, markup=False, highlight=False, emoji=False, width=140 if plain else None)
-        self._console.on_broken_pipe = self._fall_silent  # type: ignore[method-assign]
-        # A narrow terminal wraps whole lines, which can't be redrawn, but it loses no name and no digit.
+        self._console.on_broken_pipe = self._stop_printing  # type: ignore[method-assign]
+        # In a narrow terminal, lines wrap so that nothing is cut off. Wrapped lines can't be redrawn.
         self._narrow = self._console.width < terminal.NARROWEST
         if self._narrow:
             self._console.width = terminal.NARROWEST
@@ -105,9 +107,9 @@ class Display:
             return
         if not self._progress or status.phase in _BRIEF:
             return
-        news = status.phase != self._last_phase
-        if news or monotonic() - self._last_line_at >= _LINE_SECONDS:
-            counts = not news and status.phase in ("load", "drain", "settling")
+        new_phase = status.phase != self._last_phase
+        if new_phase or monotonic() - self._last_line_at >= _LINE_SECONDS:
+            counts = not new_phase and status.phase in ("load", "drain", "settling")
             self.say(f"{line} | {_totals(result)}" if result and counts else line)
             self._last_phase, self._last_line_at = status.phase, monotonic()
 
@@ -141,5 +143,5 @@ class Display:
         with suppress(OSError):
             self._console.print(what, soft_wrap=isinstance(what, Text))
 
-    def _fall_silent(self) -> None:
+    def _stop_printing(self) -> None:
         self._console.quiet = True

@@ -10,20 +10,33 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from kfp_users import text
 from kfp_users.errors import InputError
-from kfp_users.report import words
+from kfp_users.questions.capacity.figure import found_capacity
+from kfp_users.report import explanation, words
 
-_TEMPLATES = Path(__file__).with_name("templates")
-# A pair that stands apart from its neighbours, so that a stray backtick in a server's message pairs with none of ours.
+TEMPLATES = Path(__file__).with_name("templates")
+# Backticks around whole words only, so that a stray one in a server's message doesn't pair with one of ours.
 _CODE = re.compile(r"(?<![^\s(])`([^`\s](?:[^`]*[^`\s])?)`(?![^\s.,;:)])")
 
 
 def render(template: str, **context: Any) -> bytes:
-    scripts = [_plotly(), (_TEMPLATES / "charts.js").read_text("utf-8")]
-    # The page's policy lets only these two scripts run, whatever a server's text may hold.
+    """A page with charts."""
+    return render_with([_plotly(), script_text("charts.js")], template, **context)
+
+
+def script_text(name: str) -> str:
+    return (TEMPLATES / name).read_text("utf-8")
+
+
+def render_part(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(**context)
+
+
+def render_with(scripts: list[str], template: str, **context: Any) -> bytes:
+    # The page's policy lets only these scripts run, whatever a server's text may contain.
     hashes = " ".join(f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'" for script in scripts)
     page = _environment().get_template(template)
     return page.render(scripts=[Markup(script) for script in scripts], hashes=Markup(hashes), **context).encode()
@@ -50,15 +63,20 @@ def _shown(value: object) -> object:
 
 
 def _prose(sentence: str) -> Markup:
-    """What stands in backticks reads as code. All of it is escaped."""
+    """Text in backticks is shown as code. All of it is escaped."""
     parts = _CODE.split(text.one_line(sentence, 2000))
     return Markup().join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
+
+
+def _lines(log: list[str]) -> Markup:
+    """Escaped, with each line's indentation."""
+    return Markup("\n").join(" " * (len(line) - len(line.lstrip(" "))) + text.one_line(line, 2000) for line in log)
 
 
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+        loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_shown,
@@ -70,7 +88,19 @@ def _environment() -> Environment:
         number=text.number,
         duration=text.duration,
         rate=text.rate,
-        evidence=words.evidence,
+        finding_shown=explanation.finding_shown,
+        labels=explanation.labels,
+        advice=explanation.advice,
+        problem_place=explanation.problem_place,
+        part_time=words.part_time,
+        unread=words.unread,
+        whole=lambda command: escape(text.one_line(command, explanation.LONGEST_ADVICE)),
+        lines=_lines,
+        found_capacity=found_capacity,
+        ending=words.ending,
+        error_class=words.error_class,
+        outcome=words.outcome,
+        why_dropped=words.why_dropped,
         prose=_prose,
         percent=text.percent,
         size=text.size,

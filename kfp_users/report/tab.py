@@ -1,100 +1,101 @@
 """The rows of the KFP tab in Locust's web UI."""
 
 from collections.abc import Iterator
-from math import ceil
 
 from kfp_users import text
+from kfp_users.questions.capacity.figure import found_capacity
+from kfp_users.report import explanation, progress
 from kfp_users.report.live import Status, status_line
+from kfp_users.report.progress import Progress
 from kfp_users.report.terminal import cleanup_line
-from kfp_users.results.model import Judgement, Result
+from kfp_users.results.model import Cause, Result
 
-OPEN_REPORT = "Open the report"
-COLUMNS = {"what": "", "target": "Target", "measured": "Measured", "detail": "Detail"}
-# A rate is taken over this many seconds and calls, without the last two seconds, which workers may not have reported.
-_RECENT, _RECENT_CALLS, _UNREPORTED = 10.0, 20, 2.0
-_FEWEST_CALLS = 3
+# Two columns fit a phone. Programs read a row's `target`, `measured` and `detail` apart.
+COLUMNS = {"what": "Subject", "summary": "Details"}
+_MOST_PROBLEMS = 3
 
 Row = dict[str, str]
 
 
 def _row(what: str, target: str = "", measured: str = "", detail: str = "") -> Row:
-    return dict(zip(COLUMNS, (text.one_line(cell, 600) for cell in (what, target, measured, detail)), strict=True))
+    cells = {"what": what, "target": target, "measured": measured, "detail": detail}
+    figures = f"{measured or text.NOT_AVAILABLE} (target: {target})" if target else measured
+    cells["summary"] = " · ".join(filter(None, [figures, detail]))
+    return {key: text.one_line(cell, explanation.LONGEST_ADVICE) for key, cell in cells.items()}
 
 
-def rows(
-    status: Status | None, result: Result | None, problem: str | None, simulated: bool, *, saved: bool
-) -> Iterator[Row]:
-    """`status` is None when no test is under way."""
-    if simulated:
+def rows(now: Progress) -> Iterator[Row]:
+    if now.simulated:
         yield _row("Server", measured="simulated", detail="These figures say nothing about a real KFP.")
-    if status is not None:
-        phase, _, detail = status_line(status).partition(": ")
+    if now.notice:
+        yield _row("Note", detail=now.notice)
+    if now.head:
+        scale = f"scale \N{MULTIPLICATION SIGN}{text.number(progress.present_scale(now.head))}"
+        yield _row("Test", measured=now.head.scenario.name, detail=f"{now.head.test_id}, {scale}")
+    if now.checking:
+        yield _row("Phase", measured="preflight", detail=now.checking)
+    elif now.status is not None:
+        phase, _, detail = status_line(now.status).partition(": ")
         yield _row("Phase", measured=phase, detail=detail)
-    elif problem:
-        yield _row("Not run", detail=problem)
-    if result is None:
+    elif now.problem:
+        yield _row("Not run", detail=now.problem)
+    if (result := now.result) is None:
         return
     if result.complete:
-        yield _row("Verdict", measured=result.verdict, detail=" ".join(result.reasons))
-        yield _row("Report", measured=OPEN_REPORT if saved else "not saved")
-        yield from (_row("Finding", detail=finding.headline) for finding in result.findings)
+        yield from _answer(result)
+        yield _row("Report", measured="saved" if now.saved else "not saved")
+        for finding in (explanation.finding_shown(each, result) for each in result.findings):
+            yield _row("Finding", detail=finding.headline)
+            if finding.advice:
+                yield _row("Next step", detail=finding.advice)
         if result.cleanup.status != "pending":
             yield _row("Cleanup", measured=result.cleanup.status, detail=cleanup_line(result.cleanup))
-    yield from _operations(result, status)
+    else:
+        yield from _causes("Cause so far", now.causes)
+    yield from _operations(result, now.status)
     yield from _runs(result)
-    latest = max((each.stage or 0 for each in result.expectations), default=0)
-    for each in result.expectations:
-        current = (each.stage or 0) == latest or (result.complete and not each.passed)
-        if current and not (each.default and each.passed):
-            state = "holds" if each.passed else "missed" if result.complete or not _too_early(each) else "waiting"
-            state += "" if each.stage is None else f" in stage {each.stage + 1}"
-            yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
+    for trouble in explanation.unquoted_problems(result)[:_MOST_PROBLEMS]:
+        yield _row("Run problem", detail=f"{explanation.problem_line(trouble)} {trouble.message}")
+    for each, outcome in progress.expectations(result):
+        state = outcome if each.stage is None else f"{outcome} in stage {each.stage + 1}"
+        yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
 
 
-def _too_early(judgement: Judgement) -> bool:
-    """Runs that are still going count against these until they end."""
-    on_runs = judgement.subject.partition(".")[0] == "run"
-    return judgement.measured is None or (on_runs and judgement.text.startswith(("unfinished", "succeeded", "ok")))
+def _causes(title: str, causes: list[Cause]) -> Iterator[Row]:
+    for cause in causes:
+        yield _row(title, measured=", ".join(explanation.labels(cause)), detail=cause.summary)
+        yield from (_row("Evidence", detail=line) for line in cause.evidence)
+        yield _row("Next step", detail=cause.advice)
+
+
+def _answer(result: Result) -> Iterator[Row]:
+    if capacity := found_capacity(result):
+        yield _row("Capacity", measured=capacity.load)
+    yield from _causes("Cause", result.causes)
+    if result.unexplained and not result.causes:
+        yield _row("Cause", measured="not known")
+        yield from (_row("Evidence", detail=line) for line in result.unexplained)
+    why = "Only because a higher rate failed." if capacity else " ".join(explanation.reasons(result))
+    yield _row("Verdict", measured=result.verdict, detail=text.one_line(why, 600))
 
 
 def _operations(result: Result, status: Status | None) -> Iterator[Row]:
-    """Rates are the present ones during the load, the latest stage's after it, and the whole test's at the end."""
-    rates = {load.name: load.rate for load in result.scenario.load}
-    period = result.operations if result.complete or not result.stages else result.stages[-1].operations
-    for name, operation in result.operations.items():
-        target, achieved = (period[name].target_rate, period[name].achieved_rate) if name in period else (None, None)
-        if status and status.phase == "load" and (rate := rates.get(name)):
-            target = rate.total(status.users) * result.stages[-1].scale
-            achieved = _recent_rate(result, name, target, status.users if rate.per_user else None)
-        p95 = f"; p95 {text.duration(operation.latency_ms.p95 / 1000)}" if operation.latency_ms else ""
-        counts = f"{operation.ok:,} ok, {operation.failed:,} failed, {operation.dropped:,} dropped{p95}"
-        wanted = "burst" if name in result.scenario.bursts else "" if target is None else text.rate(target)
-        yield _row(name, wanted, "" if achieved is None else text.rate(achieved, beside=target), counts)
-
-
-def _recent_rate(result: Result, name: str, target: float, users: int | None) -> float | None:
-    """Only from steps that had this target: an earlier stage, a pause or fewer users would look like a shortfall."""
-    steps, step_s = result.timeline.steps, result.timeline.step_s
-    first, last = ceil(result.stages[-1].start / step_s), len(steps) - max(1, round(_UNREPORTED / step_s))
-    seconds = ended = 0.0
-    for index in reversed(range(first, last)):
-        # The step in which the number of users changed shows only the higher one.
-        if users is not None and not steps[max(index - 1, 0)].users == steps[index].users == users:
-            break
-        seconds += step_s
-        ended += steps[index].operations[name].ended_ok if name in steps[index].operations else 0
-        if seconds >= _RECENT and seconds * target >= _RECENT_CALLS:
-            break
-    return ended / seconds if seconds * target >= _FEWEST_CALLS else None
+    for name, calls, burst, target, achieved in progress.lines(result, status):
+        p95 = f"; p95 {text.duration(calls.latency_ms.p95 / 1000)}" if calls.latency_ms else ""
+        counts = f"{calls.ok:,} ok, {calls.failed:,} failed, {calls.dropped:,} dropped{p95}"
+        wanted = "burst" if burst else "" if target is None else text.rate(target)
+        row = _row(name, wanted, "" if achieved is None else text.rate(achieved, beside=target), counts)
+        yield row | {"summary": f"burst · {counts}"} if burst else row
+    yield from (_row("Dropped", measured=name, detail=why) for name, why in progress.drops(result))
 
 
 def _runs(result: Result) -> Iterator[Row]:
     runs = result.runs
     if not runs.accepted:
         return
-    states = f"{runs.succeeded:,} succeeded, {runs.failed:,} failed, {runs.lost:,} lost"
+    states = f"{runs.succeeded:,} succeeded, {runs.failed:,} failed, {runs.lost:,} missing"
     open_runs = f"{runs.unfinished:,} {'unfinished' if result.complete else 'active'}"
-    yield _row("Runs", measured=f"{runs.accepted:,} accepted", detail=f"{open_runs}, {states}")
+    yield _row("Runs", measured=f"{runs.accepted:,} created", detail=f"{open_runs}, {states}")
     if times := runs.end_to_end_s:
         tail = f"p95 {text.duration(times.p95)}, p99 {text.duration(times.p99)}, max {text.duration(times.max)}"
         yield _row("Run, end to end", measured=f"p50 {text.duration(times.p50)}", detail=tail)

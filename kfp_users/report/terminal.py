@@ -1,4 +1,4 @@
-"""What the terminal says at a test's start and end."""
+"""The lines printed at the start of a test, and the summary at its end."""
 
 from collections.abc import Iterable, Iterator
 from math import inf
@@ -9,43 +9,51 @@ from rich.table import Table
 from rich.text import Text
 
 from kfp_users import text
-from kfp_users.report import words
+from kfp_users.diagnose.waiting import requeue_sentence
+from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, rate_model
+from kfp_users.report import explanation, words
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
+from kfp_users.results.judge import TOLERATED
 from kfp_users.results.model import Cleanup, Judgement, Result
+from kfp_users.results.run_evidence import PART_NAMES
 
 SIMULATED = "SIMULATED: the target is a simulator, so these figures say nothing about KFP."
-# The columns that our tables need.
+# The terminal width that the tables need.
 NARROWEST = 80
 _STYLES = {"passed": "bold green", "failed": "bold red", "invalid": "bold yellow"}
-_MOST_ERRORS = 8
+_MOST_ERRORS, _MOST_PROBLEMS, _MOST_REASONS = 8, 3, 6
 
 
 def server_name(version: str | None, simulated: bool) -> str:
     return "a simulated KFP" if simulated else f"KFP {version or '(version not available)'}"
 
 
-def opening(head: Result, length: float, timed: bool) -> Text:
+def opening(head: Result, length: float, timed: bool, cluster: str | None = None, shape: object = None) -> Text:
+    """`cluster` is a sentence about the use of Kubernetes. `shape` is the LoadTestShape, if there is one."""
     server, scenario = head.server, head.scenario
     target = server_name(server.version, head.simulated)
     if length == inf:
-        span = "until its bursts are done" if timed else "until stopped"
+        span = "until its one-off calls are done" if timed else "until it ends" if shape else "until stopped"
     elif timed:
         span = f"for {text.duration(length)}"
     else:
         span = f"until Ctrl-C, or for {text.duration(length)} at most (-t sets the time)"
+    users = f"following the load shape {type(shape).__name__}" if shape else text.plural(scenario.users, "user")
     lines = Text(f"kfp-load {head.test_id}: {text.one_line(scenario.name)}", "bold")
-    lines.append(f" against {target} at {server.url}, {text.plural(scenario.users, 'user')}, {span}.", "not bold")
+    lines.append(f" against {target} at {server.url}, {users}, {span}.", "not bold")
+    if cluster:
+        lines.append(f"\n{text.one_line(cluster, 600)}", "not bold")
     if head.cleanup.command:
-        lines.append(f"\nShould this process die: {head.cleanup.command}", "dim not bold")
+        lines.append(f"\nIf this process is killed, clean up with: {head.cleanup.command}", "dim not bold")
     return lines
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     """The first column is text, and the others are figures."""
     grid = Table(box=None, pad_edge=False, header_style="dim")
-    for place, column in enumerate(columns):
-        grid.add_column(column, justify="right" if place else "left", no_wrap=bool(place), overflow="fold")
+    for index, column in enumerate(columns):
+        grid.add_column(column, justify="right" if index else "left", no_wrap=bool(index), overflow="fold")
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else Text(text.one_line(str(cell))) for cell in row))
     return grid
@@ -54,10 +62,11 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
 def tables(result: Result) -> list[RenderableType]:
     parts: list[RenderableType] = []
     if result.operations:
+        model = rate_model(result)
         rows = [
             [
                 name,
-                "-" if each.achieved_rate is None else text.rate(each.achieved_rate, beside=each.target_rate),
+                "-" if each.achieved_rate is None else text.rate(each.achieved_rate, beside=model or each.target_rate),
                 f"{each.ok:,}",
                 _bad(each.failed),
                 _bad(each.dropped),
@@ -65,7 +74,8 @@ def tables(result: Result) -> list[RenderableType]:
             ]
             for name, each in result.operations.items()
         ]
-        parts += [Text(), table(("operation", "achieved", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
+        first = "all trials" if is_search(result) else "operation"
+        parts += [Text(), table((first, "achieved", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
     if result.runs.accepted:
         rows = [
             [
@@ -79,37 +89,89 @@ def tables(result: Result) -> list[RenderableType]:
             for name, runs in result.runs_by_pipeline.items()
         ]
         open_runs = "unfinished" if result.complete else "active"
-        parts += [Text(), table(("runs of", "succeeded", "failed", open_runs, "lost", "p50", "p95", "p99"), rows)]
+        parts += [
+            Text(),
+            table(("pipeline runs", "succeeded", "failed", open_runs, "missing", "p50", "p95", "p99"), rows),
+        ]
     return parts
 
 
 def summary(result: Result, folder: Path | None) -> list[RenderableType]:
-    parts = tables(result)
-    for lines in (_run_phases(result), _namespaces(result), _errors(result), _judgements(result), _findings(result)):
-        if section := list(lines):
-            parts += [Text(), *section]
-    parts.append(Text())
+    answer = [_findings(result), _causes(result)] if found_capacity(result) else [_causes(result), _findings(result)]
+    details = (_run_times(result), _namespaces(result), _problems(result), _errors(result), _judgements(result))
+    parts = [*_sections(answer), *tables(result), *_sections(details), Text()]
     parts += [Text(f"Note: {text.one_line(note, 600)}") for note in result.notes]
+    if result.missing_access and not (result.unexplained or result.simulated):
+        unread = ", ".join(dict.fromkeys(words.unread(each.evidence) for each in result.missing_access))
+        parts.append(Text(f"Not monitored: {unread}. The report says how to add that.", "dim"))
     parts.append(Text(cleanup_line(result.cleanup), "bold red" if result.cleanup.status == "incomplete" else ""))
     parts.append(Text(f"Report: {folder / REPORT_FILE}" if folder else "The results could not be saved."))
     if result.simulated:
         parts.append(Text(SIMULATED, "bold magenta"))
-    parts.append(
-        Text(f"Verdict: {result.verdict}{' (simulated)' if result.simulated else ''}", _STYLES[result.verdict])
-    )
-    return parts + [Text(f"  {text.one_line(reason, 600)}") for reason in result.reasons]
+    return [*parts, *_last_lines(result)]
+
+
+def _sections(sections: Iterable[Iterable[RenderableType]]) -> Iterator[RenderableType]:
+    for lines in sections:
+        if section := list(lines):
+            yield from (Text(), *section)
+
+
+def _last_lines(result: Result) -> Iterator[Text]:
+    """All that is seen without scrolling."""
+    verdict = f"Verdict: {result.verdict}{' (simulated)' if result.simulated else ''}"
+    cause = text.one_line(result.causes[0].summary, 600) if result.causes else ""
+    if capacity := found_capacity(result):
+        yield Text(f"Capacity: {text.one_line(capacity.load)}", "bold cyan")
+        yield Text(f"  Limit: {cause or 'its cause is not known.'}", "bold")
+        yield Text(f"{verdict}, with exit code 1, only because a higher rate failed.", "dim")
+        return
+    yield Text(verdict, _STYLES[result.verdict])
+    if cause:
+        yield Text(f"  {'But' if result.verdict == 'passed' else 'Cause'}: {cause}", "bold")
+    reasons = explanation.reasons(result)
+    yield from (Text(f"  {text.one_line(reason, 600)}") for reason in reasons[:_MOST_REASONS])
+    if more := reasons[_MOST_REASONS:]:
+        yield Text(f"  The report has {text.plural(len(more), 'more reason')}.")
+
+
+def _causes(result: Result) -> Iterator[Text]:
+    if result.causes or result.unexplained:
+        yield Text(explanation.heading(result), "dim")
+    for number, cause in enumerate(result.causes):
+        if number:
+            yield Text()
+        summary = f"{'Also: ' if number else ''}{text.one_line(cause.summary, 1000)}"
+        yield Text.assemble((summary, "bold"), (f" [{', '.join(explanation.labels(cause))}]", "cyan"))
+        yield from _evidence(cause.evidence)
+        yield from _next_step(cause.advice)
+    if result.unexplained and not result.causes:
+        yield Text(explanation.NOT_KNOWN, "bold")
+        yield from _evidence(result.unexplained)
+
+
+def _evidence(lines: Iterable[str]) -> Iterator[Text]:
+    return (Text(f"  {text.one_line(line, explanation.LONGEST_ADVICE)}") for line in lines)
+
+
+def _next_step(step: str) -> Iterator[Text]:
+    advice = explanation.advice(step)
+    yield Text.assemble(("  Next: ", "bold"), advice.sentence)
+    if advice.command:
+        yield Text(f"    {advice.command}", "cyan")
 
 
 def cleanup_line(cleanup: Cleanup) -> str:
     deleted = ", ".join(text.plural(count, kind.removesuffix("s")) for kind, count in cleanup.deleted.items())
-    how = f" To remove it: {cleanup.command}" if cleanup.command else ""
+    how = f" To clean up: {text.one_line(cleanup.command, explanation.LONGEST_ADVICE)}" if cleanup.command else ""
     if cleanup.status == "done":
         done = f"Cleaned up: {deleted}." if deleted else "There was nothing to clean up."
+        done = f"{done} {words.leftovers(cleanup.left)}".rstrip()
         return f"{done} But {text.one_line(cleanup.problems[0])}.{how}" if cleanup.problems else done
     if cleanup.status == "kept":
-        return f"What the test made was kept.{how}"
+        return f"The resources that the test created were kept.{how}"
     problems = "; ".join(text.one_line(problem) for problem in cleanup.problems[:3])
-    return f"Cleanup is incomplete: {problems}. Something of ours may still be on the server.{how}"
+    return f"Cleanup is incomplete: {problems}. Resources that the test created may still be on the server.{how}"
 
 
 def _bad(count: int) -> Text:
@@ -120,14 +182,52 @@ def _times(times: Summary | None, per_second: int) -> list[str]:
     return [text.duration(getattr(times, name) / per_second) if times else "-" for name in ("p50", "p95", "p99")]
 
 
-def _run_phases(result: Result) -> Iterator[Text]:
+def _run_times(result: Result) -> Iterator[RenderableType]:
     runs = result.runs
-    if runs.end_to_end_s:
-        phases = {"submit": runs.submit_s, "wait": runs.wait_s, "execution": runs.execution_s, "lag": runs.lag_s}
+    if runs.breakdown_s:
+        yield _breakdown(result)
+        if sentence := requeue_sentence(result):
+            yield Text(text.one_line(sentence, 600))
+    elif runs.end_to_end_s:
+        phases = {phase.name.lower(): getattr(runs, f"{phase.key}_s") for phase in words.RUN_PHASES}
         medians = ", ".join(f"{name} {text.duration(times.p50 if times else None)}" for name, times in phases.items())
         resolution = text.duration(result.generator.polling_resolution_s)
-        yield Text(f"Medians of a run: {medians}.")
-        yield Text(f"Wait, execution and lag are good to 1 s; an end was seen up to {resolution} late.", "dim")
+        yield Text(f"Median times of a successful run: {medians}.")
+        yield Text("Status delay is the time from a run's finish until the API shows it as finished.", "dim")
+        yield Text(f"KFP's timestamps have 1 s resolution. Polling adds up to {resolution} to a run's total.", "dim")
+    if runs.lost:
+        yield Text(f"{text.plural(runs.lost, 'run')} missing: created, but later not found on the server.")
+
+
+def _breakdown(result: Result) -> Table:
+    """A capacity test's mean would mix its rates, so it gets the two on either side of its limit."""
+    columns = {"mean": result.runs.breakdown_s or {}}
+    if capacity := capacity_of(result):
+        stages = {"highest rate" if capacity.failing_stage is None else "at capacity": capacity.stage}
+        stages |= {} if capacity.failing_stage is None else {"above it": capacity.failing_stage}
+        known = {name: parts for name, index in stages.items() if (parts := result.stages[index].runs.breakdown_s)}
+        columns = known or columns
+
+    def cells(parts: dict[str, float], part: str) -> list[str]:
+        if part not in parts:
+            return ["-", ""]
+        return [words.part_time(parts[part]), f"{parts[part] / (sum(parts.values()) or 1):.0%}"]
+
+    rows = [
+        [PART_NAMES.get(part, part), *(cell for parts in columns.values() for cell in cells(parts, part))]
+        for part in words.parts_in(columns.values())
+    ]
+    rows.append(["total", *(cell for parts in columns.values() for cell in (words.part_time(sum(parts.values())), ""))])
+    return table(("where a run's time goes", *(heading for name in columns for heading in (name, ""))), rows)
+
+
+def _problems(result: Result) -> Iterator[Text]:
+    problems = explanation.unquoted_problems(result)
+    for problem in problems[:_MOST_PROBLEMS]:
+        line = explanation.problem_line(problem)
+        yield Text(text.one_line(f"{line}: {problem.message}" if problem.message else line, 600))
+    if more := problems[_MOST_PROBLEMS:]:
+        yield Text(f"The report has {text.plural(len(more), 'more problem')} of runs.")
 
 
 def _namespaces(result: Result) -> Iterator[RenderableType]:
@@ -141,29 +241,36 @@ def _namespaces(result: Result) -> Iterator[RenderableType]:
 
 
 def _errors(result: Result) -> Iterator[Text]:
-    for group in result.errors[:_MOST_ERRORS]:
-        yield Text(text.one_line(f"{group.count:,} x {group.operation}: {group.error_class}: {group.example}", 400))
-    if len(result.errors) > _MOST_ERRORS:
-        yield Text(f"The report has {text.plural(len(result.errors) - _MOST_ERRORS, 'more cause')}.")
+    errors = explanation.unquoted_errors(result)
+    for group in errors[:_MOST_ERRORS]:
+        kind = words.error_class(group.error_class)
+        yield Text(text.one_line(f"{group.count:,} x {group.operation}: {kind}: {group.example}", 400))
+    if len(errors) > _MOST_ERRORS:
+        yield Text(f"The report has {text.plural(len(errors) - _MOST_ERRORS, 'more error message')}.")
     for name, operation in result.operations.items():
         for reason, count in operation.drops.items():
-            yield Text(text.one_line(f"{count:,} x {name}: dropped: {reason}"))
+            yield Text(text.one_line(f"{count:,} x {name}: dropped (not sent): {words.why_dropped(reason, result)}"))
 
 
 def _judgements(result: Result) -> Iterator[Text]:
-    held = [each for each in result.expectations if each.passed and (each.default or len(result.stages) > 2)]
-    for judgement in result.expectations:
-        if not any(judgement is each for each in held):
+    deciding = explanation.deciding_expectations(result)
+    summarised = [each for each in deciding if each.passed and (each.default or len(result.stages) > 2)]
+    for judgement in deciding:
+        if not any(judgement is each for each in summarised):
             yield _mark(judgement.passed, _judgement(judgement))
-    if held:
-        what = "default limits on failed and dropped calls" if all(each.default for each in held) else "expectations"
-        yield _mark(True, f"{len(held)} {what}")
+    if summarised and all(each.default for each in summarised):
+        rule = f"at most {text.percent(TOLERATED)} of an operation's calls fail or are dropped"
+        yield _mark(True, f"{text.plural(len(summarised), 'default expectation')} met ({rule})")
+    elif summarised:
+        yield _mark(True, f"{text.plural(len(summarised), 'expectation')} met")
     for check in result.checks:
         if check.status == "not available":
             yield Text(f"  n/a   {check.description}: {text.one_line(check.detail)}", "dim")
         else:
             score = (
-                f"{check.violations:,} of {check.checked:,} wrong" if check.violations else f"{check.checked:,} checked"
+                f"{check.violations:,} of {check.checked:,} failed"
+                if check.violations
+                else f"{check.checked:,} checked"
             )
             yield _mark(not check.violations, f"{check.description} ({score})")
 
@@ -171,7 +278,8 @@ def _judgements(result: Result) -> Iterator[Text]:
 def _judgement(judgement: Judgement) -> str:
     stage = "" if judgement.stage is None else f"stage {judgement.stage + 1}: "
     note = f" ({judgement.note})" if judgement.note else ""
-    return f"{stage}{judgement.subject}: {judgement.text}, measured {judgement.shown}{note}"
+    default = " (default)" if judgement.default else ""
+    return f"{stage}{judgement.subject}: {judgement.text}{default}, measured {judgement.shown}{note}"
 
 
 def _mark(passed: bool, line: str) -> Text:
@@ -179,9 +287,9 @@ def _mark(passed: bool, line: str) -> Text:
 
 
 def _findings(result: Result) -> Iterator[Text]:
-    for finding in result.findings:
+    for finding in (explanation.finding_shown(each, result) for each in result.findings):
         yield Text(finding.question, "dim")
         yield Text(text.one_line(finding.headline, 1000), "bold")
-        yield from (Text(f"  {text.one_line(line, 600)}") for line in words.evidence(finding, result))
+        yield from _evidence(finding.evidence)
         if finding.advice:
-            yield Text(text.one_line(finding.advice, 1000))
+            yield from _next_step(finding.advice)

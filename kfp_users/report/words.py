@@ -1,8 +1,113 @@
-"""Wording that the report and the terminal share."""
+"""Wording that the report, the terminal and the web UI share, and what the fixed strings in a result mean."""
 
-from kfp_users.results.model import Finding, Result
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from kfp_users import text
+from kfp_users.api.failures import BROKEN_OFF
+from kfp_users.results import tally
+from kfp_users.results.model import Leftovers, Result
+from kfp_users.results.run_evidence import PARTS
 
 
-def evidence(finding: Finding, result: Result) -> list[str]:
-    """Without the lines that stand under the verdict."""
-    return [line for line in finding.evidence if line not in result.reasons]
+class RunPhase(NamedTuple):
+    # The start of its fields' names in a result.
+    key: str
+    name: str
+    meaning: str
+
+
+RUN_PHASES = (
+    RunPhase("submit", "Create request", "The API call that creates the run"),
+    RunPhase("wait", "Pending", "From creation until the API showed the run as running"),
+    RunPhase("execution", "Running", "From then until the run finished"),
+    RunPhase("lag", "Status delay", "From the run's finish until the API showed it as finished"),
+)
+
+_ENDINGS = {"stopped": "stopped on request", "last burst": "all bursts sent", "time limit": "time limit reached"}
+_EVIDENCE = {
+    "cluster": "Kubernetes",
+    "installation": "the installation's settings",
+    "workflows": "Workflows",
+    "logs": "pod logs",
+    "usage": "CPU and memory use",
+    "throttling": "CPU throttling",
+    "controller": "Argo's metrics",
+    "database": "the database",
+}
+# Anything shorter would be shown as 0.0 s.
+_SHORTEST_PART = 0.05
+
+
+def unread(evidence: str) -> str:
+    """What a missing access keeps from being read."""
+    return _EVIDENCE.get(evidence, evidence)
+
+
+def leftovers(left: Leftovers | None) -> str:
+    if left is None:
+        return ""
+    stays = f"KFP keeps the files of the {text.plural(left.runs, 'deleted run')}"
+    if left.object_prefixes:
+        folders = list(dict.fromkeys(prefix.rstrip("/").rpartition("/")[0] for prefix in left.object_prefixes))
+        stays += f" (under {text.one_line(', '.join(folders))})"
+    if left.metadata_rows is None:
+        return f"{stays}, and any metadata of theirs."
+    rows = f", and {text.plural(left.metadata_rows, 'row')} of their metadata" if left.metadata_rows else ""
+    return f"{stays}{rows}."
+
+
+def parts_in(breakdowns: Iterable[Mapping[str, float]]) -> list[str]:
+    """The parts of a run's time that any of the breakdowns spends time in, in their order."""
+    used = dict.fromkeys(part for parts in breakdowns for part, seconds in parts.items() if seconds >= _SHORTEST_PART)
+    return [part for part in dict.fromkeys((*PARTS, *used)) if part in used]
+
+
+def part_time(seconds: float | None) -> str:
+    """Parts are shown side by side, so they share one unit."""
+    return text.NOT_AVAILABLE if seconds is None else f"{seconds:,.1f} s"
+
+
+def one_run_alone(result: Result, index: int) -> bool:
+    """Whether the stage is the one with which a search times a single run. It has no rate."""
+    return index == 0 and result.stages[index].probe
+
+
+def stage_name(result: Result, index: int) -> str:
+    if result.stages[index].probe:
+        return "one run alone" if one_run_alone(result, index) else "diagnostic"
+    if len({stage.scale for stage in result.stages}) > 1:
+        return f"\N{MULTIPLICATION SIGN}{text.number(result.stages[index].scale)}"
+    return f"stage {index + 1}"
+
+
+def ending(ended_by: str) -> str:
+    return _ENDINGS.get(ended_by, ended_by)
+
+
+def outcome(stored: str) -> str:
+    """A run is stored as `lost` when the server accepted it and later no longer had it."""
+    return "missing" if stored == "lost" else stored
+
+
+def error_class(stored: str) -> str:
+    return "cancelled" if stored == BROKEN_OFF else stored
+
+
+def why_dropped(reason: str, result: Result) -> str:
+    """Why calls were not sent. A reason that this version doesn't know is shown as it was stored."""
+    if reason.startswith(tally.SETUP_FAILED):
+        return f"a request that prepares the call failed{reason.removeprefix(tally.SETUP_FAILED)}"
+    limits = result.scenario.limits
+    active_runs = f"the scenario's limit of {text.plural(limits.active_runs, 'unfinished run')} (limits.active_runs)"
+    in_flight = f"the scenario's limit of {text.plural(limits.in_flight, 'concurrent call')} (limits.in_flight)"
+    return {
+        tally.ACTIVE_RUNS: f"{active_runs} was reached",
+        tally.IN_FLIGHT: f"{in_flight} was reached",
+        tally.LINE_IN_FLIGHT: "its line of `load` had as many calls waiting for a reply as its `in_flight` allows",
+        tally.STILL_WAITING: f"the load ended while they were queued behind {active_runs}",
+        tally.TOO_LATE: "the load generator fell too far behind its schedule",
+        tally.NO_FILES: "the load generator reached its limit of open files (ulimit -n)",
+        tally.NO_MASTER: "the Locust master stopped responding",
+        tally.NO_TARGET: "the operation found nothing to act on, and sent no measured request",
+    }.get(reason, reason)

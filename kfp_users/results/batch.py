@@ -1,6 +1,7 @@
-"""The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then four of ours."""
+"""The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then five of ours."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,14 +11,17 @@ from kfp_users import text
 from kfp_users.results.exports import csv_text
 from kfp_users.results.model import RunRecord, Span
 from kfp_users.results.pods import covered
+from kfp_users.results.run_evidence import MEANINGS, RunProblem
 
 BATCH_FILE = "batch.csv"
 COLUMNS = (
     *("Pipeline", "Status", "Compile_Time", "Submit_Time", "Run_Time", "Num_TaskRuns", "Num_Runs"),
     *("Total_TaskRun_Time", "Total_Run_Time", "Total_Time_Spent_On_Tasks", "Time_Spent_Outside_Of_Tasks"),
     *("Average_Taskrun_Time", "Average_RunCR_Time", "Total_Number_Of_Tasks", "Average_Time_Spent_Outside_Of_Tasks"),
-    *("Time_With_No_Task_Running", "Run_ID", "Error", "Simulated"),
+    *("Time_With_No_Task_Running", "Run_ID", "Error", "Simulated", "Cause"),
 )
+# The longest that a failed run's row waits for its cause.
+_CAUSE_SECONDS = 60.0
 
 
 class Entry(Struct, kw_only=True):
@@ -48,6 +52,8 @@ class Row(Struct, kw_only=True):
     tasks: list[Span] | None = None
     custom_tasks: list[Span] = []
     error: str | None = None
+    # Why its run failed, or could not go on.
+    cause: str | None = None
 
     @property
     def run_s(self) -> float | None:
@@ -57,7 +63,7 @@ class Row(Struct, kw_only=True):
 
     def line(self) -> str:
         if self.error or self.run_s is None:
-            return text.one_line(f"{self.name}: {self.status}: {self.error or 'its end was not seen'}", 1000)
+            return text.one_line(f"{self.name}: {self.status}: {self.error or 'it was not seen to finish'}", 1000)
         tasks = "" if self.tasks is None else f", {text.plural(len(self.tasks) + len(self.custom_tasks), 'task')}"
         return text.one_line(f"{self.name}: {self.status} in {text.duration(self.run_s)}{tasks}")
 
@@ -75,9 +81,21 @@ class Row(Struct, kw_only=True):
             *(_time(_total(spans)) for spans in (self.tasks, self.custom_tasks, both)),
             _time(self.run_s - _total(both)),
             *(_mean(self.tasks), _mean(self.custom_tasks), len(both), _mean(both)),
-            # The tasks' stamps are whole seconds, so they can cover a little more than the run.
+            # The tasks' timestamps are whole seconds, so they can cover a little more than the run.
             _time(max(0.0, self.run_s - covered(both))),
         ]
+
+
+def cause_text(problem: RunProblem, run: RunRecord) -> str:
+    """Runs with the same problem share its texts, so a step is named only if it is this pipeline's."""
+    own = problem.pipeline == run.pipeline
+    step = f"{'the driver of ' if problem.driver else ''}step `{problem.step}`" if own and problem.step else ""
+    code = "" if problem.exit_code is None else f"exit code {problem.exit_code}"
+    message = problem.message.rstrip(".") or MEANINGS.get(problem.state, "")
+    # Argo's message has the launcher's exit code, which is 1 for any failure.
+    message = re.sub(r" ?\(exit code \d+\)", "", message) if code else message
+    parts = [step, "" if problem.state in message else problem.state, message, code]
+    return text.one_line(": ".join(filter(None, parts)), 1000)
 
 
 def error_rows(entry: Entry) -> list[Row]:
@@ -85,9 +103,23 @@ def error_rows(entry: Entry) -> list[Row]:
     return [Row(name=entry.copy_name(number), status="Error", error=entry.error) for number in range(entry.copies)]
 
 
+def take_ready(rows: list[Row], problems: Mapping[str, RunProblem], now: float) -> list[Row]:
+    """Removes and returns the first rows, up to a failed run whose cause may still be read. It sets their causes."""
+    ready = []
+    for row in rows:
+        if run := row.run:
+            if run.outcome != "succeeded" and run.run_id in problems:
+                row.cause = cause_text(problems[run.run_id], run)
+            elif run.outcome == "failed" and now < (run.end or 0.0) + _CAUSE_SECONDS:
+                break
+        ready.append(row)
+    del rows[: len(ready)]
+    return ready
+
+
 def write_rows(path: Path, rows: Iterable[Row], separator: str, *, simulated: bool, append: bool = False) -> None:
     """Raises OSError."""
-    lines = [*([] if append else [COLUMNS]), *([*row.cells(), simulated] for row in rows)]
+    lines = [*([] if append else [COLUMNS]), *([*row.cells(), simulated, row.cause] for row in rows)]
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab" if append else "wb") as file:
         file.write(csv_text(lines, separator).encode())

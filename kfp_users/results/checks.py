@@ -1,23 +1,45 @@
-"""The checks on the server's answers, and their running score."""
+"""The checks on the server's responses, and their counts so far."""
+
+from typing import Literal
 
 from msgspec import Struct
 
 from kfp_users.results.model import Check
 from kfp_users.text import one_line
 
+# What the `effects` check can read back.
+Action = Literal["terminate_run", "archive_run", "archive_experiment", "delete_run", "delete_pipeline"]
+
+EFFECTS = "effects"
 METRICS = "metrics"
+PIPELINE_METRICS = "pipeline metrics"
 PAGES = "pages"
 READABLE = "readable"
 SLOTS = "slots"
 VANISHED = "runs"
 
 _DESCRIPTIONS = {
-    METRICS: "metrics written are all read back",
+    EFFECTS: "each action that KFP accepted took effect",
+    METRICS: "the metrics that kfp-load itself reported through v1beta1 are all read back",
+    PIPELINE_METRICS: "the dsl.Metrics that the built-in pipeline `metrics` wrote are all read, with their values",
     PAGES: "a page walk has no missing, repeated or misordered row",
     READABLE: "what was created can be read",
     SLOTS: "each schedule slot made exactly one run",
-    VANISHED: "no accepted run vanishes",
+    VANISHED: "every run that KFP accepted still exists",
 }
+
+
+class MetricsLimit(Struct):
+    """What reading back has shown so far."""
+
+    # The most metrics on one run that all came back.
+    whole: int = 0
+    # The fewest that didn't, and how many of those came back.
+    broken: int | None = None
+    read: int = 0
+    # The database's length limit also truncated a run's tasks, so the server can't return the run at all.
+    unreadable: bool = False
+    why_unavailable: str | None = None
 
 
 class CheckTally(Struct):
@@ -25,6 +47,8 @@ class CheckTally(Struct):
     violations: int = 0
     # The first violation; without one, the latest reason why something could not be checked.
     detail: str = ""
+    # Why the server did not show something that had to be checked. The check can't pass then.
+    unseen: str = ""
 
     def note(self, violation: str | None) -> None:
         if violation:
@@ -35,9 +59,13 @@ class CheckTally(Struct):
     def skip(self, why: str) -> None:
         self.merge(CheckTally(detail=one_line(why)))
 
+    def miss(self, why: str) -> None:
+        self.unseen = self.unseen or one_line(why, 400)
+
     def merge(self, other: "CheckTally") -> None:
         if not self.violations and other.detail:
             self.detail = other.detail
+        self.unseen = self.unseen or other.unseen
         self.checked += other.checked
         self.violations += other.violations
 
@@ -45,8 +73,8 @@ class CheckTally(Struct):
         return Check(
             name=name,
             description=_DESCRIPTIONS[name],
-            status="failed" if self.violations else "passed" if self.checked else "not available",
+            status="failed" if self.violations else "passed" if self.checked and not self.unseen else "not available",
             checked=self.checked,
             violations=self.violations,
-            detail=self.detail,
+            detail=self.detail if self.violations else self.unseen or self.detail,
         )

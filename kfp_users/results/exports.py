@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -14,6 +14,7 @@ RUN_COLUMNS = (
     *("run_id", "name", "operation", "pipeline", "namespace", "stage", "warmup", "due_at", "outcome", "state"),
     *("recovered", "submit_s", "wait_s", "execution_s", "lag_s", "end_to_end_s", "peak_pods", "simulated"),
 )
+_LONGEST_MESSAGE = 8000
 
 
 def csv_text(rows: Iterable[Iterable[object]], separator: str = ",") -> str:
@@ -39,17 +40,21 @@ def junit_xml(result: Result) -> bytes:
     properties = SubElement(suite, "properties")
     about = {"test_id": result.test_id, "verdict": result.verdict, "simulated": str(result.simulated).lower()}
     for name, value in about.items():
-        SubElement(properties, "property", name=name, value=value)
+        SubElement(properties, "property", name=name, value=one_line(value))
 
-    def case(group: str, name: str, problem: str | None, message: str) -> None:
+    def case(group: str, name: str, problem: str | None, message: str, details: Sequence[str] = ()) -> None:
         element = SubElement(suite, "testcase", classname=f"kfp-load.{group}", name=one_line(name))
+        body = "\n".join(one_line(line, _LONGEST_MESSAGE) for line in details)
         if problem:
-            SubElement(element, problem, message=one_line(message, 2000))
+            SubElement(element, problem, message=one_line(message, _LONGEST_MESSAGE)).text = body or None
         elif message:
-            SubElement(element, "system-out").text = one_line(message)
+            SubElement(element, "system-out").text = body or one_line(message)
 
     problems = {"passed": None, "failed": "failure", "invalid": "error", "not available": "skipped"}
-    case("verdict", "verdict", problems[result.verdict], " ".join(result.reasons))
+    explanation = _explanation(result)
+    # Some CI systems show only a case's message, and others only its text.
+    lines = [*explanation, *result.reasons]
+    case("verdict", "verdict", problems[result.verdict], " ".join(lines), lines if explanation else ())
     for judgement in result.expectations:
         stage = "" if judgement.stage is None else f" (stage {judgement.stage + 1})"
         name = f"{judgement.subject}: {judgement.text}{stage}"
@@ -64,3 +69,10 @@ def junit_xml(result: Result) -> bytes:
     indent(root)
     xml: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
     return xml
+
+
+def _explanation(result: Result) -> list[str]:
+    lines = []
+    for cause in result.causes:
+        lines += [f"{cause.summary} [{cause.component}, {cause.kind}]", *cause.evidence, f"Next: {cause.advice}"]
+    return lines or (["The cause is not known.", *result.unexplained] if result.unexplained else [])

@@ -1,4 +1,4 @@
-"""A test's results folder. A disk that fails costs a warning, never the test or its cleanup."""
+"""A test's results folder. A failing disk causes a warning, and never stops the test or its cleanup."""
 
 import os
 import re
@@ -37,8 +37,6 @@ class Folder:
     def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
         """Raises InputError if it can't be written to. An earlier test's files move to a folder inside it."""
         self.path = path
-        # Whether the result of the ended test has reached a disk.
-        self.has_verdict = False
         self._warn = warn
         self._runs = bytearray(csv_text([RUN_COLUMNS]).encode())
         self._runs_saved = 0
@@ -46,8 +44,9 @@ class Folder:
         try:
             path.mkdir(parents=True, exist_ok=True)
             set_earlier_aside(path)
-            write_atomically(path / ".kfp-load-probe", b"\n")
-            (path / ".kfp-load-probe").unlink()
+            # A real write, since permissions don't show a full disk.
+            write_atomically(path / ".kfp-load-check", b"\n")
+            (path / ".kfp-load-check").unlink()
         except OSError as error:
             raise InputError(f"--results: can't write to {path} ({error.strerror}). Name another folder.") from None
 
@@ -76,7 +75,6 @@ class Folder:
     def _write(self, files: dict[str, bytes]) -> None:
         """What was measured goes first. The report is far larger, and can be made again."""
         write_atomically(self.path / RESULT_FILE, files[RESULT_FILE])
-        self.has_verdict |= REPORT_FILE in files
         new = bytes(self._runs[self._runs_saved :])
         with open(self.path / RUNS_FILE, "ab" if self._runs_saved else "wb") as file:
             file.write(new)

@@ -1,27 +1,29 @@
-"""Signs of trouble that no expectation names: a saturated generator, a growing backlog, a failing server."""
+"""Signs of trouble that no expectation covers: a saturated generator, a growing backlog, a failing server."""
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 from kfp_users import text
+from kfp_users.errors import NO_MEMORY
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import TOLERATED
 from kfp_users.results.model import Generator, RunRecord, Timeline
 from kfp_users.results.tally import NO_FILES, NO_MASTER, TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
-# A generator is saturated when more than 1% of its calls begin this late, or more than half of them the smaller.
+# A generator is saturated when more than 1% of its calls start _VERY_LATE, or more than half start _LATE.
 _VERY_LATE, _LATE = 0.25, 0.05
-# Fewer late calls are a hiccup of the machine.
+# Fewer late calls can come from one brief pause of the machine.
 _ENOUGH_LATE = 10
-# As drops these would fail the test, and blame the server.
+# Drops that are the generator's fault. They make the test invalid, where others would fail it and blame the server.
 _OWN_DROPS = {
-    TOO_LATE: "it was too late for them",
-    NO_FILES: "it may open too few files (ulimit -n)",
-    NO_MASTER: "its master fell silent",
+    TOO_LATE: "it fell too far behind its schedule",
+    NO_FILES: "it reached its limit of open files (ulimit -n)",
+    NO_MASTER: "the Locust master stopped responding",
 }
-_HELD_UP, _WHOLE_CORE = 0.5, 0.9
+_FROZEN = "it was frozen"
+_STALL, _WHOLE_CORE = 0.5, 0.9
 # A backlog grows when each second of load adds this much waiting.
 _GROWTH = 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
@@ -30,27 +32,40 @@ _ENOUGH_FAILURES = 5
 
 
 def saturation(lateness: Histogram, calls: Mapping[str, CallTally]) -> str | None:
-    """Why the generator did not keep up, if it didn't. A slow server has no part in lateness."""
+    """Why the generator did not keep up, if it didn't. A slow server doesn't make calls start late."""
     for limit, allowed in ((_VERY_LATE, 0.01), (_LATE, 0.5)):
         late = lateness.count_above(limit)
         if late >= _ENOUGH_LATE and late > allowed * lateness.count:
-            return f"{text.percent(late / lateness.count)} of calls began more than {text.duration(limit)} late"
+            return f"{text.percent(late / lateness.count)} of calls started more than {text.duration(limit)} late"
     for name, tally in calls.items():
         for reason, why in _OWN_DROPS.items():
             if (skipped := tally.drops.get(reason, 0)) > TOLERATED * tally.scheduled:
                 return f"{skipped:,} of {text.plural(tally.scheduled, 'call')} of {name} were not sent, since {why}"
+        if (unread := tally.errors.get(NO_MEMORY, 0)) > TOLERATED * tally.scheduled:
+            return f"it had no memory for the replies to {unread:,} of {text.plural(tally.scheduled, 'call')} of {name}"
     return None
+
+
+def freeze(seconds: float) -> str | None:
+    """The saturation of a stage in which the master stood still for that long."""
+    return f"{_FROZEN} for {text.duration(seconds)}, and that time is in its figures" if seconds else None
+
+
+def remedy(saturation: str) -> str:
+    if saturation.startswith(_FROZEN):
+        return "Run the test again, on a machine that stays awake and has idle CPU."
+    return "Add workers (--processes N), or lower the rates."
 
 
 def strain(generator: Generator) -> str | None:
     """A sign of trouble that falls short of saturation."""
     if generator.saturated:
         return None
-    if (late := generator.lateness_ms) and late.max >= _HELD_UP * 1000:
-        return f"The generator was held up: a call began {text.duration(late.max / 1000)} late"
+    if (late := generator.lateness_ms) and late.max >= _STALL * 1000:
+        return f"The load generator stalled: a call started {text.duration(late.max / 1000)} late"
     # It can begin every call in time, and still be slow to finish handshakes and to read replies.
     if (cpu := max((worker.peak_cpu or 0.0 for worker in generator.workers), default=0.0)) >= _WHOLE_CORE:
-        return f"The generator was short of CPU: one process used {text.percent(cpu)} of a core"
+        return f"The load generator was short of CPU: one process used {text.percent(cpu)} of a core"
     return None
 
 
@@ -66,13 +81,26 @@ def backlogs(timeline: Timeline, runs: Iterable[RunRecord], start: float, end: f
             for operation, calls in step.operations.items():
                 if (typical := calls.latency.percentile(50)) is not None:
                     times.setdefault(operation, []).append((middle, typical))
-    times["run"] = [(run.start, run.end_to_end_s) for run in runs if start <= run.start < end and run.end_to_end_s]
+    times["run"] = [(began, delay) for began, delay in _run_delays(runs) if start <= began < end]
     growth = {
         name: _growth(sorted(points), _RUN_NOISE if name == "run" else _CALL_NOISE) for name, points in times.items()
     }
     if all(grown is None for grown in growth.values()):
         return None
     return {name: grown for name, grown in growth.items() if grown}
+
+
+def _run_delays(runs: Iterable[RunRecord]) -> list[tuple[float, float]]:
+    """Each run's start, and how much longer it took than its pipeline's fastest. A mix has long and short ones."""
+    by_pipeline: dict[str, list[tuple[float, float]]] = {}
+    for run in runs:
+        if run.end_to_end_s:
+            by_pipeline.setdefault(run.pipeline, []).append((run.start, run.end_to_end_s))
+    delays = []
+    for times in by_pipeline.values():
+        fastest = min(seconds for _, seconds in times)
+        delays += [(began, seconds - fastest) for began, seconds in times if len(times) > 1]
+    return delays
 
 
 def _growth(points: Sequence[tuple[float, float]], noise: float) -> float | None:

@@ -1,4 +1,4 @@
-"""Holds expectations against what was measured."""
+"""Evaluates expectations against what was measured."""
 
 import operator
 from collections.abc import Mapping, Sequence
@@ -63,16 +63,19 @@ def judge(expectation: Expectation, evidence: Evidence, *, default: bool = False
         samples=samples,
         default=default,
     )
-    if (percent := _percent(expectation.metric)) is not None and 0 < percent < 100:
-        # With fewer, the percentile is only the slowest sample.
-        enough = ceil(round(100 / (100 - percent), 6))
-        if 0 < samples < enough:
-            judgement.note = f"only {text.plural(samples, 'sample')}; {expectation.metric} needs {enough:,}"
+    if 0 < samples < (enough := samples_needed(expectation.metric)):
+        judgement.note = f"only {text.plural(samples, 'sample')}; {expectation.metric} needs {enough:,}"
     return judgement
 
 
+def samples_needed(metric: str) -> int:
+    """With fewer, a percentile is only the slowest sample."""
+    percent = _percent(metric)
+    return ceil(round(100 / (100 - percent), 6)) if percent is not None and 0 < percent < 100 else 1
+
+
 def concerns(expectation: Expectation, evidence: Evidence) -> bool:
-    """Whether the stage asked anything of the expectation's subject."""
+    """Whether the stage had any calls or runs of the expectation's subject."""
     subject = expectation.subject
     if _is_run(subject):
         return _runs(subject, evidence).accepted > 0
@@ -90,7 +93,7 @@ def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
             return _Measure(low if too_low else high, runs.peak_pods.count, text.NOT_AVAILABLE)
         if metric in _COUNTS:
             return _count(expectation, getattr(runs, "succeeded" if metric == "ok" else metric), runs.accepted)
-        return _time(metric, runs.end_to_end, runs.unfinished + runs.lost, "did not end")
+        return _time(metric, runs.end_to_end, runs.unfinished + runs.lost, "did not finish")
     if subject == "pod_startup":
         if evidence.pods is None:
             return _Measure(None, 0, text.NOT_AVAILABLE)
@@ -123,16 +126,16 @@ def _count(expectation: Expectation, count: int, of: int) -> _Measure:
     return _Measure(None if not of else count / of if expectation.unit == "share" else count, of)
 
 
-def _time(metric: str, times: Histogram, endless: int, why: str) -> _Measure:
-    """What never ended ranks above everything that did; leaving it out would reward a server that hangs."""
-    samples = times.count + endless
+def _time(metric: str, times: Histogram, unfinished: int, why: str) -> _Measure:
+    """Unfinished samples count as the slowest. Leaving them out would favour a server that hangs."""
+    samples = times.count + unfinished
     percent = _percent(metric)
     if percent is not None:
         within = times.count and ceil(round(samples * percent / 100, 9)) <= times.count
         value = times.percentile(min(100.0, percent * samples / times.count)) if within else None
     else:
-        value = None if endless and metric != "min" else getattr(times, metric)
-    return _Measure(value, samples, f"{endless:,} {why}" if endless else NO_SAMPLES)
+        value = None if unfinished and metric != "min" else getattr(times, metric)
+    return _Measure(value, samples, f"{unfinished:,} {why}" if unfinished else NO_SAMPLES)
 
 
 def _reading(metric: str, values: list[float]) -> _Measure:

@@ -4,11 +4,15 @@ A name says its unit (`_ms`, `_s`, `_bytes`); histograms hold seconds or bytes. 
 on the test's clock, which is 0 when the load starts. None means not available.
 """
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
 
+from kfp_users.results.database import Database
 from kfp_users.results.histogram import Histogram, Summary
+from kfp_users.results.installation import Fault, Installation, MissingAccess
+from kfp_users.results.run_evidence import RunProblem, StepTimes, Waterfall
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Scenario
 
@@ -16,6 +20,24 @@ FORMAT = 1
 
 Verdict = Literal["passed", "failed", "invalid"]
 Outcome = Literal["succeeded", "failed", "unfinished", "lost"]
+Component = Literal[
+    "generator",
+    "gateway",
+    "api-server",
+    "database",
+    "metadata-store",
+    "object-store",
+    "workflow-controller",
+    "persistence-agent",
+    "scheduler",
+    "node",
+    "image",
+    "quota",
+    "admission",
+    "step",
+]
+Kind = Literal["bug", "configured limit", "resources", "generator", "unavailable"]
+Unit = Literal["seconds", "bytes", "cores", "number", "share"]
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "invalid": 3}
 
 
@@ -61,6 +83,11 @@ class RunsResult(Struct, kw_only=True):
     wait_s: Summary | None = None
     execution_s: Summary | None = None
     lag_s: Summary | None = None
+    # Means along the critical path of successful runs, by the names in run_evidence.PARTS. They add up to the mean
+    # end-to-end time.
+    breakdown_s: dict[str, float] | None = None
+    # How many times a run's critical path went from a pod that had ended back to Argo, on average.
+    handovers: float | None = None
     measured: RunTally = field(default_factory=RunTally)
 
 
@@ -138,13 +165,36 @@ class StageResult(Struct, kw_only=True):
     verdict: Verdict
     start: float
     end: float
-    # The low-rate trial of one operation that follows a failed capacity stage.
+    # A trial of one operation alone, at a low rate. It is evidence, and no part of the verdict.
     probe: bool = False
     stored: Stored = field(default_factory=Stored)
     operations: dict[str, OperationResult] = {}
     runs: RunsResult = field(default_factory=RunsResult)
     # Whether calls in flight and active runs stayed level.
     backlog_flat: bool | None = None
+    # Where they didn't: how much longer each operation, or `run`, took at the stage's end than at its start.
+    backlog_growth_s: dict[str, float] = {}
+    # When its warm-up ended, if it had one.
+    measured_from: float | None = None
+    # How many runs were active, if a search ended this trial early for that.
+    overloaded_at: int | None = None
+    # The expectations that a trial had too few samples for.
+    not_judged: list[str] = []
+    # Why the generator did not keep up, if it didn't.
+    saturation: str | None = None
+
+    @property
+    def target_rate(self) -> float | None:
+        return _total(operation.target_rate for operation in self.operations.values())
+
+    @property
+    def achieved_rate(self) -> float | None:
+        return _total(operation.achieved_rate for operation in self.operations.values())
+
+
+def _total(rates: Iterable[float | None]) -> float | None:
+    known = [rate for rate in rates if rate is not None]
+    return sum(known) if known else None
 
 
 class Slice(Struct, omit_defaults=True):
@@ -173,12 +223,16 @@ class Timeline(Struct, kw_only=True):
     step_s: float = 1.0
     steps: list[Step] = []
 
+    @property
+    def most_users(self) -> int:
+        return max((step.users or 0 for step in self.steps), default=0)
+
 
 class Series(Struct, kw_only=True):
-    """Something observed, such as apiserver.cpu."""
+    """Something observed, such as apiserver.cpu. What comes from the cluster is named ROLE/INSTANCE/QUANTITY."""
 
     label: str
-    unit: Literal["seconds", "bytes", "cores", "number"] = "number"
+    unit: Unit = "number"
     # (at, mean, max) of up to 400 spans of time.
     points: list[tuple[float, float, float]] = []
 
@@ -232,6 +286,18 @@ class Finding(Struct, kw_only=True):
     figures: dict[str, float] = {}
 
 
+class Cause(Struct, kw_only=True):
+    """Why a test failed, or a limit was reached."""
+
+    # The root, not the part that reported the trouble.
+    component: Component
+    kind: Kind
+    summary: str
+    evidence: list[str] = []
+    # One next step.
+    advice: str
+
+
 class WorkerHealth(Struct, kw_only=True):
     name: str
     calls: int = 0
@@ -251,12 +317,28 @@ class Generator(Struct, kw_only=True):
     polling_resolution_s: float | None = None
 
 
+class Leftovers(Struct, kw_only=True):
+    """What deleted runs left behind, since KFP deletes neither their metadata nor their files."""
+
+    runs: int
+    metadata_rows: int | None = None
+    # In the object store, for up to 1,000 runs. They are read from the metadata store's tables.
+    object_prefixes: list[str] = []
+
+
 class Cleanup(Struct, kw_only=True):
     status: Literal["pending", "done", "kept", "incomplete"] = "pending"
     deleted: dict[str, int] = {}
     problems: list[str] = []
     # What removes the rest.
     command: str | None = None
+    left: Leftovers | None = None
+
+
+class ScaleChange(Struct, kw_only=True):
+    at_s: float
+    # Like Result.scale, a factor on the rates of the scenario's file.
+    scale: float
 
 
 class Result(Struct, kw_only=True):
@@ -276,6 +358,9 @@ class Result(Struct, kw_only=True):
     ended_by: str = ""
     server: ServerInfo
     scenario: Scenario
+    # The factor of --scale that the test began with, which the rates in `scenario` include, and each later change.
+    scale: float = 1.0
+    scale_changes: list[ScaleChange] = []
     operations: dict[str, OperationResult] = {}
     runs: RunsResult = field(default_factory=RunsResult)
     # Runs made by preload and set-up, which are in no figure.
@@ -288,6 +373,10 @@ class Result(Struct, kw_only=True):
     expectations: list[Judgement] = []
     checks: list[Check] = []
     findings: list[Finding] = []
+    # The likeliest first. A healthy test has none.
+    causes: list[Cause] = []
+    # When something went wrong and no cause was found: what was ruled out, and which access would settle it.
+    unexplained: list[str] = []
     # What could not be measured, and other cautions.
     notes: list[str] = []
     errors: list[ErrorGroup] = []
@@ -301,5 +390,12 @@ class Result(Struct, kw_only=True):
     pipeline_digests: dict[str, str] = {}
     pods: PodsResult | None = None
     parallelism: list[Parallelism] = []
+    run_problems: list[RunProblem] = []
+    steps: list[StepTimes] = []
+    waterfalls: list[Waterfall] = []
+    installation: Installation | None = None
+    database: Database | None = None
+    faults: list[Fault] = []
+    missing_access: list[MissingAccess] = []
     generator: Generator = field(default_factory=Generator)
     cleanup: Cleanup = field(default_factory=Cleanup)

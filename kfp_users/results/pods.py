@@ -25,12 +25,12 @@ class PodRecord(Struct, kw_only=True):
     scheduled: float | None = None
     started: float | None = None
     finished: float | None = None
-    # When the watch told us, on our clock. None if the news came late, after a break in the watch.
+    # When the watch told us, on our clock. None if the event came late, after the watch was interrupted.
     seen_created: float | None = None
     seen_running: float | None = None
     # None unless an image was pulled for it.
     pull_s: float | None = None
-    # Why the scheduler last turned it down, even if it has found a node since.
+    # Why the scheduler last couldn't place it, even if it has found a node since.
     unschedulable: str = ""
     # Why it hasn't started; empty once it has.
     waiting: str = ""
@@ -40,11 +40,11 @@ class PodRecord(Struct, kw_only=True):
         """From created to seen running. The cluster's clock is never compared with ours, which may differ."""
         if self.started is None:
             return None
-        by_stamps = max(0.0, self.started - self.created)
+        by_timestamps = max(0.0, self.started - self.created)
         if self.seen_created is None or self.seen_running is None:
-            return by_stamps
-        # A watch that lags delivers both events together; the stamps are at most a second too far apart.
-        return max(self.seen_running - self.seen_created, by_stamps - 1)
+            return by_timestamps
+        # A watch that lags delivers both events together; the timestamps are at most a second too far apart.
+        return max(self.seen_running - self.seen_created, by_timestamps - 1)
 
 
 def summarise_pods(records: Iterable[PodRecord]) -> PodsResult:
@@ -77,8 +77,8 @@ def summarise_pods(records: Iterable[PodRecord]) -> PodsResult:
 def task_spans(records: Iterable[PodRecord], seconds: float | None = None) -> list[Span]:
     """When the user's containers ran. One that still runs lasts until after everything else that is known.
 
-    Give the tasks' length if it is known: on a busy node, Argo's executor holds a started container for many
-    seconds before the user's code begins. The finish stamp is good to a second, which is allowed for.
+    Give the tasks' length if it is known: on a busy node, Argo's executor can take many
+    seconds to begin the user's code in a started container. A second is added for the timestamps' resolution.
     """
     pods = list(records)
     now = _after(pods)
@@ -97,7 +97,7 @@ def at_work(spans: list[Span], seconds: float | None) -> list[Span]:
     return [Span(span.name, max(span.start, span.end - seconds), span.end) for span in spans]
 
 
-def life_spans(records: Iterable[PodRecord]) -> list[Span]:
+def pending_or_running_spans(records: Iterable[PodRecord]) -> list[Span]:
     """When the user's pods were waiting or running."""
     pods = list(records)
     now = _after(pods)
@@ -107,8 +107,8 @@ def life_spans(records: Iterable[PodRecord]) -> list[Span]:
 def peak(spans: Iterable[Span]) -> int:
     """The most that ran at once.
 
-    An end goes before a start with the same stamp. On stamps cut off to seconds that gives the exact count at each
-    whole second, so the figure can miss a peak shorter than a second but is never too high.
+    An end goes before a start with the same timestamp. With whole seconds that gives the exact count at each
+    second, so the figure can miss a peak shorter than a second but is never too high.
     """
     changes: list[tuple[float, int]] = []
     most = running = 0

@@ -1,13 +1,10 @@
 """The samples of one observed quantity."""
 
 from math import ceil, fsum
-from typing import Literal
 
 from msgspec import Struct
 
-from kfp_users.results.model import Series
-
-Unit = Literal["seconds", "bytes", "cores", "number"]
+from kfp_users.results.model import Series, Unit
 
 MAX_POINTS = 400
 

@@ -1,19 +1,21 @@
 """Judges each stage on its own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from kfp_users import text
 from kfp_users.results import figures, health
 from kfp_users.results.judge import Evidence, concerns, judge, with_defaults
-from kfp_users.results.ledger import Account, Ledger
+from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Judgement, PodsResult, StageResult
 from kfp_users.results.readings import Readings
 from kfp_users.results.tally import CallTally
 from kfp_users.scenario.model import Expectation, Scenario
+from kfp_users.scenario.operations import Trait
 
 BACKLOG = "backlog"
+_FEWEST_FOR_A_MEDIAN = 3
 
 
 class Observed(Struct, kw_only=True):
@@ -27,42 +29,48 @@ class JudgedStage(Struct, kw_only=True):
     result: StageResult
     evidence: Evidence
     judgements: list[Judgement] = []
-    # Why the generator did not keep up, if it didn't.
-    saturation: str | None = None
-    # The growth in waiting of each operation whose backlog grew.
-    backlogs: dict[str, float] = {}
 
     @property
     def broken(self) -> list[Judgement]:
         return [judgement for judgement in self.judgements if not judgement.passed]
 
 
-def judge_stages(scenario: Scenario, ledger: Ledger, observed: Observed, *, quick: bool = False) -> list[JudgedStage]:
-    """`quick` leaves out the backlog, whose cost grows with the timeline, for use while the load is on."""
-    stages = [_measured(scenario, ledger, observed, index, quick) for index in range(len(ledger.stages))]
+def judge_stages(
+    scenario: Scenario, measurements: Measurements, observed: Observed, *, quick: bool = False, level: bool = False
+) -> list[JudgedStage]:
+    """With `level`, a stage whose backlog grew fails. `quick` leaves the backlog out: it is costly during the load."""
+    stages = [_measured(scenario, measurements, observed, index, quick) for index in range(len(measurements.stages))]
     for stage in stages:
         stage.judgements = [
             judge(expectation, stage.evidence, default=default)
             for expectation, default in with_defaults(scenario.expect, stage.evidence)
-            if _applies(expectation, stage, stages, scenario, ledger)
+            if _applies(expectation, stage, stages, scenario, measurements)
         ]
-        if scenario.find == "capacity" and stage.result.backlog_flat is not None and not stage.result.probe:
-            stage.judgements.append(_backlog(stage.backlogs))
+        if measurements.stages[stage.index].trial:
+            _leave_out_thin_percentiles(stage, scenario.expect)
+        if level and not stage.result.probe and stage.result.backlog_flat is not None:
+            stage.judgements.append(_backlog(stage.result))
         if len(stages) > 1:
             for judgement in stage.judgements:
                 judgement.stage = stage.index
-        stage.result.verdict = "invalid" if stage.saturation else "failed" if stage.broken else "passed"
+        stage.result.verdict = "invalid" if stage.result.saturation else "failed" if stage.broken else "passed"
     return stages
 
 
-def _measured(scenario: Scenario, ledger: Ledger, observed: Observed, index: int, quick: bool) -> JudgedStage:
-    window = ledger.stages[index]
+def _measured(
+    scenario: Scenario, measurements: Measurements, observed: Observed, index: int, quick: bool
+) -> JudgedStage:
+    window = measurements.stages[index]
 
-    def ours(account: Account) -> bool:
-        return account.stage == index
+    def ours(key: TallyKey) -> bool:
+        return key.stage == index
 
-    operations = figures.operations(ledger, ours, range(index, index + 1), scenario.bursts)
-    backlogs = None if quick else health.backlogs(ledger.timeline, ledger.run_sample, window.measured_from, window.end)
+    operations = figures.operations(measurements, ours, range(index, index + 1), scenario.bursts)
+    backlogs = (
+        None
+        if quick
+        else health.backlogs(measurements.timeline, measurements.run_sample, window.measured_from, window.end)
+    )
     result = StageResult(
         scale=window.scale,
         verdict="passed",
@@ -71,33 +79,68 @@ def _measured(scenario: Scenario, ledger: Ledger, observed: Observed, index: int
         probe=window.probe,
         stored=window.stored,
         operations=operations,
-        runs=figures.runs(ledger, ours),
-        backlog_flat=None if backlogs is None else not backlogs,
+        runs=figures.runs(measurements, ours),
+        backlog_flat=False if window.overloaded_at else None if backlogs is None else not backlogs,
+        backlog_growth_s={name: round(growth, 3) for name, growth in (backlogs or {}).items()},
+        measured_from=round(window.measured_from, 3) if window.measured_from > window.start else None,
+        overloaded_at=window.overloaded_at,
     )
     evidence = Evidence(
         calls={load.name: CallTally() for load in scenario.load} | {n: o.measured for n, o in operations.items()},
-        runs={name: runs.measured for name, runs in figures.runs_by_pipeline(ledger, ours).items()},
+        runs={name: runs.measured for name, runs in figures.runs_by_pipeline(measurements, ours).items()},
         pods=None if observed.pods is None else observed.pods.get(index, PodsResult()),
         readings={name: each.between(window.measured_from, window.end) for name, each in observed.readings.items()},
     )
-    saturation = health.saturation(ledger.lateness[index], evidence.calls)
-    return JudgedStage(index=index, result=result, evidence=evidence, saturation=saturation, backlogs=backlogs or {})
+    result.saturation = health.freeze(window.frozen) or health.saturation(measurements.lateness[index], evidence.calls)
+    return JudgedStage(index=index, result=result, evidence=evidence)
 
 
 def _applies(
-    expectation: Expectation, stage: JudgedStage, stages: list[JudgedStage], scenario: Scenario, ledger: Ledger
+    expectation: Expectation,
+    stage: JudgedStage,
+    stages: list[JudgedStage],
+    scenario: Scenario,
+    measurements: Measurements,
 ) -> bool:
     """A stage isn't judged on what only other stages did, such as a burst. With no samples anywhere, all fail."""
     if concerns(expectation, stage.evidence):
         return True
-    window = ledger.stages[stage.index]
+    window = measurements.stages[stage.index]
+    if window.trial and not _is_reading(expectation, stage.evidence):
+        return False
     if window.probe or (len(stages) > 1 and window.measured_from >= window.end):
         return False
-    starts = (stage.evidence.calls[load.name] for load in scenario.load if load.do == "start_run")
+    starts = (stage.evidence.calls[load.name] for load in scenario.load if load.has(Trait.STARTS_RUNS))
     tried = expectation.subject == "run" and any(calls.scheduled for calls in starts)
     return tried or not any(concerns(expectation, other.evidence) for other in stages)
 
 
-def _backlog(backlogs: dict[str, float]) -> Judgement:
-    grown = ", ".join(f"{text.duration(growth)} more waiting for {name}" for name, growth in backlogs.items())
-    return Judgement(subject=BACKLOG, text="no growth", passed=not backlogs, shown=grown or "none", default=True)
+def _is_reading(expectation: Expectation, evidence: Evidence) -> bool:
+    """Whether its subject is something observed, and neither calls nor runs."""
+    subject = expectation.subject
+    return subject.partition(".")[0] not in ("api", "run") and subject not in evidence.calls
+
+
+def _leave_out_thin_percentiles(stage: JudgedStage, expectations: Sequence[Expectation]) -> None:
+    """A search must not turn on one slow call among a few. If most are too slow, it needs no more samples to tell."""
+    by_name = {(each.subject, each.text): each for each in expectations}
+    for judgement in [each for each in stage.judgements if each.note]:
+        expectation = by_name[judgement.subject, judgement.text]
+        median = judge(structs.replace(expectation, metric="p50"), stage.evidence)
+        if judgement.samples >= _FEWEST_FOR_A_MEDIAN and not (median.passed or judgement.passed):
+            judgement.measured, judgement.shown, judgement.note = median.measured, f"{median.shown} at the median", ""
+        else:
+            stage.judgements.remove(judgement)
+            stage.result.not_judged.append(f"{judgement.subject}: {judgement.text} ({judgement.note})")
+
+
+def _backlog(stage: StageResult) -> Judgement:
+    signs = [
+        f"{'runs' if name == 'run' else name} took {text.duration(growth)} longer at its end than at its start"
+        for name, growth in stage.backlog_growth_s.items()
+    ]
+    if stage.overloaded_at:
+        signs.insert(0, f"{text.plural(stage.overloaded_at, 'run')} unfinished at once, so it was ended early")
+    return Judgement(
+        subject=BACKLOG, text="no growth", passed=not signs, shown="; ".join(signs) or "none", default=True
+    )

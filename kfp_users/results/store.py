@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,11 +40,22 @@ def write_atomically(path: Path | str, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def why_not_writable(path: Path | str, *, folder: bool = False) -> str | None:
+    """Why this file, or files in this folder, can't be written, even with missing folders made. Creates nothing."""
+    path = Path(path).absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    needs_folder = folder or nearest != path
+    subject = "it" if nearest == path else one_line(str(nearest))
+    if nearest.is_dir() != needs_folder:
+        return f"{subject} is not a folder" if needs_folder else "it is a folder"
+    return None if os.access(nearest, os.W_OK | os.X_OK if needs_folder else os.W_OK) else f"{subject} is read-only"
+
+
 def result_json(result: Result) -> bytes:
     try:
         return msgspec.json.encode(result) + b"\n"
     except UnicodeEncodeError:
-        # A file name that isn't UTF-8, or half a character in a server's message, must not cost the result.
+        # A file name that isn't UTF-8, or half a character in a server's message, must not lose the result.
         return json.dumps(msgspec.to_builtins(result), ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
@@ -59,12 +69,13 @@ def load_result(folder_or_file: Path | str) -> Result:
     path = result_file(folder_or_file)
     data = _read(path, Path(folder_or_file))
     try:
-        header = msgspec.json.decode(data, type=_Header)
+        content = data.decode(json.detect_encoding(data))
+        header = msgspec.json.decode(content, type=_Header)
     except msgspec.ValidationError:
-        raise _foreign(path) from None
+        raise _not_a_result(path) from None
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        if not data.lstrip().startswith(b"{") and path.name != RESULT_FILE:
-            raise _foreign(path) from None
+        if b'"format"' not in data[:100] and not data.lstrip().startswith(b"{") and path.name != RESULT_FILE:
+            raise _not_a_result(path) from None
         raise _damaged(path, error if data.strip() else "it is empty") from None
     if header.format > FORMAT:
         raise InputError(
@@ -72,11 +83,11 @@ def load_result(folder_or_file: Path | str) -> Result:
             "It was written by a newer version: upgrade kfp-load."
         )
     if header.test_id is None:
-        raise _foreign(path)
+        raise _not_a_result(path)
     if header.format < 1:
         raise _damaged(path, f"there is no format {header.format}")
     try:
-        result = msgspec.json.decode(data, type=Result)
+        result = msgspec.json.decode(content, type=Result)
         _check(result)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
@@ -112,18 +123,18 @@ def _histograms(value: object) -> Iterator[Histogram]:
 
 def _read(path: Path, named: Path) -> bytes:
     try:
-        return path.read_bytes().removeprefix(BOM_UTF8)
+        return path.read_bytes()
     except FileNotFoundError:
         if path == named:
             raise InputError(f"{named} does not exist. Name the folder that a test wrote its results to.") from None
         inside = sorted(named.glob(f"*/{RESULT_FILE}"))
         hint = f"Name a folder inside it, such as {inside[-1].parent}." if inside else "Name a test's result folder."
-        raise InputError(f"{named} holds no {RESULT_FILE}. {hint}") from None
+        raise InputError(f"{named} contains no {RESULT_FILE}. {hint}") from None
     except OSError as error:
         raise InputError(f"{path} can't be read: {error.strerror}. Check the path and its permissions.") from None
 
 
-def _foreign(path: Path) -> InputError:
+def _not_a_result(path: Path) -> InputError:
     return InputError(f"{path} is not a kfp-load result. Name a result folder, or its {RESULT_FILE}.")
 
 

@@ -10,6 +10,7 @@ from kfp_users.results.histogram import Histogram
 # Why an arrival was dropped.
 ACTIVE_RUNS = "limits.active_runs"
 IN_FLIGHT = "limits.in_flight"
+LINE_IN_FLIGHT = "the line's in_flight"
 TOO_LATE = "generator too late"
 NO_FILES = "generator out of open files"
 NO_MASTER = "no master"
@@ -75,3 +76,8 @@ class RunTally(Mergeable):
     failed_end_to_end: Histogram = field(default_factory=Histogram)
     # One sample a run: the most user tasks that ran at once.
     peak_pods: Histogram = field(default_factory=Histogram)
+    # The successful runs whose time is broken down, and the sum of each part over them.
+    broken_down: int = 0
+    parts: dict[str, float] = {}
+    # On their critical paths: each wait from a pod's end until Argo asked for the next pod or ended the Workflow.
+    handovers: Histogram = field(default_factory=Histogram)

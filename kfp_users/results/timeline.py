@@ -45,9 +45,9 @@ def _most(first: int | None, second: int | None) -> int | None:
 
 def _joined(first: Step, second: Step) -> Step:
     add_levels(first, second.active_runs, second.users)
-    for operation, theirs in second.operations.items():
-        ours = first.operations.setdefault(operation, Slice())
-        add_calls(ours, theirs)
-        ours.ended_ok += theirs.ended_ok
-        ours.ended_failed += theirs.ended_failed
+    for operation, added in second.operations.items():
+        merged = first.operations.setdefault(operation, Slice())
+        add_calls(merged, added)
+        merged.ended_ok += added.ended_ok
+        merged.ended_failed += added.ended_failed
     return first

@@ -7,7 +7,8 @@ from msgspec import Struct, structs
 from kfp_users import text
 from kfp_users.results import figures, health
 from kfp_users.results.histogram import Histogram
-from kfp_users.results.ledger import Account, Ledger
+from kfp_users.results.judge import concerns, judge
+from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
 
@@ -22,39 +23,43 @@ class Incidents(Struct):
     failed: list[str] = []
 
 
-def assemble(head: Result, ledger: Ledger, stages: Sequence[JudgedStage], incidents: Incidents) -> Result:
-    """`head` holds what the ledger doesn't: the scenario, the server, the notes and the like."""
-    order = {load.name: place for place, load in enumerate(head.scenario.load)}
-    operations = figures.operations(ledger, figures.everything, range(len(ledger.stages)), head.scenario.bursts)
+def assemble(head: Result, measurements: Measurements, stages: Sequence[JudgedStage], incidents: Incidents) -> Result:
+    """`head` has everything but the measurements: the scenario, the server, the notes and the like."""
+    order = {load.name: index for index, load in enumerate(head.scenario.load)}
+    operations = figures.operations(
+        measurements, figures.everything, range(len(measurements.stages)), head.scenario.bursts
+    )
     lateness = Histogram()
-    for part in ledger.lateness.values():
+    for part in measurements.lateness.values():
         lateness.merge(part)
     result = structs.replace(
         head,
         operations=dict(sorted(operations.items(), key=lambda item: order.get(item[0], len(order)))),
-        runs=figures.runs(ledger, figures.everything),
-        runs_by_pipeline=figures.runs_by_pipeline(ledger, figures.everything),
+        runs=figures.runs(measurements, figures.everything),
+        runs_by_pipeline=figures.runs_by_pipeline(measurements, figures.everything),
         operations_by_namespace={},
         runs_by_namespace={},
-        setup_runs=ledger.setup_runs,
+        setup_runs=measurements.setup_runs,
         stages=[stage.result for stage in stages],
         expectations=[judgement for stage in stages if not stage.result.probe for judgement in stage.judgements],
-        checks=[tally.result(name) for name, tally in ledger.checks.items()] if head.scenario.checks else [],
-        errors=sorted(ledger.errors.values(), key=lambda group: -group.count),
-        timeline=ledger.timeline,
-        run_sample=sorted(ledger.run_sample, key=lambda record: record.start),
-        slowest_runs=ledger.slowest_runs,
+        checks=[tally.result(name) for name, tally in measurements.checks.items()] if head.scenario.checks else [],
+        errors=sorted(measurements.errors.values(), key=lambda group: -group.count),
+        timeline=measurements.timeline,
+        run_sample=sorted(measurements.run_sample, key=lambda record: record.start),
+        slowest_runs=measurements.slowest_runs,
         generator=Generator(
-            workers=list(ledger.workers.values()),
+            workers=list(measurements.workers.values()),
             lateness_ms=lateness.summary(1000),
-            saturated=any(stage.saturation for stage in stages),
-            other_requests=dict(ledger.other_requests),
+            saturated=any(stage.result.saturation for stage in stages),
+            other_requests=dict(measurements.other_requests),
             polling_resolution_s=head.generator.polling_resolution_s,
         ),
     )
-    _split_by_namespace(result, ledger)
+    if result.complete and stages:
+        result.expectations += _never_sampled(result, stages)
+    _split_by_namespace(result, measurements)
     result.notes = [*head.notes, *_notes(result)]
-    result.verdict, result.reasons = _verdict(result, stages, incidents, ledger.in_flight)
+    result.verdict, result.reasons = _verdict(result, stages, incidents, measurements)
     return result
 
 
@@ -63,33 +68,46 @@ def describe(judgement: Judgement) -> str:
     return f"{judgement.subject}: expected {judgement.text}{where}, measured {judgement.shown}."
 
 
-def _split_by_namespace(result: Result, ledger: Ledger) -> None:
-    namespaces = sorted({account.namespace for account in ledger.calls})
+def _never_sampled(result: Result, stages: Sequence[JudgedStage]) -> list[Judgement]:
+    """A search's trial is judged only on what it sent, which can leave an expectation out of every one."""
+    judged = {(each.subject, each.text) for each in result.expectations}
+    return [
+        judge(each, stages[-1].evidence)
+        for each in result.scenario.expect
+        if (each.subject, each.text) not in judged and not any(concerns(each, stage.evidence) for stage in stages)
+    ]
+
+
+def _split_by_namespace(result: Result, measurements: Measurements) -> None:
+    namespaces = sorted({key.namespace for key in measurements.calls})
     for namespace in namespaces if len(namespaces) > 1 else ():
 
-        def ours(account: Account, namespace: str = namespace) -> bool:
-            return account.namespace == namespace
+        def in_namespace(key: TallyKey, namespace: str = namespace) -> bool:
+            return key.namespace == namespace
 
-        result.operations_by_namespace[namespace] = figures.operations(ledger, ours)
-        result.runs_by_namespace[namespace] = figures.runs(ledger, ours)
+        result.operations_by_namespace[namespace] = figures.operations(measurements, in_namespace)
+        result.runs_by_namespace[namespace] = figures.runs(measurements, in_namespace)
 
 
 def _verdict(
-    result: Result, stages: Sequence[JudgedStage], incidents: Incidents, in_flight: int
+    result: Result, stages: Sequence[JudgedStage], incidents: Incidents, measurements: Measurements
 ) -> tuple[Verdict, list[str]]:
     if not result.complete:
         return "invalid", ["The test had not ended when this was saved.", *incidents.invalid]
     invalid = list(incidents.invalid)
-    if why := next((stage.saturation for stage in stages if stage.saturation), None):
-        invalid.append(f"The generator could not keep up: {why}. Add workers (--processes N), or lower the rates.")
-    if in_flight:
-        invalid.append(f"The books don't balance: the outcome of {text.plural(in_flight, 'call')} is unknown.")
+    if why := next((stage.result.saturation for stage in stages if stage.result.saturation), None):
+        invalid.append(f"The load generator could not keep up: {why}. {health.remedy(why)}")
+    if in_flight := measurements.in_flight:
+        invalid.append(f"The results are incomplete: no outcome was reported for {text.plural(in_flight, 'call')}.")
     failed = [incidents.aborted, *incidents.failed] if incidents.aborted else list(incidents.failed)
     failed += [describe(judgement) for judgement in result.expectations if not judgement.passed]
     failed += [f"Check failed ({check.description}): {check.detail}" for check in result.checks if check.violations]
     if not any(operation.measured.scheduled for operation in result.operations.values()):
-        failed.append("No call was made after the warm-up, so there is nothing to judge.")
-    return "invalid" if invalid else "failed" if failed else "passed", invalid + failed
+        failed.append("No call was made after the warm-up, so nothing was measured.")
+    # What was not seen rules out a pass, but doesn't take a failure back.
+    unseen = [f"Not confirmed: {tally.unseen}." for tally in measurements.checks.values() if tally.unseen]
+    verdict: Verdict = "invalid" if invalid else "failed" if failed else "invalid" if unseen else "passed"
+    return verdict, invalid + failed + unseen
 
 
 def _notes(result: Result) -> list[str]:
@@ -97,11 +115,15 @@ def _notes(result: Result) -> list[str]:
         return []
     notes = []
     if idle := [load.name for load in result.scenario.load if load.name not in result.operations]:
-        notes.append(f"No call of {', '.join(idle)} fell due.")
+        notes.append(f"No call of {', '.join(idle)} was scheduled during the test.")
     if sign := health.strain(result.generator):
-        notes.append(f"{sign}. The slowest latencies may be its own, not the server's.")
+        notes.append(f"{sign}. The highest latencies may come from it, not from the server.")
     judged = {each.metric for each in result.scenario.expect if each.subject.partition(".")[0] == "run"}
-    for outcome, happened in (("failed", "failed"), ("unfinished", "had not ended when the drain did")):
+    for outcome, happened in (
+        ("failed", "failed"),
+        ("unfinished", "had not finished when the wait for runs (`drain`) ended"),
+    ):
         if (count := getattr(result.runs, outcome)) and not judged & {outcome, "succeeded"}:
-            notes.append(f"{text.plural(count, 'run')} {happened}. To fail on that, expect `run: {outcome} == 0`.")
+            fix = f"To fail the test on that, add `run: {outcome} == 0` under `expect`."
+            notes.append(f"{text.plural(count, 'run')} {happened}. {fix}")
     return notes

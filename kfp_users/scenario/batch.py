@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from kfp_users.errors import InputError
 from kfp_users.scenario import fields
-from kfp_users.scenario.catalog import read_params
 from kfp_users.scenario.fields import Keys, attempt, listed, read_fields, text
 from kfp_users.scenario.files import read_text
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 from kfp_users.scenario.paths import absolute, locate, source_name, split_function
+from kfp_users.scenario.pipelines_section import read_params
 from kfp_users.scenario.tree import MAX_BYTES, Node, read_tree
 from kfp_users.scenario.words import Invalid, match, own_name
 

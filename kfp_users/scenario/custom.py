@@ -7,10 +7,10 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kfp_users.scenario.tree import MAX_BYTES
 from kfp_users.scenario.words import Invalid
 from kfp_users.text import one_line, size
 
-MAX_BYTES = 1_000_000
 MAX_FILES = 200
 
 _NO_OPERATIONS = {*sys.stdlib_module_names, "kfp_users", "locust", "gevent", "kfp", "kubernetes"}
@@ -21,6 +21,8 @@ class CustomOperations:
     names: set[str] = field(default_factory=set)
     # False when classes come from a source that wasn't read, so that other names may turn out to exist.
     complete: bool = True
+    # Those whose method may take an argument of that name, which a line's `in_flight` then is.
+    taking_in_flight: set[str] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
 
     def read(self, path: Path) -> None:
@@ -31,7 +33,9 @@ class CustomOperations:
             if file not in self.files:
                 self.files.add(file)
                 nodes = list(ast.walk(_parse(file)))
-                self.names |= _operations(nodes)
+                operations = _operations(nodes)
+                self.names |= {each.name for each in operations}
+                self.taking_in_flight |= {each.name for each in operations if _takes(each.args, "in_flight")}
                 waiting += self._neighbours(nodes, file, path.parent)
         self.complete = self.complete and not waiting
 
@@ -71,19 +75,23 @@ def _parse(path: Path) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
     except SyntaxError as error:
-        raise Invalid(f"{path}:{error.lineno or 1} isn't valid Python ({one_line(error.msg)}). Mend it.") from None
+        raise Invalid(f"{path}:{error.lineno or 1} isn't valid Python ({one_line(error.msg)}). Fix it.") from None
     except (OSError, ValueError, RecursionError, MemoryError) as error:
         raise Invalid(f"{path} can't be read as Python ({one_line(str(error))}). Check the file.") from None
 
 
-def _operations(nodes: list[ast.AST]) -> set[str]:
+def _takes(arguments: ast.arguments, name: str) -> bool:
+    return bool(arguments.kwarg) or any(each.arg == name for each in (*arguments.args, *arguments.kwonlyargs))
+
+
+def _operations(nodes: list[ast.AST]) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
     aliases = {node.asname for node in nodes if isinstance(node, ast.alias) and node.name == "operation"}
-    return {
-        node.name
+    return [
+        node
         for node in nodes
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and any(_last_name(decorator) in {"operation", *aliases} for decorator in node.decorator_list)
-    }
+    ]
 
 
 def _last_name(decorator: ast.expr) -> str:

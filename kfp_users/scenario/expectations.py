@@ -1,14 +1,16 @@
 """The `expect` section."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from functools import partial
+from math import ceil, floor
 from typing import Literal, NamedTuple
 
 from kfp_users.scenario import quantities
 from kfp_users.scenario.fields import attempt, entries, report_duplicate, separated, text
-from kfp_users.scenario.model import Expectation, Observe
+from kfp_users.scenario.model import Expectation, Observe, Pipeline
+from kfp_users.scenario.pipelines_section import requested_tasks
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, choose, match, quote, suggest, tidy
 
@@ -19,8 +21,10 @@ class Subject(NamedTuple):
     # The unit of its percentiles, mean, min and max.
     unit: Unit
     counts: tuple[str, ...] = ()
-    # What `observe` must hold for it to be measured.
+    # What `observe` must include for it to be measured.
     needs: Literal["pods", "apiserver"] | None = None
+    # Of `run.NAME`.
+    pipeline: Pipeline | None = None
 
 
 _CALLS = Subject("seconds", ("ok", "failed", "dropped"))
@@ -50,9 +54,10 @@ _BETWEEN = r"(?i)[;\n]|,(?![0-9])|\sand\s(?![0-9])"
 
 
 def read_expectations(
-    node: Node, loads: Collection[str], pipelines: Collection[str], observe: Observe
+    node: Node, loads: Collection[str], pipelines: Mapping[str, Pipeline], observe: Observe
 ) -> list[Expectation]:
-    subjects = dict.fromkeys(loads, _CALLS) | _FIXED | {f"run.{name}": _RUNS for name in pipelines}
+    subjects = dict.fromkeys(loads, _CALLS) | _FIXED
+    subjects |= {f"run.{name}": _RUNS._replace(pipeline=pipeline) for name, pipeline in pipelines.items()}
     subjects |= dict.fromkeys(observe.queries, Subject("number"))
     seen: dict[str, Node] = {}
     expectations = []
@@ -86,12 +91,15 @@ def parse_expectation(name: str, subject: Subject, typed: str) -> Expectation:
     if len(parts) != 3 or not all(parts) or parts[1] not in _COMPARISONS:
         raise Invalid(f"{quote(typed)} isn't a condition. Write it like `p95 < 500ms`, with <, <=, >, >= or ==.")
     metric, comparison = _metric(tidy(parts[0]), name, subject), _COMPARISONS[parts[1]]
-    value, shown, unit = _count(metric, parts[2]) if metric in subject.counts else _measure(parts[2], subject.unit)
+    if metric == "peak_pods" and not quantities.is_bare(parts[2]):
+        value, shown, unit = _share_of_width(subject.pipeline, comparison, parts[2])
+    else:
+        value, shown, unit = _count(metric, parts[2]) if metric in subject.counts else _measure(parts[2], subject.unit)
     signed = unit == "number" and metric not in subject.counts
     if not signed and (comparison, value) == ("<", 0):
-        raise Invalid(f"{quote(typed)} can never hold. Write `{metric} == {shown}`.")
+        raise Invalid(f"{quote(typed)} can never be true. Write `{metric} == {shown}`.")
     if unit == "share" and (comparison, value) == (">", 1):
-        raise Invalid(f"{quote(typed)} can never hold. Write `{metric} == {shown}`.")
+        raise Invalid(f"{quote(typed)} can never be true. Write `{metric} == {shown}`.")
     condition = f"{metric} {comparison} {shown}"
     return Expectation(subject=name, metric=metric, comparison=comparison, value=value, unit=unit, text=condition)
 
@@ -106,13 +114,25 @@ def _metric(typed: str, name: str, subject: Subject) -> str:
 
 
 def _count(metric: str, typed: str) -> tuple[float, str, Unit]:
-    if metric != "peak_pods" and not quantities.is_bare(typed):
+    if not quantities.is_bare(typed):
         return *quantities.spelled_share(typed), "share"
     if metric != "peak_pods" and re.fullmatch(r"0?[.,][0-9]+", typed) and (share := quantities.amount(typed)):
         readings = f"`{quantities.plain(share * 100)}%` or `{quantities.plain(share)}%`"
         raise Invalid(f"{quote(typed)} is ambiguous. Write {readings} for a share, or a whole number for a count.")
     count = quantities.whole(typed, 0, 10**12)
     return float(count), str(count), "number"
+
+
+def _share_of_width(pipeline: Pipeline | None, comparison: str, typed: str) -> tuple[float, str, Unit]:
+    """As the whole number of pods that makes the same condition."""
+    share, shown = quantities.spelled_share(typed)
+    if not (requested := pipeline and requested_tasks(pipeline)):
+        raise Invalid(
+            f"{quote(typed)} needs a width to be a share of. Write a number of pods, "
+            "or expect it of `run.NAME`, for a `fanout` that has a `width`."
+        )
+    count = (ceil if comparison in (">=", "<") else floor)(round(share * requested, 6))
+    return float(count), f"{count} ({shown} of {requested})", "number"
 
 
 def _measure(typed: str, unit: Unit) -> tuple[float, str, Unit]:

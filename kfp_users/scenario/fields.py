@@ -19,12 +19,14 @@ MAX_NAMES = 1000
 _ELSEWHERE = {
     key: advice
     for keys, advice in {
-        "host hosts url endpoint server target base_url": "Scenarios hold no hosts: pass it with -H.",
-        "token bearer_token api_key auth credentials": "Scenarios hold no secrets: set KFP_TOKEN or KFP_TOKEN_FILE.",
-        "cookie cookies": "Scenarios hold no secrets: set KFP_COOKIE.",
-        "username password": "Scenarios hold no secrets: set KFP_USERNAME and KFP_PASSWORD.",
+        "host hosts url endpoint server target base_url": "Scenarios contain no hosts: pass it with -H.",
+        "token bearer_token api_key auth credentials": "Scenarios contain no secrets: set KFP_TOKEN or KFP_TOKEN_FILE.",
+        "cookie cookies": "Scenarios contain no secrets: set KFP_COOKIE.",
+        "header headers": "Scenarios contain no secrets: set KFP_HEADER_NAME for each header.",
+        "username password": "Scenarios contain no secrets: set KFP_USERNAME and KFP_PASSWORD.",
         "ca_file insecure verify_ssl": "TLS belongs to the connection: set KFP_CA_FILE, or pass --insecure.",
         "workers processes": "A scenario is the same on any number of workers: pass --processes.",
+        "scale": "To multiply every rate, pass --scale. A stage has a `scale` of its own.",
         "run_time": "Did you mean `duration`?",
         "namespace": "Did you mean `namespaces`, at the top of the file?",
         "create_run submit_run": "Did you mean `start_run`?",
@@ -127,7 +129,8 @@ def entries(node: Node, same: Callable[[str], str] = fold) -> list[tuple[str, No
 
 
 def report_duplicate(key: Node, first: Node) -> None:
-    key.report(f"{quote(key.text or '')} is already given on line {first.line}. Remove or rename one of them.")
+    where = f"on line {first.line}" if first.source.has_lines else f"in {first.place}"
+    key.report(f"{quote(key.text or '')} is already given {where}. Remove or rename one of them.")
 
 
 def read_fields(node: Node, keys: Keys, what: str, *, others: bool = False) -> Fields:
@@ -168,7 +171,7 @@ def data(node: Node) -> Any:
         return node.text
     if node.text.lower() in ("true", "false"):
         return node.text.lower() == "true"
-    # Integers past 64 bits wouldn't survive the trip to a worker.
+    # Integers past 64 bits can't be sent to a worker.
     if re.fullmatch(r"[-+]?[0-9]+", node.text):
         fits = re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,18})", node.text) and abs(int(node.text)) < 2**63
         return int(node.text) if fits else node.text

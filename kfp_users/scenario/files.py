@@ -1,19 +1,20 @@
 """Reading text as people save it, and YAML within stated bounds."""
 
-import codecs
 import json
 import re
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
+from charset_normalizer import from_bytes
 
 from kfp_users.errors import InputError
 from kfp_users.text import one_line, size
 
 
 class Bounds(NamedTuple):
-    """The most that a YAML text may hold, counted with its aliases expanded."""
+    """The most that a YAML text may contain, counted with its aliases expanded."""
 
     depth: int
     values: int
@@ -22,18 +23,13 @@ class Bounds(NamedTuple):
 
 DOCUMENT_BOUNDS = Bounds(depth=100, values=1_000_000, characters=128_000_000)
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Those that the docs list. UTF-16 may come without a byte order mark.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _TAB_INDENT = re.compile(r" *(- *)?\t")
 
 
 class Loader(yaml.CSafeLoader):
-    """The C loader, leaving dates and `=` as the text they were, since KFP's documents are JSON at heart."""
+    """The C loader, leaving dates and `=` as the text they were, since KFP's documents have only JSON's types."""
 
 
 Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -57,34 +53,19 @@ def read_text(path: Path, limit: int) -> str:
     return decode_text(data, str(path))
 
 
-def decode_text(data: bytes, where: str) -> str:
-    """Text from UTF-8, UTF-16, UTF-32 or Windows-1252, without a byte order mark and with `\\n` line ends."""
-    for encoding in _encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # DOS tools end a file with Ctrl-Z.
-        text = text.lstrip("\ufeff").rstrip("\x00\x1a")
-        if "\x00" not in text:
-            return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{where}: this isn't a text file. Check that it is the right one, and save it as UTF-8.")
-
-
-def _encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return [encoding]
-    # Without a mark, UTF-16 shows in the zero byte beside each ASCII character.
-    head = data[:2000]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) * 8 > len(head):
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    return ["utf-8", "cp1252"]
+def decode_text(data: bytes, where: str, declared: str | None = None) -> str:
+    """Text with `\\n` line ends, from the `declared` encoding or else from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    readings = from_bytes(data, cp_isolation=[declared] if declared else _ENCODINGS, threshold=inf)
+    # Not best(), which ranks by likeness to prose and so misreads short files. A wrong reading is longer as UTF-8.
+    text = min(map(str, readings), key=lambda reading: len(reading.encode()), default=None)
+    # DOS tools end a file with Ctrl-Z.
+    if text is None or "\x00" in (text := text.lstrip("\ufeff").rstrip("\x00\x1a")):
+        raise InputError(f"{where}: this isn't a text file. Check that it is the right one, and save it as UTF-8.")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def load_documents(text: str, where: str) -> list[Any]:
-    """Every document of a YAML or JSON text, but for the empty ones."""
+    """Every document of a YAML or JSON text, except the empty ones."""
     if (document := _as_json(text)) is not None:
         return [document]
     check_bounds(text, where, DOCUMENT_BOUNDS)
@@ -170,7 +151,7 @@ def syntax_error(error: yaml.YAMLError, text: str, where: str) -> InputError:
     problem, context = one_line(error.problem or "", 100), error.context or ""
     if _TAB_INDENT.match(lines[index]) and "flow" not in context:
         return InputError(f"{where}:{index + 1}: the line is indented with a tab, which YAML forbids. Use spaces.")
-    fix = "Check the indentation, and put a value that holds `: ` or starts with a symbol in quotes."
+    fix = "Check the indentation, and put a value that contains `: ` or starts with a symbol in quotes."
     for sign, advice in (
         ("flow", "Close the bracket that opens here, and put commas between its items."),
         ("quoted scalar", "Close the quote; around text with backslashes, use single quotes."),

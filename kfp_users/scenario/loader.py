@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,7 @@ import msgspec
 from kfp_users.errors import InputError
 from kfp_users.scenario.files import read_text
 from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.overrides import overridden
 from kfp_users.scenario.parser import parse_scenario
 from kfp_users.scenario.paths import absolute, locate
 from kfp_users.scenario.relocate import relocated
@@ -27,21 +28,23 @@ def shipped_scenarios() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_scenario(name_or_path: str, operations: Collection[str] = ()) -> Scenario:
+def load_scenario(name_or_path: str, operations: Collection[str] = (), overrides: Sequence[str] = ()) -> Scenario:
     """Read a file or a shipped scenario. `operations` are custom ones that exist without `users_from`.
 
-    Raises InputError with every problem, one a line.
+    `overrides` are the KEY=VALUE of each --set. Raises InputError with every problem, one a line.
     """
     path = _find(name_or_path)
     if re.search("[\ud800-\udfff]", str(path.absolute())):
         raise InputError(f"{one_line(str(path))}: the path isn't UTF-8, so results can't record it. Rename it.")
     if path.name.endswith(".resolved.json"):
+        if overrides:
+            raise InputError(f"--set can't change {path}, which is resolved already. Give it to `kfp-load cluster`.")
         return _read_resolved(path)
     root = None if path.suffix.lower() in (".py", ".zip", ".gz") else read_tree(path)
     if root is None or any(key.text in _PIPELINE_KEYS for key, _ in root.pairs or []):
         fix = "To run a pipeline once, use `kfp-load batch`; for load, name it in a scenario's `pipelines`."
         raise InputError(f"{path}: this looks like a pipeline or other code, not a scenario. {fix}")
-    return parse_scenario(root, operations)
+    return msgspec.structs.replace(parse_scenario(overridden(root, overrides), operations), overrides=list(overrides))
 
 
 def _find(typed: str) -> Path:

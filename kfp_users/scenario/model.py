@@ -7,11 +7,15 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from kfp_users.scenario.operations import Operation, Trait, operation_of
+
 Format = Literal["v2", "argo", "tekton"]
-Question = Literal["capacity", "history", "metrics", "parallelism", "pod-startup"]
 
 # The server's own limit, in bytes.
 MAX_UPLOAD = 32 * 2**20
+RUNS_TO_COPY = 3
+MAX_SCALE = 10_000
+MAX_BURST = 1_000_000
 
 
 class Rate(Struct, frozen=True):
@@ -34,6 +38,19 @@ class Load(Struct, frozen=True, kw_only=True):
     pipeline: dict[str, float] = {}
     # Keyword arguments of the operation's method, such as page_size.
     options: dict[str, Any] = {}
+    # The most calls of this line that may await a reply.
+    in_flight: int | None = None
+    # `do` is the user's own operation, though a built-in one has that name.
+    replaces_built_in: bool = False
+
+    @property
+    def built_in(self) -> Operation | None:
+        return None if self.replaces_built_in else operation_of(self.do, self.options)
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its operation has any of these."""
+        operation = self.built_in
+        return bool((operation.traits if operation else Trait.CUSTOM) & traits)
 
 
 class Pipeline(Struct, frozen=True, kw_only=True):
@@ -65,6 +82,12 @@ class Preload(Struct, frozen=True, kw_only=True):
     metrics_per_run: int = 0
     # The name in Scenario.pipelines that is uploaded and run.
     pipeline: str = "noop"
+    # Execute only a few runs, and copy their rows in the database.
+    copy: bool = False
+
+    def executed(self, share: int) -> int:
+        """How many of a namespace's runs are really executed."""
+        return min(share, RUNS_TO_COPY) if self.copy else share
 
 
 class Stage(Struct, frozen=True, kw_only=True):
@@ -77,17 +100,26 @@ class Limits(Struct, frozen=True, kw_only=True):
     active_runs: int = 100
     in_flight: int = 1000
     timeout: float = 60.0
-    # The budget for following runs, in list calls a second.
+    # The highest rate of list calls for polling runs, per second.
     polling: float = 5.0
     # What a run does that arrives while active_runs is reached.
     when_full: Literal["drop", "wait"] = "drop"
 
 
 class Abort(Struct, frozen=True, kw_only=True):
-    """Stop when more than `failed` of all calls fail for `after` seconds on end."""
+    """Stop when more than `failed` of all calls fail for `after` seconds without a break."""
 
     failed: float = 0.5
     after: float = 30.0
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    """How far `find: capacity` may go when there are no stages. `duration` is its time budget."""
+
+    # The largest factor on the rates of `load`.
+    max_scale: float = 64.0
+    # The most runs that all its trials together may start.
+    max_runs: int = 5000
 
 
 class Expectation(Struct, frozen=True, kw_only=True):
@@ -117,6 +149,17 @@ class Workload(Struct, frozen=True):
     name: str
 
 
+class Recorded(Struct, frozen=True, kw_only=True):
+    """Where the load of a scenario that `kfp-load record` wrote comes from."""
+
+    # The stretch of the site's history that the rates are from, as shown to people.
+    period: str | None = None
+    # The day on which the site had `stored_runs`, such as "2026-01-31".
+    date: str | None = None
+    stored_runs: int | None = None
+    new_runs_per_day: float | None = None
+
+
 class Scenario(Struct, frozen=True, kw_only=True):
     name: str
     description: str = ""
@@ -129,6 +172,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     stages: list[Stage] = []
     warmup: float = 0.0
     drain: float = 600.0
+    # Only `batch` sets it: how long queued runs wait while no run ends.
+    queue_timeout: float | None = None
     arrivals: Literal["even", "poisson"] = "even"
     seed: int = 0
     namespaces: list[str] = []
@@ -148,12 +193,20 @@ class Scenario(Struct, frozen=True, kw_only=True):
     expect: list[Expectation] = []
     checks: bool = True
     # The question whose answer ends the result.
-    find: Question | None = None
+    find: str | None = None
+    search: Search = field(default_factory=Search)
     cleanup: Literal["always", "never"] = "always"
+    recorded: Recorded | None = None
+    # The factor of --scale, and each KEY=VALUE of --set. The other fields have them applied already.
+    scale: float = 1.0
+    overrides: list[str] = []
 
     @property
     def preloads(self) -> list[Preload]:
         return [preload for preload in (self.preload, *(stage.preload for stage in self.stages)) if preload]
+
+    def lines_with(self, traits: Trait) -> list[Load]:
+        return [load for load in self.load if load.has(traits)]
 
     @property
     def bursts(self) -> list[str]:

@@ -1,46 +1,177 @@
 """The built-in operations, as far as a scenario needs to know them."""
 
+from collections.abc import Mapping
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
-BUILT_IN_PIPELINES = ("noop", "sleep", "chain", "fanout", "fail")
+BUILT_IN_PIPELINES = ("noop", "sleep", "chain", "fanout", "fail", "metrics")
+
+
+class Trait(Flag):
+    """What the rest of the program needs to know of an operation, so that it needn't know its name."""
+
+    NONE = 0
+    # Defined by the user, so it may do anything.
+    CUSTOM = auto()
+    # Its runs are part of the load: started at once, or by a schedule.
+    STARTS_RUNS = auto()
+    SCHEDULES_RUNS = auto()
+    # Each call may start runs of `acts_on`, unmeasured.
+    STARTS_TARGETS = auto()
+    DELETES_RUNS = auto()
+    # The API server calls Kubernetes for it, even in single-user mode.
+    USES_KUBERNETES = auto()
+    # What set-up must store for it.
+    NEEDS_UPLOAD = auto()
+    NEEDS_STORED_RUN = auto()
+    NEEDS_FAILED_RUNS = auto()
+    LISTS_METRICS = auto()
+    WRITES_METRICS = auto()
+    # It reads what ended runs of the built-in `metrics` wrote, from the metadata store or from their tasks.
+    READS_PIPELINE_METRICS = auto()
+    # Unless its options name an experiment, it lists all the runs of the namespace.
+    LISTS_RUNS = auto()
+    # Its cost follows the stored pipelines, not the stored runs.
+    LISTS_PIPELINES = auto()
+    # One call reads every page.
+    WALKS_PAGES = auto()
+    # One call has several requests in flight, as a browser has.
+    PARALLEL_REQUESTS = auto()
+
+
+class WholeNumber(NamedTuple):
+    default: int
+    description: str
+    low: int = 1
+    high: int = 1_000_000
+
+
+class WholeSeconds(NamedTuple):
+    default: float
+    description: str
+
+
+class Name(NamedTuple):
+    description: str
+    default: None = None
+
+
+class Choice(NamedTuple):
+    default: str | None
+    description: str
+    choices: tuple[str, ...]
+
+
+# An option of an operation. The parser and the JSON Schema are both derived from it.
+Option = WholeNumber | WholeSeconds | Choice | Name
 
 
 class Operation(NamedTuple):
     user_class: str
-    # Its options, with their defaults.
-    options: dict[str, Any]
+    # Its options, by their key in a scenario.
+    takes: dict[str, Option]
     # What it does with the `pipeline` key; None when it takes none.
     pipeline: str | None = None
     # The built-in that it runs, unmeasured, to have something to act on.
     acts_on: str | None = None
+    traits: Trait = Trait.NONE
+    # True for all that came after 0.1.0: users may already have an operation of that name, and it stays theirs.
+    replaceable: bool = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its options' defaults. One without is passed only when given, since a subclass's method may not take it."""
+        return {key: option.default for key, option in self.takes.items() if option.default is not None}
 
 
-_PAGE = {"page_size": 20}
+def _page(default: int) -> dict[str, Option]:
+    return {"page_size": WholeNumber(default, "Rows in a page.", high=200)}
+
+
+_PAGE = _page(20)
+_SCOPE = Choice("namespace", "Whose runs are listed.", ("namespace", "experiment"))
+_WHOSE: dict[str, Option] = {
+    "scope": _SCOPE,
+    "experiment": Name("The name or the ID of an existing experiment, instead of `scope`."),
+}
+_SOURCE = Choice(None, "Whose metrics: those that kfp-load reports itself, or a pipeline's.", ("reported", "pipeline"))
+_RUN_PAGE = Trait.READS_PIPELINE_METRICS | Trait.PARALLEL_REQUESTS
+_ACTS_ON_A_RUN = Trait.STARTS_TARGETS | Trait.USES_KUBERNETES
 
 OPERATIONS = {
     "create_pipeline": Operation("PipelineAuthor", {}, "uploads"),
-    "upload_version": Operation("PipelineAuthor", {}, "uploads"),
-    "get_pipeline": Operation("PipelineAuthor", {}, "uploads"),
-    "list_pipelines": Operation("PipelineAuthor", _PAGE),
-    "list_versions": Operation("PipelineAuthor", _PAGE, "uploads"),
+    "upload_version": Operation("PipelineAuthor", {}, "uploads", traits=Trait.NEEDS_UPLOAD),
+    "get_pipeline": Operation("PipelineAuthor", {}, "uploads", traits=Trait.NEEDS_UPLOAD),
+    "list_pipelines": Operation("PipelineAuthor", _PAGE, traits=Trait.LISTS_PIPELINES),
+    "list_versions": Operation("PipelineAuthor", _PAGE, "uploads", traits=Trait.NEEDS_UPLOAD | Trait.LISTS_PIPELINES),
     "delete_pipeline": Operation("PipelineAuthor", {}, "uploads"),
     "create_experiment": Operation("RunSubmitter", {}),
-    "start_run": Operation("RunSubmitter", {}, "runs"),
-    "terminate_run": Operation("RunSubmitter", {}, acts_on="sleep"),
-    "retry_run": Operation("RunSubmitter", {}, acts_on="fail"),
-    "archive_run": Operation("RunSubmitter", {}, acts_on="noop"),
-    "delete_run": Operation("RunSubmitter", {}, acts_on="noop"),
-    "archive_experiment": Operation("RunSubmitter", {"runs": 0}, acts_on="noop"),
-    "create_recurring_run": Operation("ScheduleOwner", {"interval": 60.0, "slots": 2}, "runs"),
+    "start_run": Operation("RunSubmitter", {}, "runs", traits=Trait.STARTS_RUNS | Trait.USES_KUBERNETES),
+    "terminate_run": Operation("RunSubmitter", {}, acts_on="sleep", traits=_ACTS_ON_A_RUN),
+    "retry_run": Operation("RunSubmitter", {}, acts_on="fail", traits=_ACTS_ON_A_RUN | Trait.NEEDS_FAILED_RUNS),
+    "archive_run": Operation("RunSubmitter", {}, acts_on="noop", traits=Trait.STARTS_TARGETS),
+    "delete_run": Operation("RunSubmitter", {}, acts_on="noop", traits=_ACTS_ON_A_RUN | Trait.DELETES_RUNS),
+    "archive_experiment": Operation(
+        "RunSubmitter",
+        {"runs": WholeNumber(0, "Runs in the experiment that is archived.", low=0)},
+        acts_on="noop",
+        traits=Trait.STARTS_TARGETS,
+    ),
+    "create_recurring_run": Operation(
+        "ScheduleOwner",
+        {
+            "interval": WholeSeconds(60.0, "The time between a schedule's runs."),
+            "slots": WholeNumber(2, "How many times a schedule fires."),
+        },
+        "runs",
+        traits=Trait.SCHEDULES_RUNS | Trait.USES_KUBERNETES,
+    ),
+    "pause_recurring_run": Operation(
+        "ScheduleOwner",
+        {
+            "interval": WholeSeconds(60.0, "The time between a schedule's runs."),
+            "slots": WholeNumber(2, "How many times it is due while disabled, and then catches up on."),
+        },
+        "runs",
+        traits=Trait.SCHEDULES_RUNS | Trait.USES_KUBERNETES,
+        replaceable=True,
+    ),
     "list_recurring_runs": Operation("ScheduleOwner", _PAGE),
-    "list_runs": Operation("RunBrowser", {**_PAGE, "scope": "namespace"}),
-    "get_run": Operation("RunBrowser", {}, acts_on="noop"),
+    "list_runs": Operation("RunBrowser", {**_PAGE, **_WHOSE}, traits=Trait.LISTS_RUNS),
+    "get_run": Operation("RunBrowser", {}, acts_on="noop", traits=Trait.NEEDS_STORED_RUN),
     "list_experiments": Operation("RunBrowser", _PAGE),
-    "walk_runs": Operation("RunBrowser", {"page_size": 100, "scope": "namespace", "max_pages": 1000}),
-    "open_runs_page": Operation("RunBrowser", {"page_size": 10}),
-    "list_metrics": Operation("MetricsReader", _PAGE, acts_on="noop"),
-    "report_metrics": Operation("MetricsReader", {"metrics": 10}, acts_on="noop"),
+    "walk_runs": Operation(
+        "RunBrowser",
+        {**_page(100), **_WHOSE, "max_pages": WholeNumber(1000, "The most pages that one call reads.")},
+        traits=Trait.WALKS_PAGES | Trait.LISTS_RUNS,
+    ),
+    "open_runs_page": Operation("RunBrowser", _page(10), traits=Trait.PARALLEL_REQUESTS | Trait.LISTS_RUNS),
+    "open_run_page": Operation("RunBrowser", {}, acts_on="metrics", traits=_RUN_PAGE, replaceable=True),
+    "compare_runs_page": Operation(
+        "RunBrowser",
+        {"runs": WholeNumber(3, "Runs that are compared.", 2, 10)},
+        acts_on="metrics",
+        traits=_RUN_PAGE,
+        replaceable=True,
+    ),
+    "list_metrics": Operation(
+        "MetricsReader", {**_PAGE, "source": _SOURCE}, acts_on="noop", traits=Trait.LISTS_METRICS
+    ),
+    "report_metrics": Operation(
+        "MetricsReader",
+        {"metrics": WholeNumber(10, "Metrics written in one call.")},
+        acts_on="noop",
+        traits=Trait.WRITES_METRICS,
+    ),
 }
 
-# Those whose runs are part of the load.
-RUN_STARTERS = tuple(name for name, operation in OPERATIONS.items() if operation.pipeline == "runs")
+REPLACEABLE = frozenset(name for name, operation in OPERATIONS.items() if operation.replaceable)
+ADDS_RUNS = Trait.STARTS_RUNS | Trait.SCHEDULES_RUNS
+
+
+def operation_of(name: str, options: Mapping[str, Any]) -> Operation | None:
+    """A built-in operation, as these options make it."""
+    operation = OPERATIONS.get(name)
+    if operation and options.get("source") == "pipeline":
+        return operation._replace(acts_on="metrics", traits=_RUN_PAGE)
+    return operation

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from kfp_users.scenario import fields, sections
-from kfp_users.scenario.catalog import Catalog, read_format, word
 from kfp_users.scenario.custom import CustomOperations
-from kfp_users.scenario.demand import Demand
 from kfp_users.scenario.expectations import pod_startup_objective, read_expectations
 from kfp_users.scenario.fields import Fields, Keys, attempt, keep, listed, read_fields, text
-from kfp_users.scenario.model import Observe, Question, Scenario, Stage
+from kfp_users.scenario.load_section import LoadSection
+from kfp_users.scenario.model import Observe, Scenario, Stage
 from kfp_users.scenario.paths import existing_file
+from kfp_users.scenario.pipelines_section import MAX_WIDTH, PipelinesSection, read_format, word
+from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid
 from kfp_users.text import duration
@@ -34,6 +35,7 @@ SCENARIO_KEYS: Keys = {
     "users_from": keep,
     "image": word,
     "format": read_format,
+    "width": fields.whole(1, MAX_WIDTH),
     "pipelines": keep,
     "preload": keep,
     "load": keep,
@@ -43,8 +45,10 @@ SCENARIO_KEYS: Keys = {
     "wait_for": sections.read_wait_for,
     "expect": keep,
     "checks": fields.flag,
-    "find": fields.one_of(*get_args(Question)),
+    "find": fields.one_of(*QUESTIONS),
+    "search": sections.read_search,
     "cleanup": sections.read_cleanup,
+    "recorded": sections.read_recorded,
 }
 
 
@@ -59,7 +63,7 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     def section(key: str, read: Callable[[Node], T]) -> T | None:
         return attempt(values.pop(key), read, key) if key in values else None
 
-    catalog = Catalog(values.pop("image", None), values.pop("format", None))
+    catalog = PipelinesSection(values.pop("image", None), values.pop("format", None), values.pop("width", None))
     section("pipelines", catalog.define_all)
     custom = CustomOperations(set(operations))
     values["users_from"] = section("users_from", partial(_read_users_from, custom=custom)) or []
@@ -68,11 +72,14 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     stages = section("stages", partial(sections.read_stages, preloads=preloads)) or []
     values["stages"] = [stage for stage in stages if stage]
 
-    demand = Demand(catalog, custom, _length(top, stages))
+    demand = LoadSection(catalog, custom, _length(top, stages))
     if "load" not in top.given:
         root.report("`load` is missing. Add `load:` and, indented below it, a line such as `start_run: 10/min`.")
     section("load", demand.read_all)
     demand.add_targets()
+    if catalog.width and not catalog.take_width and not root.source.problems:
+        fix = "Remove it, or the `width` in a fanout's `params`."
+        top.given["width"].report(f"width: it applies to each `fanout` without a width, and there is none. {fix}")
 
     observe = section("observe", partial(sections.read_observe, loads=list(demand.names))) or Observe()
     if values.get("find") == "pod-startup":
@@ -81,6 +88,8 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     expect = section("expect", read_expect) or []
     if values.get("find") == "pod-startup" and all(each.subject != "pod_startup" for each in expect):
         expect.append(pod_startup_objective())
+    if "search" in top.given and (values.get("find") != "capacity" or stages):
+        top.given["search"].report("search: it applies only to `find: capacity` without `stages`. Remove it.")
     if values.get("abort") == "never":
         values["abort"] = None
 

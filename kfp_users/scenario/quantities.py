@@ -126,7 +126,7 @@ def seconds(text: str) -> float:
 
 def positive_seconds(text: str) -> float:
     if (value := seconds(text)) == 0:
-        raise Invalid(f"{quote(text)} is no time at all. Write a time above zero, such as `30s`.")
+        raise Invalid(f"{quote(text)} is zero. Write a time above zero, such as `30s`.")
     return value
 
 

@@ -1,13 +1,24 @@
 """A JSON Schema for editors. It describes the standard spelling; the parser forgives more, and checks more.
 
-`python -m kfp_users.scenario.schema > docs/scenario.schema.json` publishes it.
+`kfp-load scenarios --schema` prints it, and `python -m kfp_users.scenario.schema > docs/scenario.schema.json`
+publishes it.
 """
 
 import json
 from typing import Any, get_args
 
-from kfp_users.scenario.model import Format, Question
-from kfp_users.scenario.operations import BUILT_IN_PIPELINES, OPERATIONS
+from kfp_users.scenario.model import Format
+from kfp_users.scenario.operations import (
+    BUILT_IN_PIPELINES,
+    OPERATIONS,
+    Choice,
+    Name,
+    Option,
+    WholeNumber,
+    WholeSeconds,
+)
+from kfp_users.scenario.pipelines_section import MAX_WIDTH
+from kfp_users.scenario.questions import QUESTIONS
 
 Schema = dict[str, Any]
 
@@ -52,22 +63,23 @@ def _object(description: str, properties: dict[str, Schema], others: Schema | bo
 def _timing() -> dict[str, Schema]:
     return {
         "do": {**_text("The operation, when the line has a name of its own."), "examples": list(OPERATIONS)},
-        "rate": _ref("rate", "How often the operation is due."),
-        "count": _whole("The size of a burst, in place of a rate.", 1),
-        "at": _ref("time", "When the burst is due; at the start by default."),
+        "rate": _ref("rate", "How often the operation is called."),
+        "count": _whole("The size of a burst, instead of a rate.", 1),
+        "at": _ref("time", "When the burst is sent; at the start by default."),
+        "in_flight": _whole("The most calls of this line awaiting a reply.", 1),
     }
 
 
-def _options() -> dict[str, Schema]:
-    return {
-        "page_size": _whole("Rows in a page.", 1, 200),
-        "scope": _choice("Whose runs are listed.", "namespace", "experiment"),
-        "max_pages": _whole("The most pages in one walk.", 1),
-        "runs": _whole("Runs in the experiment that is archived.", 0),
-        "interval": _ref("time", "The time between a schedule's slots."),
-        "slots": _whole("How often a schedule fires.", 1),
-        "metrics": _whole("Metrics written in one call.", 1),
-    }
+def _option(option: Option) -> Schema:
+    match option:
+        case WholeNumber():
+            return {**_whole(option.description, option.low, option.high), "default": option.default}
+        case WholeSeconds():
+            return {**_ref("time", option.description), "default": f"{option.default:g}s"}
+        case Choice():
+            return {**_choice(option.description, *option.choices), "default": option.default or option.choices[0]}
+        case Name():
+            return _text(option.description)
 
 
 def _line(description: str, keys: dict[str, Schema], *, others: bool) -> Schema:
@@ -78,11 +90,11 @@ def _line(description: str, keys: dict[str, Schema], *, others: bool) -> Schema:
 
 
 def _load() -> Schema:
-    options, pipeline = _options(), {"pipeline": _ref("mix")}
+    pipeline = {"pipeline": _ref("mix")}
     lines = {
         name: _line(
             f"An operation of {operation.user_class}.",
-            {key: {**options[key], "default": _shown(value)} for key, value in operation.options.items()}
+            {key: _option(option) for key, option in operation.takes.items()}
             | (pipeline if operation.pipeline else {}),
             others=False,
         )
@@ -90,11 +102,6 @@ def _load() -> Schema:
     }
     named = _line("A custom operation, or a named line with `do`.", pipeline, others=True)
     return {**_object("What to send, and how often.", lines, named), "minProperties": 1}
-
-
-def _shown(default: object) -> object:
-    """The only options that are floats are times."""
-    return f"{default:g}s" if isinstance(default, float) else default
 
 
 def _pipeline() -> Schema:
@@ -108,7 +115,7 @@ def _pipeline() -> Schema:
             {"type": "integer", "minimum": 1},
         ),
         "python": _text("The interpreter that compiles a Python source."),
-        "inline": _flag("Send the spec with each run, in place of an uploaded version."),
+        "inline": _flag("Send the spec with each run, instead of an uploaded version."),
         "service_account": _text("The service account of its runs."),
         "image": _text("A built-in's container image."),
         "resources": _object("Extended resources for each pod of a built-in.", {}, _whole("Devices for each pod.", 1)),
@@ -145,6 +152,7 @@ def _definitions() -> dict[str, Schema]:
                 "runs": _whole("Runs in all.", 0, 10_000_000),
                 "metrics_per_run": _whole("Metrics of each run.", 0),
                 "pipeline": _ref("source", "The pipeline that is uploaded and run."),
+                "copy": _flag("Execute a few runs, and copy them in the database. Needs --allow-database-writes."),
             },
         ),
         "stage": {
@@ -164,15 +172,17 @@ def _definitions() -> dict[str, Schema]:
                 "active_runs": _whole("The most unfinished runs.", 1),
                 "in_flight": _whole("The most calls awaiting a reply.", 1),
                 "timeout": _ref("time", "The longest wait for one reply."),
-                "polling": _ref("rate", "The budget of list calls for following runs."),
-                "when_full": _choice("What a run does that is due while active_runs is reached.", "drop", "wait"),
+                "polling": _ref("rate", "The highest rate of list requests for polling runs."),
+                "when_full": _choice(
+                    "What happens to a new run while the active_runs limit is reached.", "drop", "wait"
+                ),
             },
         ),
         "abort": _object(
             "Stop when too many calls fail for a sustained time.",
             {
                 "failed": {**_text("The share of all calls, such as 50%."), "pattern": f"^{_NUMBER} ?%$"},
-                "after": _ref("time", "For how long on end."),
+                "after": _ref("time", "For how long without a break."),
             },
         ),
     }
@@ -193,28 +203,49 @@ def schema() -> Schema:
     keys = {
         "description": _text("What the scenario is for."),
         "users": _whole("The number of users; -u overrides it.", 1),
-        "spawn_rate": _either("Users started a second.", {"type": "number", "exclusiveMinimum": 0}, _ref("rate")),
-        "duration": _ref("time", "How long arrivals go on; -t overrides it."),
-        "stages": {"description": "In place of duration.", "type": "array", "items": _ref("stage")},
+        "spawn_rate": _either("Users started per second.", {"type": "number", "exclusiveMinimum": 0}, _ref("rate")),
+        "duration": _ref("time", "How long load is sent; -t overrides it."),
+        "stages": {"description": "Instead of duration.", "type": "array", "items": _ref("stage")},
         "warmup": _ref("time", "The first part of the test, which percentiles and expectations leave out."),
-        "drain": _ref("time", "The longest wait for started runs, after arrivals stop."),
+        "drain": _ref("time", "The longest wait for started runs, after the load ends."),
         "arrivals": _choice("How calls are spaced.", "even", "poisson"),
-        "seed": _whole("Seeds every random choice.", 0, 2**63 - 1),
+        "seed": _whole("Seeds the times of random arrivals.", 0, 2**63 - 1),
         "namespaces": _several("The namespaces of a multi-user server.", {"type": "string"}),
         "users_from": _several("Python files with your own operations.", {"type": "string"}),
         "image": _text("The container image of all built-in pipelines."),
         "format": _choice("The format of all built-in pipelines.", *get_args(Format)),
+        "width": _whole("The width of each built-in fanout that has none of its own.", 1, MAX_WIDTH),
         "pipelines": _object("Pipelines by name.", {}, _ref("pipeline")),
         "preload": _ref("preload"),
         "load": _load(),
         "limits": _ref("limits"),
-        "abort": _either("When to stop for the server's sake.", _ref("abort"), {"const": "never"}),
+        "abort": _either("When to stop early, to protect the server.", _ref("abort"), {"const": "never"}),
         "observe": _several("What else to measure.", {"anyOf": [{"enum": ["pods", "apiserver", "tasks"]}, observers]}),
         "wait_for": _several("Workloads that must be ready first, as KIND/NAMESPACE/NAME.", workload),
-        "expect": _object("Conditions by subject.", {}, _several("What must hold.", condition)),
-        "checks": _flag("Check the server's answers; on by default."),
-        "find": _choice("The question whose answer ends the result.", *get_args(Question)),
-        "cleanup": _choice("Whether to delete what the test made.", "always", "never"),
+        "expect": _object("Conditions by subject.", {}, _several("Conditions that must be met.", condition)),
+        "checks": _flag("Check the server's responses; on by default."),
+        "find": _choice("The question whose answer ends the result.", *QUESTIONS),
+        "search": _object(
+            "How far find: capacity may go when there are no stages. duration is its time budget.",
+            {
+                "max_scale": {
+                    "description": "The largest factor on the rates of load.",
+                    "type": "number",
+                    "minimum": 1,
+                },
+                "max_runs": _whole("The most runs that all trials together may start.", 1),
+            },
+        ),
+        "cleanup": _choice("Whether to delete what the test created.", "always", "never"),
+        "recorded": _object(
+            "Where a recorded load comes from. kfp-load record writes it.",
+            {
+                "period": _text("The stretch of the site's history that the rates are from."),
+                "date": _text("The day on which it was recorded, such as 2026-01-31."),
+                "stored_runs": _whole("The runs that the site had stored.", 0, 10**12),
+                "new_runs_per_day": {"description": "How fast that history grew.", "type": "number", "minimum": 0},
+            },
+        ),
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",

@@ -1,26 +1,32 @@
 """The smaller sections of a scenario, each read on its own."""
 
 import re
+from datetime import date
 
 from msgspec.structs import replace
 
 from kfp_users.scenario import fields, quantities
-from kfp_users.scenario.catalog import Catalog
-from kfp_users.scenario.demand import subject_name
 from kfp_users.scenario.fields import Keys, attempt, entries, listed, read_fields, report_duplicate, separated, text
-from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Stage, Workload
+from kfp_users.scenario.load_section import subject_name
+from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Recorded, Search, Stage, Workload
+from kfp_users.scenario.pipelines_section import PipelinesSection
+from kfp_users.scenario.scaling import read_scale
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import DNS_LABEL, Invalid, choose, fold, match, quote, suggest, tidy
+from kfp_users.text import one_line
 
-MAX_SCALE = 10_000
 _OBSERVERS = ("pods", "apiserver", "tasks")
 _NEVER = ("never", "false", "no", "off")
 
 
-def _scale(node: Node) -> float:
-    if (scale := quantities.amount(text(node).lower().strip("x\u00d7"))) > MAX_SCALE:
-        raise Invalid(f"{quote(text(node))} is over the limit of {MAX_SCALE:,}. Raise the rates instead.")
-    return float(scale)
+_scale = fields.scalar(read_scale)
+
+
+def _date(node: Node) -> str:
+    try:
+        return date.fromisoformat(text(node)).isoformat()
+    except ValueError:
+        raise Invalid(f"{quote(text(node))} isn't a date. Write it like `2026-01-31`.") from None
 
 
 def _abort_share(node: Node) -> float:
@@ -36,7 +42,16 @@ PRELOAD_KEYS: Keys = {
     "runs": fields.whole(0, 10_000_000),
     "metrics_per_run": fields.whole(0, 1_000_000),
     "pipeline": fields.keep,
+    "copy": fields.flag,
 }
+
+
+def _largest_scale(node: Node) -> float:
+    if (scale := _scale(node)) < 1:
+        raise Invalid("a search begins at the rates of `load`, a scale of 1. Write 1 or more, or lower those rates.")
+    return scale
+
+
 STAGE_KEYS: Keys = {"duration": fields.positive_seconds, "scale": _scale, "preload": fields.keep}
 LIMIT_KEYS: Keys = {
     "active_runs": fields.whole(1, 1_000_000),
@@ -45,13 +60,20 @@ LIMIT_KEYS: Keys = {
     "polling": fields.scalar(quantities.total_rate),
     "when_full": fields.one_of("drop", "wait"),
 }
+SEARCH_KEYS: Keys = {"max_scale": _largest_scale, "max_runs": fields.whole(1, 1_000_000)}
 ABORT_KEYS: Keys = {"failed": _abort_share, "after": fields.positive_seconds}
+RECORDED_KEYS: Keys = {
+    "period": lambda node: one_line(text(node), 200),
+    "date": _date,
+    "stored_runs": fields.whole(0, 10**12),
+    "new_runs_per_day": lambda node: float(quantities.amount(text(node))),
+}
 
 
 class Preloads:
     """Reads preloads in the order in which they happen; each inherits from the one before."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: PipelinesSection) -> None:
         self.catalog = catalog
         self.last = Preload()
 
@@ -63,6 +85,10 @@ class Preloads:
             if found.values.get(total, before := getattr(self.last, total)) < before:
                 cause = f"preload counts are totals, and {before:,} are stored by then"
                 found.given[total].report(f"{total}: {cause}. Write the total to reach, not the number to add.")
+        if self.last.copy and self.last.runs and "metrics_per_run" in found.given:
+            found.given["metrics_per_run"].report(
+                "metrics_per_run: the runs copied by then keep the metrics that they have. Set it in the first preload."
+            )
         self.last = replace(self.last, **found.values)
         self.catalog.built_in(self.last.pipeline, node)
         return self.last
@@ -76,6 +102,14 @@ class Preloads:
 
 def read_limits(node: Node) -> Limits:
     return Limits(**read_fields(node, LIMIT_KEYS, "`limits`").values)
+
+
+def read_search(node: Node) -> Search:
+    return Search(**read_fields(node, SEARCH_KEYS, "`search`").values)
+
+
+def read_recorded(node: Node) -> Recorded:
+    return Recorded(**read_fields(node, RECORDED_KEYS, "`recorded`").values)
 
 
 def read_abort(node: Node) -> Abort | str:

@@ -10,7 +10,7 @@ import yaml
 
 from kfp_users.errors import InputError
 from kfp_users.scenario.files import Bounds, Loader, check_bounds, read_text
-from kfp_users.scenario.words import fold, quote
+from kfp_users.scenario.words import Invalid, fold, quote
 
 MAX_BYTES = 1_000_000
 BOUNDS = Bounds(depth=30, values=50_000, characters=4_000_000)
@@ -39,16 +39,17 @@ _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", 
 
 @dataclass
 class Source:
-    """One file, and the problems found in it so far."""
+    """One file or one --set, and the problems found so far, which a file shares with its options."""
 
     where: str
     path: Path
     problems: set[tuple[int, str]] = field(default_factory=set)
+    has_lines: bool = True
 
     def raise_problems(self) -> None:
-        lines = [f"{self.where}:{line}: {message}" for line, message in sorted(self.problems)]
+        lines = [message for _, message in sorted(self.problems)]
         if len(lines) >= MAX_PROBLEMS:
-            lines.append(f"{self.where}: reading stopped after {MAX_PROBLEMS} problems. Mend these first.")
+            lines.append(f"{self.where}: reading stopped after {MAX_PROBLEMS} problems. Fix these first.")
         if lines:
             raise InputError("\n".join(lines))
 
@@ -70,17 +71,29 @@ class Node:
 
     @property
     def place(self) -> str:
-        return f"{self.source.where}:{self.line}"
+        return f"{self.source.where}:{self.line}" if self.source.has_lines else self.source.where
 
     def report(self, message: str) -> None:
-        self.source.problems.add((self.line, message))
+        self.source.problems.add((self.line, f"{self.place}: {message}"))
         if len(self.source.problems) >= MAX_PROBLEMS:
             self.source.raise_problems()
 
 
 def read_tree(path: Path) -> Node:
-    source = Source(str(path), path.absolute())
-    text = _FENCE.sub("", read_text(path, MAX_BYTES))
+    return _tree(Source(str(path), path.absolute()), read_text(path, MAX_BYTES))
+
+
+def read_value(source: Source, text: str) -> Node:
+    """YAML that was typed on the command line. Raises Invalid."""
+    try:
+        check_bounds(text, "", BOUNDS)
+    except InputError as error:
+        raise Invalid(re.sub("^(:[0-9]+)?: ", "", str(error))) from None
+    return _tree(source, text)
+
+
+def _tree(source: Source, text: str) -> Node:
+    text = _FENCE.sub("", text)
     if text.lstrip().startswith(("{", "//")):
         text = _JSON_COMMENT.sub("", text)
     text = _PASTED.sub(_repair, text)
@@ -92,7 +105,7 @@ def read_tree(path: Path) -> Node:
 
 
 def _repair(found: re.Match[str]) -> str:
-    """Mend what editors and web pages put between values; text in quotes and blocks keeps its meaning."""
+    """Repair what editors and web pages put between values; text in quotes and blocks keeps its meaning."""
     if found["blank"]:
         return ""
     if found["space"]:

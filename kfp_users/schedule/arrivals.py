@@ -5,7 +5,8 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import count
 from math import ceil, inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from kfp_users.scenario.model import Scenario
 from kfp_users.schedule.timetable import Segment, cut, demand_at
@@ -16,7 +17,7 @@ _BLOCK = 64
 _NUDGE = 1e-6
 
 
-class Arrival(NamedTuple):
+class Arrival(Struct, order=True, gc=False):
     due: float
     line: int
     # Its number in the line; the same on any worker.
@@ -97,9 +98,9 @@ class Arrivals:
             for number in count(first + (seat - first) % share, share):
                 yield number, number + phase
         for block in count(int(least // _BLOCK)):
-            dice = random.Random(f"{scenario.seed}/{load.name}/{block}")
-            point, number = block * _BLOCK + dice.expovariate(1), block * (_BLOCK * 4 + 1)
+            rng = random.Random(f"{scenario.seed}/{load.name}/{block}")
+            point, number = block * _BLOCK + rng.expovariate(1), block * (_BLOCK * 4 + 1)
             while point < (block + 1) * _BLOCK:
                 if point >= least and number % share == seat:
                     yield number, point
-                point, number = point + dice.expovariate(1), number + 1
+                point, number = point + rng.expovariate(1), number + 1

@@ -11,7 +11,6 @@ from kfp_users.text import duration
 
 # A headless test that was given no end must not load a shared cluster for ever.
 UNATTENDED_SECONDS = 300.0
-_PROBE_CALLS, _PROBE_SECONDS = 10, 60.0
 
 
 class Period(Struct, frozen=True, kw_only=True):
@@ -25,6 +24,33 @@ class Period(Struct, frozen=True, kw_only=True):
     scales: list[float]
     # (line of load, time, count)
     bursts: list[tuple[int, float, int]] = []
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """A stage that the scenario doesn't list, chosen by its question from the stages so far."""
+
+    # Measured, after the warm-up.
+    seconds: float
+    warmup: float = 0.0
+    # The factor on each line of `load`.
+    scales: list[float]
+    # The lines that make one call at its start. Only a test's first stage can have any.
+    single_calls: list[int] = []
+    # Whether it only gathers evidence, so that its expectations are no part of the verdict.
+    probe: bool = False
+    # It ends early, and has failed, when more runs than this are active.
+    most_active_runs: float = inf
+
+    def periods(self, stage: int, start: float) -> list[Period]:
+        warm = start + self.warmup
+        bursts = [(line, warm, 1) for line in self.single_calls]
+        measured = Period(start=warm, end=warm + self.seconds, stage=stage, scales=self.scales, bursts=bursts)
+        warmup = Period(start=start, end=warm, stage=stage, warmup=True, scales=self.scales)
+        return [warmup, measured] if self.warmup else [measured]
+
+
+def ending_at(periods: Sequence[Period], end: float) -> list[Period]:
+    return [structs.replace(period, end=min(period.end, end)) for period in periods if period.start < end]
 
 
 def with_time_limit(scenario: Scenario, limit: float) -> Scenario:
@@ -87,19 +113,7 @@ def _bursts(loads: Sequence[Load], low: float, high: float, shift: float) -> lis
     ]
 
 
-def groups_of(scenario: Scenario, stages: Sequence[Stage]) -> list[range]:
+def groups_of(stages: Sequence[Stage], *, one_by_one: bool) -> list[range]:
     """Stages that follow each other without a pause. A preload needs one, and so does judging a stage to go on."""
-    one_by_one = scenario.find in ("capacity", "metrics")
     starts = [index for index, stage in enumerate(stages) if index == 0 or one_by_one or stage.preload]
     return [range(start, end) for start, end in zip(starts, [*starts[1:], len(stages)], strict=True)]
-
-
-def probe_period(scenario: Scenario, load: Load, users: int, stage: int, start: float) -> Period:
-    """One line of `load` alone, at half its lowest rate so far and one a second at most, for a few calls."""
-    base = load.rate.total(max(users, 1)) if load.rate else 1.0
-    gentlest = min((each.scale for each in scenario.stages[:stage] if each.scale), default=1.0)
-    rate = min(1.0, base * gentlest / 2)
-    longest = max((each.duration for each in scenario.stages), default=scenario.duration or _PROBE_SECONDS)
-    seconds = min(max(3 / rate, min(_PROBE_CALLS / rate, longest)), _PROBE_SECONDS)
-    scales = [rate / base if each is load else 0.0 for each in scenario.load]
-    return Period(start=start, end=start + seconds, stage=stage, scales=scales)

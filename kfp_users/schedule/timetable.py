@@ -4,7 +4,7 @@ Each line of `load` has a running total of demand, the integral of its rate. Its
 total, so changing a rate, the user count or the set of workers never adds, loses or reorders one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct, structs
 
@@ -49,8 +49,13 @@ class Timetable:
         self._loads = loads
         self._segments: list[Segment] = []
 
-    def plan(self, at: float, periods: Sequence[Period], users: int, workers: Sequence[str]) -> list[Segment]:
-        """Replaces everything from `at` on, and gives the new segments. `at` never goes back."""
+    def plan(
+        self, at: float, periods: Sequence[Period], users: int, workers: Sequence[str], idle: Collection[int] = ()
+    ) -> list[Segment]:
+        """Replaces everything from `at` on, and gives the new segments. `at` never goes back.
+
+        The `idle` lines of `load` get no calls.
+        """
         last = cut(self._segments, at)[-1:]
         before = [demand_at(self._segments, line, at) for line in range(len(self._loads))]
         planned = []
@@ -58,8 +63,8 @@ class Timetable:
             if period.end <= at:
                 continue
             rates = [
-                load.rate.total(users) * scale if load.rate else 0.0
-                for load, scale in zip(self._loads, period.scales, strict=True)
+                load.rate.total(users) * scale if load.rate and line not in idle else 0.0
+                for line, (load, scale) in enumerate(zip(self._loads, period.scales, strict=True))
             ]
             segment = Segment(
                 start=max(period.start, at),
@@ -68,7 +73,7 @@ class Timetable:
                 warmup=period.warmup,
                 rates=rates,
                 before=before,
-                bursts=[burst for burst in period.bursts if burst[1] >= at],
+                bursts=[burst for burst in period.bursts if burst[1] >= at and burst[0] not in idle],
                 workers=list(workers),
             )
             planned.append(segment)

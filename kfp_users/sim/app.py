@@ -12,12 +12,12 @@ from werkzeug.exceptions import HTTPException
 
 from kfp_users.errors import InputError
 from kfp_users.sim.faults import Delays, pick_fault, serve_with
-from kfp_users.sim.login import Gate
+from kfp_users.sim.login import Gateway
 from kfp_users.sim.next_routes import NEXT_PATHS, NextApi
 from kfp_users.sim.record import Entry, Record
 from kfp_users.sim.routes import PATHS, Api
 from kfp_users.sim.runs import Runs
-from kfp_users.sim.settings import Settings, updated
+from kfp_users.sim.settings import SimSettings, updated
 from kfp_users.sim.specs import BadSpec
 from kfp_users.sim.status import ApiError, Code
 from kfp_users.sim.store import Store
@@ -27,13 +27,13 @@ Handler = Callable[..., Json | Response | None]
 
 
 class Simulator:
-    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+    def __init__(self, settings: SimSettings, clock: Callable[[], float]) -> None:
         self._clock = clock
         self.store = Store(settings, clock())
         self.runs = Runs(self.store)
         self._record = Record(self.store)
         self._delays = Delays(self.store)
-        self._gate = Gate(self.store)
+        self._gateway = Gateway(self.store)
         self.app = Flask(__name__, static_folder=None)
         self.app.before_request(self._arrive)
         self.app.after_request(self._leave)
@@ -50,7 +50,7 @@ class Simulator:
             for version, api, path in (("v2beta1", new, new_path), ("v1beta1", old, old_path)):
                 if path:
                     self._add_api_route(version, route, method, path, getattr(api, route))
-        self._gate.add_routes(self.app)
+        self._gateway.add_routes(self.app)
         self.app.add_url_rule("/metrics", "metrics", self._metrics)
         for path in ("/", "/pipeline", "/pipeline/"):
             self.app.add_url_rule(path, "home", self._home)
@@ -91,9 +91,9 @@ class Simulator:
 
     def _serve(self, version: str, route: str, handler: Handler, arguments: dict[str, str]) -> Response:
         try:
-            if refusal := self._gate.check(public=route == "healthz"):
+            if refusal := self._gateway.check(public=route == "healthz"):
                 return refusal
-            delay = self._delays.hold(route)
+            delay = self._delays.seconds_for(route)
             request.get_data()  # Read before any wait: a client that gives up has still asked.
             if delay > 0:
                 gevent.sleep(delay)
@@ -127,7 +127,7 @@ class Simulator:
 
     def _home(self) -> Response:
         page = "<!DOCTYPE html><title>Kubeflow Pipelines</title><p>This is the kfp-load simulator."
-        return self._gate.check(public=True) or Response(page, mimetype="text/html")
+        return self._gateway.check(public=True) or Response(page, mimetype="text/html")
 
     def _metrics(self) -> Response:
         content_type = "text/plain; version=0.0.4; charset=utf-8"
@@ -169,7 +169,7 @@ class Simulator:
         self._record.count_cpu()
         self.store.settings = updated(self.store.settings, changes)
         if "seed" in changes:
-            self.store.dice.seed(self.store.settings.seed)
+            self.store.rng.seed(self.store.settings.seed)
         if "stall" in changes or "stall_trigger" in changes:
             self._delays.restart_stall()
         self.runs.cluster.wake(self.store.timeline.now)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kfp_users.sim.plan import Plan, Step
-from kfp_users.sim.settings import Settings
+from kfp_users.sim.settings import SimSettings
 
 
 class Timeline:
@@ -48,7 +48,7 @@ class Execution:
 
 
 class Cluster:
-    def __init__(self, timeline: Timeline, settings: Callable[[], Settings]) -> None:
+    def __init__(self, timeline: Timeline, settings: Callable[[], SimSettings]) -> None:
         self._timeline = timeline
         self._settings = settings
         self._waiting_runs: deque[Execution] = deque()

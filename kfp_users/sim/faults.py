@@ -21,7 +21,7 @@ class HangUp(BaseException):
 
 
 class Delays:
-    """How long each request is held before it is served."""
+    """How long each request is delayed before it is served."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -32,7 +32,7 @@ class Delays:
     def restart_stall(self) -> None:
         self._stall_origin = None if self._store.settings.stall_trigger else self._store.timeline.now
 
-    def hold(self, route: str) -> float:
+    def seconds_for(self, route: str) -> float:
         settings, now = self._store.settings, self._store.timeline.now
         free_at = max(now, settings.stall_until)
         if self._stall_origin is None and route == settings.stall_trigger:

@@ -130,8 +130,8 @@ class Table(Generic[R]):
         rows = min(looked_up.values(), key=len, default=self._all)
         for index, predicate in enumerate(predicates):
             if looked_up.get(index) is not rows and len(looked_up.get(index, ())) < len(self._all):
-                read, holds = operator.attrgetter(predicate.attribute), _OPERATIONS[predicate.operation]
-                rows = list(compress(rows, map(holds, map(read, rows), repeat(predicate.value))))
+                read, matches = operator.attrgetter(predicate.attribute), _OPERATIONS[predicate.operation]
+                rows = list(compress(rows, map(matches, map(read, rows), repeat(predicate.value))))
         return rows
 
     def _look_up(self, predicate: Predicate) -> list[R] | None:

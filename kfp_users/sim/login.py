@@ -26,7 +26,7 @@ def see(location: str, status: int = 302) -> Response:
     return Response(status=status, headers={"Location": location})
 
 
-class Gate:
+class Gateway:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._codes: set[str] = set()

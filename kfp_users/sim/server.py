@@ -16,7 +16,7 @@ from gevent.pywsgi import WSGIHandler, WSGIServer
 from kfp_users.errors import InputError
 from kfp_users.sim.app import Simulator
 from kfp_users.sim.faults import SOCKET, HangUp
-from kfp_users.sim.settings import Settings
+from kfp_users.sim.settings import SimSettings
 
 _BACKLOG = 4096
 _TICK_SECONDS = 0.5
@@ -36,7 +36,7 @@ class _Handler(WSGIHandler):  # type: ignore[misc]
         """No access log, and no time spent formatting one."""
 
 
-def serve(settings: Settings, bind: str, port: int, exit_with_stdin: bool = False) -> None:
+def serve(settings: SimSettings, bind: str, port: int, exit_with_stdin: bool = False) -> None:
     """Prints the URL, then serves until interrupted or, with `exit_with_stdin`, until stdin closes."""
     if exit_with_stdin:
         # Ctrl-C reaches the whole process group, and the parent still has to drain and clean up.
@@ -55,7 +55,7 @@ def serve(settings: Settings, bind: str, port: int, exit_with_stdin: bool = Fals
     host = f"[{bind}]" if ":" in bind else bind
     print(f"Simulated KFP, not a real server, at http://{host}:{listener.getsockname()[1]}", flush=True)
     while not stopped.wait(_TICK_SECONDS):
-        # Events that fall due while nobody calls would otherwise all be charged to the next request.
+        # Otherwise the next request would have to process all the events of an idle period.
         simulator.advance()
     server.close()
 

@@ -39,7 +39,7 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seconds: Amount = 600.0
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SimSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Times are seconds, rates are per second, and None means no limit. docs/simulator.md explains each."""
 
     flavour: Literal["2.17", "1.8", "tekton", "next"] = "2.17"
@@ -97,10 +97,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return ("v2beta1",) if self.flavour == "next" else ("v1beta1", "v2beta1")
 
 
-_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(SimSettings)}
 
 
-def updated(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def updated(settings: SimSettings, changes: Mapping[str, Any]) -> SimSettings:
     """A copy with `changes` applied: all of them, or none."""
     values = {key: _value(key, value) for key, value in changes.items()}
     result = msgspec.structs.replace(settings, **values)
@@ -113,7 +113,7 @@ def updated(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     return result
 
 
-def from_assignments(assignments: Iterable[str]) -> Settings:
+def from_assignments(assignments: Iterable[str]) -> SimSettings:
     """Settings from `key=value` words. Lists and maps are written in JSON or YAML's flow style."""
     changes: dict[str, Any] = {}
     for assignment in assignments:
@@ -124,7 +124,7 @@ def from_assignments(assignments: Iterable[str]) -> Settings:
             changes[key] = yaml.safe_load(text) if text.startswith(("[", "{")) else text
         except (yaml.YAMLError, ValueError, RecursionError):
             raise InputError(f"--set {key}: {text[:200]!r} is not valid JSON or YAML. Check its brackets.") from None
-    return updated(Settings(), changes)
+    return updated(SimSettings(), changes)
 
 
 def _value(key: str, value: Any) -> Any:

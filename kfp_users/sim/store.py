@@ -10,7 +10,7 @@ from kfp_users.sim.cluster import Timeline
 from kfp_users.sim.listing import R, Table
 from kfp_users.sim.model import Artifact, Experiment, Order, Pipeline, RecurringRun, Run, Task, Version, Work
 from kfp_users.sim.plan import plan_for
-from kfp_users.sim.settings import Settings
+from kfp_users.sim.settings import SimSettings
 from kfp_users.sim.specs import BadSpec, Spec, SpecCache, check_parameters
 from kfp_users.sim.status import ApiError, Code, internal, invalid, not_found
 
@@ -24,11 +24,11 @@ def task_table() -> Table[Task]:
 
 
 class Store:
-    def __init__(self, settings: Settings, now: float) -> None:
+    def __init__(self, settings: SimSettings, now: float) -> None:
         self.settings = settings
         self.timeline = Timeline(now)
         self.specs = SpecCache()
-        self.dice = random.Random(settings.seed)
+        self.rng = random.Random(settings.seed)
         self.experiments = Table[Experiment](
             "Experiment", (), {"experiment_id": "id", "storage_state": "storage_state"}
         )
@@ -58,7 +58,7 @@ class Store:
         return math.inf if run.finished_at else self.timeline.now - self.settings.report_lag
 
     def chance(self, share: float) -> bool:
-        return share > 0 and self.dice.random() < share
+        return share > 0 and self.rng.random() < share
 
     def new_row(self, name: str, description: str, namespace: str) -> dict[str, Any]:
         """The fields that every row has."""

@@ -4,7 +4,7 @@ import msgspec
 
 from kfp_users.sim.model import Experiment, Order, Pipeline, RecurringRun, Row, Run, Version, Work
 from kfp_users.sim.nodes import workflow_manifest
-from kfp_users.sim.settings import Settings
+from kfp_users.sim.settings import SimSettings
 from kfp_users.sim.status import stamp
 from kfp_users.sim.store import Store
 from kfp_users.sim.wire import Json, Message, RuntimeConfig, TriggerBody, decode, present, show_trigger
@@ -152,7 +152,7 @@ def recurring_run(store: Store, row: RecurringRun) -> Json:
     )
 
 
-def status(settings: Settings, row: Run) -> str:
+def status(settings: SimSettings, row: Run) -> str:
     if row.state == "FAILED":
         return "Cancelled" if row.terminated and settings.flavour == "tekton" else settings.failed_status
     return {"SUCCEEDED": settings.succeeded_status, "CANCELING": "Terminating"}.get(row.state, row.state.title())

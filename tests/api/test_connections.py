@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from kfp_users.api.host import parse_host
 from kfp_users.api.route import proxy_for
+from kfp_users.api.transport import Target, Transport
 from kfp_users.errors import InputError
 from tests.api.mocks import RUN, client, failure, reply, then_close, transport_to, tunnel_to
 
@@ -188,7 +189,9 @@ def test_no_proxy(host, no_proxy, direct):
     assert (proxy_for(parse_host(host), {"ALL_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy}) is None) == direct
 
 
-@pytest.mark.parametrize("value", ["socks5://me:hunter2@proxy.test", "http://a..b", "http://proxy.test:port"])
+@pytest.mark.parametrize(
+    "value", ["socks5://me:hunter2@proxy.test", "http://a..b", "http://proxy.test:port", "proxy.test:"]
+)
 def test_an_unusable_proxy_is_named_but_not_shown(value):
     with pytest.raises(InputError, match=r"^https_proxy is not an http:// proxy\. Correct it, or add kfp.test to"):
         proxy_for(parse_host("kfp.test"), {"https_proxy": value})
@@ -211,3 +214,13 @@ def test_an_upload_that_is_refused_before_it_is_all_sent_fails_with_the_servers_
         kfp = client(f"http://127.0.0.1:{listener.getsockname()[1]}")
         package = SimpleNamespace(filename="big.yaml", data=bytes(30_000_000))
         assert failure(kfp.upload_pipeline, "big", package).error_class == "http 413"
+
+
+def test_a_connection_opened_ahead_of_a_call_is_used_despite_its_session_tickets(serve, tls):
+    mock = serve(reply(), tls=tls)
+    transport = Transport(Target(url=mock.url, insecure=True), 30, spread=True)
+    for _ in range(8):
+        client(transport).get_run("r1")
+        gevent.sleep(0.06)
+    transport.close()
+    assert {0, 1} <= {seen.connection for seen in mock.seen}

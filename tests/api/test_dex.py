@@ -7,8 +7,8 @@ import gevent
 import pytest
 
 from kfp_users.api import credentials, dex
-from kfp_users.api.http import Pool
-from kfp_users.api.transport import Errand
+from kfp_users.api.pool import Pool
+from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from tests.api.mocks import client, failure, redirect, reply, transport_to
 
@@ -139,13 +139,13 @@ def test_a_session_that_ends_early_fails_calls_until_one_new_login(logged_in):
 def test_an_errand_waits_for_the_new_login(logged_in):
     transport = logged_in(gateway := Gateway())
     gateway.sessions.clear()
-    assert KfpV2(Errand(transport, Counter(), "cleanup")).get_run("r1").id == "r1"
+    assert KfpV2(UnmeasuredCaller(transport, Counter(), "cleanup")).get_run("r1").id == "r1"
 
 
 def test_a_missing_right_causes_no_login(logged_in):
     transport = logged_in(gateway := Gateway())
     gateway.api = reply({"code": 7, "message": "not authorized"}, 403)
-    assert failure(KfpV2(Errand(transport, Counter(), "setup")).get_run, "r1").status == 403
+    assert failure(KfpV2(UnmeasuredCaller(transport, Counter(), "setup")).get_run, "r1").status == 403
     assert gateway.attempts == 1
 
 
@@ -154,5 +154,5 @@ def test_a_password_that_was_changed_is_not_tried_until_the_account_locks(logged
     gateway.sessions.clear()
     gateway.password = "changed"
     for _ in range(3):
-        assert failure(KfpV2(Errand(transport, Counter(), "polling")).get_run, "r1").status == 401
+        assert failure(KfpV2(UnmeasuredCaller(transport, Counter(), "polling")).get_run, "r1").status == 401
     assert gateway.attempts == 2

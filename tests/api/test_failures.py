@@ -1,5 +1,6 @@
 """Nothing but a whole reply with what was asked for passes, and a measured call is sent once."""
 
+import json
 import time
 import tracemalloc
 from collections import Counter
@@ -8,9 +9,10 @@ from itertools import repeat
 import pytest
 
 from kfp_users.api import http
-from kfp_users.api.client import Launch, every
+from kfp_users.api.client import Launch
 from kfp_users.api.failures import failure_of
-from kfp_users.api.transport import Errand
+from kfp_users.api.paging import every
+from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from tests.api.mocks import RUN, client, failure, hang, redirect, reply, reset, then_close, transport_to
 
@@ -135,7 +137,10 @@ def test_paging_that_goes_in_a_circle_ends(serve):
 )
 def test_an_errand_repeats_only_what_is_safe(serve, call, status, sent):
     mock, counts = serve(reply(b"", status)), Counter()
-    assert failure(CALLS[call], KfpV2(Errand(transport_to(mock.url), counts, "setup", attempts=2))).status == status
+    assert (
+        failure(CALLS[call], KfpV2(UnmeasuredCaller(transport_to(mock.url), counts, "setup", attempts=2))).status
+        == status
+    )
     assert len(mock.seen) == counts["setup"] == sent
 
 
@@ -147,3 +152,22 @@ def test_a_custom_request_must_be_well_formed(serve, method, path):
     with pytest.raises(ValueError, match=r"must start with|is not one of"):
         client(mock.url).request(method, path)
     assert not mock.seen
+
+
+@pytest.mark.parametrize(
+    ("message", "error_class"),
+    [
+        ("Internal error: Unauthenticated: the request names no user", "auth"),
+        ("Internal error: [Unauthenticated: no identity header, Unauthenticated: no token]\nFailed to list", "auth"),
+        ("Internal error: metadata store: rpc error: code = Unauthenticated desc = expired", "http 500"),
+    ],
+)
+def test_a_500_that_refuses_the_caller_is_not_the_servers_fault(message, error_class):
+    failed = failure_of(500, "", json.dumps({"message": message}).encode())
+    refused = error_class == "auth"
+    assert (failed.error_class, failed.wants_login, failed.transient) == (error_class, refused, not refused)
+
+
+def test_endless_headers_are_refused(serve):
+    mock = serve(then_close(b"HTTP/1.1 200 OK\r\n" + b"X-Pad: 0123456789\r\n" * 50_000))
+    assert "headers are over" in failure(client(mock.url).list_runs).message

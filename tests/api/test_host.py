@@ -57,6 +57,14 @@ def test_an_empty_host(pasted):
         parse_host(pasted)
 
 
+@pytest.mark.parametrize(
+    "pasted", ["localhost:", "http://localhost:", "https://kf.example.com:/pipeline", "[::1]:", "'10.0.0.1:?ns=a'"]
+)
+def test_an_empty_port_is_not_the_default_port(pasted):
+    with pytest.raises(InputError, match=r"the port in .* is empty; is a shell variable unset"):
+        parse_host(pasted)
+
+
 @pytest.mark.parametrize("password", ["hunter2", "hunter#2", "hunter?2", "hunter/2"])
 def test_a_password_in_the_address_is_refused_and_not_shown(password):
     with pytest.raises(InputError, match="KFP_PASSWORD") as raised:

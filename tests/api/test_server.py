@@ -62,14 +62,14 @@ def test_kfp_is_found_under_the_dashboard(serve):
     mock = serve(routes(table, otherwise=PAGE))
     assert (examine(mock).target.url, examine(mock).api) == (f"{mock.url}/pipeline", "v1beta1")
     table[f"/pipeline{V1}/experiments"] = reply({}, 401)
-    assert refusal(mock).startswith(f"{mock.url}/pipeline refused us without credentials")
+    assert refusal(mock).startswith(f"{mock.url}/pipeline requires credentials")
 
 
 @pytest.mark.parametrize("at_root", [reply("RBAC: access denied", 403), redirect("/pipeline/")], ids=["403", "302"])
 def test_a_root_that_turns_us_away_does_not_hide_kfp(serve, at_root):
     mock = serve(routes(kfp(V2, prefix="/pipeline") | {f"{V2}/healthz": at_root}))
     assert examine(mock).target.url == f"{mock.url}/pipeline"
-    assert refusal(mock := serve(at_root)).startswith(f"{mock.url} refused us")
+    assert refusal(mock := serve(at_root)).startswith(f"{mock.url} requires credentials")
 
 
 def test_lists_that_hang_are_waited_for_once_and_not_laid_on_the_address(serve, monkeypatch):
@@ -112,8 +112,8 @@ def test_namespaces_are_each_tried_and_default_to_the_pods_own(serve, tmp_path):
         ),
         (b"\x00\x00\x06\x04\x00", "8887 is gRPC"),
         (reply("no healthy upstream", 503), "is not serving (http 503: no healthy upstream)"),
-        (reply('<form><input type="password">'), "refused us without credentials (login page"),
-        (redirect("/dex/auth"), "refused us without credentials (redirect"),
+        (reply('<form><input type="password">'), "requires credentials (login page"),
+        (redirect("/dex/auth"), "requires credentials (redirect"),
         (redirect("https://127.0.0.1/apis"), "Write the address with https://"),
         (reply({"apiServerReady": False}), "can't reach its API server"),
     ],
@@ -130,8 +130,8 @@ def test_an_api_version_that_cannot_be_used(serve):
 @pytest.mark.parametrize(
     ("scheme", "status", "words"),
     [
-        ("http", 407, "the proxy wants a login"),
-        ("https", 407, "the proxy wants a login"),
+        ("http", 407, "the proxy requires a login"),
+        ("https", 407, "the proxy requires a login"),
         ("http", 502, "is not serving"),
         ("http", 404, "not as KFP does"),
     ],
@@ -143,3 +143,14 @@ def test_a_proxys_answer_is_not_laid_on_kfp_alone(serve, monkeypatch, scheme, st
     message = refusal(proxy)
     assert words in message and f"the proxy in {scheme}_proxy; to go direct, add kfp.test to NO_PROXY" in message
     assert proxy.seen[0].headers["proxy-authorization"] not in message
+
+
+def test_kfp_1_asks_for_credentials_with_a_500(serve):
+    refused = reply({"message": "Internal error: [Unauthenticated: there is no user identity header]"}, 500)
+    said = refusal(serve(routes(kfp(V1, multi_user=True) | {f"{V1}/experiments": refused})), ["team-a"])
+    assert "requires credentials (auth: HTTP 500" in said and "KFP_TOKEN" in said and "KFP_HEADER_" in said
+
+
+def test_a_healthz_in_camel_case(serve):
+    server = examine(serve(routes(kfp(V2, tagName="2.17.0", multiUser=True))), ["team-a"])
+    assert (server.version, server.namespaces) == ("2.17.0", ["team-a"])

@@ -4,11 +4,12 @@ import sys
 
 import pytest
 
-from benchmarks import speed
-from benchmarks.harness import BenchmarkError, Sample, Trace, bench
+from benchmarks import against, speed
+from benchmarks.harness import BenchmarkError, Sample, Trace, Version, bench
 from benchmarks.speed import Cost
 
 
+@pytest.mark.slow
 def test_the_canned_server_carries_a_whole_test_and_counts_as_the_product_does():
     load = dict.fromkeys(speed.OPERATIONS.values(), "5/s")
     with bench(stock=500) as on:
@@ -23,7 +24,8 @@ def test_the_canned_server_carries_a_whole_test_and_counts_as_the_product_does()
     assert test.seen.traces[0][-1].cpu > 0
 
 
-def test_a_test_can_begin_with_a_past():
+@pytest.mark.slow
+def test_a_test_can_start_with_hours_already_measured():
     with bench() as on:
         test = on.product({"duration": "1s", "load": {"list_runs": "5/s"}}, probe="loop", hours=0.5)
     assert test.result.operations["list_runs"].ok == 18_005
@@ -31,14 +33,45 @@ def test_a_test_can_begin_with_a_past():
     assert test.result.timeline.step_s == 8
 
 
+@pytest.mark.slow
 def test_a_stock_locust_user_reaches_the_server():
     with bench() as on:
-        assert speed.stock(on, "upload", "Fast", 100, 1).log.count("upload") > 0
+        assert speed.stock(on, "upload", "Fast", 100, 4).log.count("upload") > 0
 
 
+@pytest.mark.slow
 def test_a_client_that_fails_gives_no_figure():
     with bench() as on, pytest.raises(BenchmarkError, match="exited with 1"):
         on.watch([sys.executable, "-c", "raise SystemExit(1)"])
+
+
+@pytest.mark.slow
+def test_another_checkout_is_the_one_that_runs(tmp_path):
+    (tmp_path / "kfp_users").mkdir()
+    (tmp_path / "kfp_users" / "__init__.py").write_text("print('the other version'); raise SystemExit(9)")
+    with pytest.raises(BenchmarkError, match="the other version"):
+        against.measure_once(against.find_version(tmp_path), "get")
+
+
+def test_another_version_is_a_python_or_a_checkout_with_its_own_if_it_has_one(tmp_path):
+    python = tmp_path / ".venv" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.symlink_to(sys.executable)
+    with pytest.raises(BenchmarkError, match="no kfp_users folder"):
+        against.find_version(tmp_path)
+    (tmp_path / "kfp_users").mkdir()
+    assert against.find_version(tmp_path) == Version(python, tmp_path)
+    assert against.find_version(python) == Version(python, None)
+
+
+def test_versions_are_compared_by_the_ratio_within_each_pair():
+    def pair(this, other, rate=1000):
+        return against.Reading(Cost(this, rate), 60e6), against.Reading(Cost(other, 1000), 50e6)
+
+    cpu, memory = against.tables({"get": [pair(100, 100), pair(330, 300), pair(240, 200)], "create": [pair(9, 9, 500)]})
+    assert cpu.rows[0] == ["get", "240", "200", "1.10 (1.00-1.20)"]
+    assert cpu.rows[1][0] == "create (a test reached only 500/s of 1,000/s)"
+    assert memory.rows[0] == ["get", "60.0", "50.0", "1.20 (1.20-1.20)"]
 
 
 def test_cpu_is_read_between_the_samples_nearest_to_the_window():

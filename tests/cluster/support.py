@@ -21,7 +21,7 @@ HOST = "http://ml-pipeline.kubeflow:8888"
 OVERLAYS = ["standalone", "multi-user", "web", "nightly"]
 # As in an activated virtual environment.
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-PATIENCE_S = 180
+TIMEOUT_S = 180
 
 
 def invoke(*arguments):
@@ -40,13 +40,25 @@ def one(objects, kind, component=None):
     return found
 
 
+def rights(objects):
+    """What the observers' roles grant, as (namespace, verb, resource). The whole cluster is the namespace ""."""
+    return {
+        (role["metadata"].get("namespace", ""), verb, f"{resource}.{rule['apiGroups'][0]}".rstrip("."))
+        for role in objects
+        if role["metadata"]["labels"]["app.kubernetes.io/component"] == "observer"
+        for rule in role.get("rules", ())
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+    }
+
+
 def need_kubectl():
     if not shutil.which("kubectl"):
         pytest.skip("kubectl is not on PATH")
 
 
 def until(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"never happened: {what}"
         time.sleep(0.5)
@@ -54,7 +66,7 @@ def until(condition, what):
 
 
 class Command:
-    """A running kfp-load, whose output can be read while it goes on."""
+    """A running kfp-load, whose output can be read while it runs."""
 
     def __init__(self, arguments, folder):
         command = ["kfp-load", *map(str, arguments)]
@@ -71,7 +83,7 @@ class Command:
                 self.output += line
 
     def wait(self):
-        code = self.process.wait(PATIENCE_S)
+        code = self.process.wait(TIMEOUT_S)
         self._reader.join()
         return code
 
@@ -95,7 +107,7 @@ class Namespace:
 
     def kubectl(self, *arguments, text=None):
         command = ["kubectl", "--kubeconfig", self.kubeconfig, "-n", self.name, *map(str, arguments)]
-        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=PATIENCE_S)
+        done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=TIMEOUT_S)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -126,7 +138,7 @@ class Namespace:
 
 class SimulatorPod:
     def __init__(self, namespace):
-        self._namespace = namespace
+        self.namespace = namespace
         self.url = f"http://simulator.{namespace.name}.svc:8888"
         container = {
             "name": "simulator",
@@ -152,12 +164,12 @@ class SimulatorPod:
         namespace.kubectl("wait", "--for=condition=Ready", "pod/simulator", "--timeout=120s")
 
     def _get(self, path):
-        proxy = f"/api/v1/namespaces/{self._namespace.name}/pods/simulator:8888/proxy/sim/{path}"
-        return json.loads(self._namespace.kubectl("get", "--raw", proxy))
+        proxy = f"/api/v1/namespaces/{self.namespace.name}/pods/simulator:8888/proxy/sim/{path}"
+        return json.loads(self.namespace.kubectl("get", "--raw", proxy))
 
     def count(self, route):
         return self._get("log?requests=false")["counts"].get(route, 0)
 
     def names(self, test_id):
-        """What the server holds of a test."""
+        """The names of a test's objects on the server."""
         return [name for names in self._get("state")["names"].values() for name in names if test_id in name]

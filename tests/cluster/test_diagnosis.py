@@ -1,14 +1,17 @@
-"""Statuses that a one-node cluster without a registry can't produce, and a connection that comes and goes."""
+"""Statuses that a one-node cluster without a registry can't produce, and an unreliable connection."""
 
+import itertools
 import socket
 
 import pytest
 import yaml
 
-from kfp_users.cluster import commands, diagnosis, layout, parcel, watching
-from kfp_users.cluster.attendant import Attendant
-from kfp_users.cluster.kube import ClusterError, Kube
+from kfp_users.cluster import commands, deployment, diagnosis, layout, logs, result_transfer, retry
+from kfp_users.cluster.interrupts import Interrupts
+from kfp_users.cluster.monitor import Monitor
+from kfp_users.cluster.namespace import Namespace
 from kfp_users.errors import InputError
+from kfp_users.kube.client import KubeError
 from tests.cluster.support import invoke, one, render
 
 RUNNING = {"running": {}}
@@ -27,21 +30,30 @@ def pod(state, uid="pod", **status):
     }
 
 
-def test_a_missing_image_is_final_and_said_once_as_plain_text():
-    (found,) = diagnosis.obstacles([], [pod(NO_PULL), pod(NO_PULL)], [])
-    assert found.final
+def test_a_missing_image_is_fatal_and_reported_once_as_plain_text():
+    (found,) = diagnosis.startup_problems([], [pod(NO_PULL), pod(NO_PULL)], [])
+    assert found.fatal
     assert "example/kfp-load:1 was not found" in found.text
     assert found.text.isprintable()
 
 
-def test_a_failed_pull_is_waited_out_when_another_pod_has_the_image():
-    assert [each.final for each in diagnosis.obstacles([], [pod(NO_PULL), pod(RUNNING)], [])] == [False]
+def test_a_failed_pull_is_retried_when_another_pod_has_the_image():
+    assert [each.fatal for each in diagnosis.startup_problems([], [pod(NO_PULL), pod(RUNNING)], [])] == [False]
+
+
+def test_an_image_that_runs_as_root_gets_its_fix():
+    waiting = {
+        "reason": "CreateContainerConfigError",
+        "message": "container has runAsNonRoot and image will run as root",
+    }
+    (found,) = diagnosis.startup_problems([], [pod({"waiting": waiting})], [])
+    assert found.fatal and "--run-as-user" in found.text
 
 
 def test_an_autoscaler_gets_time_to_add_a_node():
     condition = {"reason": "Unschedulable", "message": "0/3 nodes are available: 3 Insufficient cpu. preemption: no"}
-    (found,) = diagnosis.obstacles([], [pod({}, conditions=[condition])], [])
-    assert not found.final
+    (found,) = diagnosis.startup_problems([], [pod({}, conditions=[condition])], [])
+    assert not found.fatal
     assert "3 Insufficient cpu. Check" in found.text
 
 
@@ -49,7 +61,7 @@ def test_events_count_only_for_our_pods_that_still_wait():
     def event(uid):
         return {"involvedObject": {"uid": uid}, "reason": "FailedMount", "message": f'secret "{uid}" not found'}
 
-    found = diagnosis.obstacles(
+    found = diagnosis.startup_problems(
         [], [pod({}, "waits"), pod(RUNNING, "runs")], [*map(event, ["waits", "runs", "theirs"])]
     )
     assert ['secret "waits" not found' in each.text for each in found] == [True]
@@ -57,8 +69,8 @@ def test_events_count_only_for_our_pods_that_still_wait():
 
 def test_an_image_without_kfp_load_is_named():
     message = "python: Error while finding module specification for 'kfp_users.cluster.pod' (ModuleNotFoundError)"
-    (found,) = diagnosis.obstacles([], [pod({"terminated": {"exitCode": 1, "message": message}})], [])
-    assert found.final
+    (found,) = diagnosis.startup_problems([], [pod({"terminated": {"exitCode": 1, "message": message}})], [])
+    assert found.fatal
     assert "can't run kfp-load" in found.text
 
 
@@ -70,11 +82,11 @@ def test_a_pod_has_ended_when_our_container_has():
     assert diagnosis.how_it_ended(killed).endswith("--master-memory")
 
 
-class DeadNode(Kube):
-    """A cluster that holds one test, whose master's node has fallen silent. A cleanup's pod succeeds elsewhere."""
+class DeadNode(Namespace):
+    """A cluster that holds one test, whose master's node is unreachable. The cleanup pod succeeds elsewhere."""
 
     def __init__(self, evicted):
-        self.namespace, self.options, self.cleaned = "load", [], False
+        self.name, self.options, self.cleaned = "load", [], False
         self.objects = render()
         for each in self.objects:
             each["metadata"] |= {"uid": each["metadata"]["name"], "creationTimestamp": "2026-01-01T00:00:00Z"}
@@ -108,23 +120,40 @@ class DeadNode(Kube):
     read = annotate = lambda *_: None
 
 
-@pytest.mark.parametrize(("evicted", "force", "state"), [(False, True, "node doesn't answer"), (True, False, "lost")])
+@pytest.mark.parametrize(("evicted", "force", "state"), [(False, True, "node is unreachable"), (True, False, "lost")])
 def test_a_test_whose_masters_node_died_is_shown_cleaned_and_removed(monkeypatch, tmp_path, evicted, force, state):
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    kube, said = DeadNode(evicted), []
-    assert commands.status(kube, kube.test_id, said.append) == 0
+    namespace, said = DeadNode(evicted), []
+    assert commands.status(namespace, namespace.test_id, said.append) == 0
     assert state in said[1]
-    assert commands.stop(kube, kube.test_id, tmp_path, force, said.append) == 0
-    assert (kube.cleaned, kube.objects) == (True, [])
+    assert commands.stop(namespace, namespace.test_id, tmp_path, force, said.append) == 0
+    assert (namespace.cleaned, namespace.objects) == (True, [])
 
 
-def test_results_that_a_master_stores_while_it_is_removed_go_too(monkeypatch, tmp_path):
-    kube = DeadNode(evicted=True)
-    late = parcel.id_config_map(kube.objects[0]["data"]["INSTANCE"], "key", kube.test_id)
+def test_results_that_a_master_stores_while_it_is_removed_are_removed_too(monkeypatch, tmp_path):
+    namespace = DeadNode(evicted=True)
+    late = result_transfer.id_config_map(namespace.objects[0]["data"]["INSTANCE"], "key", namespace.test_id)
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr(Attendant, "_await_removal", lambda _: kube.objects.append(late))
-    commands.stop(kube, kube.test_id, tmp_path, False, print)
-    assert kube.objects == []
+    monkeypatch.setattr(Monitor, "_await_removal", lambda _: namespace.objects.append(late))
+    commands.stop(namespace, namespace.test_id, tmp_path, False, print)
+    assert namespace.objects == []
+
+
+@pytest.mark.parametrize("reads_before", range(5))
+def test_a_stop_says_why_results_wait_in_the_pod_whenever_the_master_writes_it(monkeypatch, reads_before):
+    namespace, said, reads = DeadNode(evicted=False), [], itertools.count()
+    namespace.objects[-1]["status"]["conditions"] = []
+
+    def log(_, timestamps="", **__):
+        lines = ["Too large.", layout.RESULTS_IN_POD] if next(reads) >= reads_before else []
+        return [f"time {line}" if timestamps else line for line in lines]
+
+    namespace.log = log
+    monkeypatch.setattr("kfp_users.cluster.monitor._POLL_S", 0)
+    monitor = Monitor(deployment.find(namespace, namespace.test_id), said.append, Interrupts(listen=False), False)
+    monitor.stop()
+    monitor.follow()
+    assert said.count("Too large.") == 1
 
 
 def test_overlapping_reads_of_a_log_show_each_line_once():
@@ -135,40 +164,40 @@ def test_overlapping_reads_of_a_log_show_each_line_once():
             return next(self.reads)
 
     shown = []
-    log = watching.Log(Replies(), shown.append)
+    log = logs.LogPrinter(Replies(), shown.append)
     for _ in range(3):
         log.show_new("pod")
     assert shown == ["a", "same", "same", "plain", ""]
 
 
-def test_an_outage_is_waited_out_but_a_refusal_is_not(monkeypatch):
-    monkeypatch.setattr(watching, "POLL_S", 0)
-    errors, said = [ClusterError("Refused.", 403), ClusterError("Busy.", 503), ClusterError("Silent.")], []
+def test_an_outage_is_retried_but_a_refusal_is_not(monkeypatch):
+    monkeypatch.setattr(retry, "INTERVAL_S", 0)
+    errors, said = [KubeError("Refused.", 403), KubeError("Busy.", 503), KubeError("Silent.")], []
 
     def step():
         raise errors.pop()
 
-    with pytest.raises(ClusterError, match="Refused"):
-        watching.patiently(step, said.append, lambda: False)
-    assert said == ["Silent. Trying again for 5m."]
+    with pytest.raises(KubeError, match="Refused"):
+        retry.with_retries(step, said.append, lambda: False)
+    assert said == ["Silent. Retrying for up to 5m."]
 
 
 @pytest.fixture
 def unreachable(tmp_path):
     """A kubeconfig for a port of ours on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
         config = {
             "current-context": "lab",
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "namespace": "team"}}],
-            "clusters": [{"name": "lab", "cluster": {"server": f"http://127.0.0.1:{held.getsockname()[1]}"}}],
+            "clusters": [{"name": "lab", "cluster": {"server": f"http://127.0.0.1:{unused.getsockname()[1]}"}}],
         }
         (tmp_path / "config").write_text(yaml.safe_dump(config))
         yield str(tmp_path / "config")
 
 
 def test_the_context_gives_the_namespace_and_is_named_in_advice(unreachable):
-    assert Kube.connect(unreachable, None, None).options == [
+    assert Namespace(unreachable, None, None).options == [
         "-n",
         "team",
         "--kubeconfig",
@@ -179,7 +208,7 @@ def test_the_context_gives_the_namespace_and_is_named_in_advice(unreachable):
 
 
 def test_a_cluster_that_does_not_answer_is_named(unreachable):
-    with pytest.raises(ClusterError, match=r"Kubernetes at http://127\.0\.0\.1:\d+ doesn't answer"):
+    with pytest.raises(KubeError, match=r"Kubernetes at http://127\.0\.0\.1:\d+ doesn't answer"):
         invoke("status", "--kubeconfig", unreachable)
 
 

@@ -30,12 +30,12 @@ def hello():
 AUDITOR = """
 from pathlib import Path
 from kfp_users import KfpUser, operation
-from sizes import BALLAST
+from sizes import PADDING
 
 class Auditor(KfpUser):
     @operation
     def audit(self):
-        assert Path(__file__).with_name("ballast.bin").stat().st_size == BALLAST
+        assert Path(__file__).with_name("padding.bin").stat().st_size == PADDING
         self.kfp.list_recurring_runs()
 """
 
@@ -48,11 +48,11 @@ def image(request, kubeconfig):
 
 @pytest.fixture(scope="module")
 def sim(kubeconfig, image):
-    home = Namespace(kubeconfig, image, None)
+    own = Namespace(kubeconfig, image, None)
     try:
-        yield SimulatorPod(home)
+        yield SimulatorPod(own)
     finally:
-        home.close()
+        own.close()
 
 
 @pytest.fixture
@@ -81,7 +81,7 @@ def assert_passed(code, result):
 
 
 def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, tmp_path):
-    files = {"hello.py": PIPELINE, "words.py": "WORD = 'hi'", "auditor.py": AUDITOR, "sizes.py": "BALLAST = 1500000"}
+    files = {"hello.py": PIPELINE, "words.py": "WORD = 'hi'", "auditor.py": AUDITOR, "sizes.py": "PADDING = 1500000"}
     files["mix.yaml"] = """
         users: 10
         duration: 8s
@@ -94,10 +94,10 @@ def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, 
     """
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    (tmp_path / "ballast.bin").write_bytes(random.Random(0).randbytes(1_500_000))
+    (tmp_path / "padding.bin").write_bytes(random.Random(0).randbytes(1_500_000))
     runs_before = sim.count("create_run")
 
-    code, output = namespace.call("run", "mix.yaml", *namespace.options(sim.url), "--include", "ballast.bin")
+    code, output = namespace.call("run", "mix.yaml", *namespace.options(sim.url), "--include", "padding.bin")
 
     test_id = re.search(r"Test (\S+):", output)[1]
     result = result_of(namespace, test_id)
@@ -112,10 +112,45 @@ def test_a_master_and_two_workers_report_the_servers_own_counts(namespace, sim, 
     assert (sim.names(test_id), namespace.left()) == ([], [])
 
 
-def test_a_deleted_worker_makes_the_test_invalid_and_ctrl_c_stops_it_in_good_order(namespace, sim):
+WHO = """
+import os
+from kfp_users import KfpUser, operation
+
+class Who(KfpUser):
+    @operation
+    def who(self):
+        assert os.getuid() == 1000680000
+        assert os.environ["KFP_HEADER_KUBEFLOW_USERID"]
+        self.kfp.list_experiments()
+"""
+
+
+def test_pods_run_under_an_arbitrary_user_with_labels_and_a_header_from_a_secret(namespace, sim, tmp_path):
+    (tmp_path / "who.py").write_text(WHO)
+    (tmp_path / "who.yaml").write_text("duration: 4s\nusers_from: who.py\nload: {who: 2/s, start_run: 1/s}\n")
+    namespace.kubectl("create", "secret", "generic", "login", "--from-literal=KFP_HEADER_KUBEFLOW_USERID=ann@a.test")
+    options = ["--run-as-user", 1000680000, "--pod-label", "a.test/team=ml", "--pod-annotation", "a.test/why=a test"]
+    options += ["--workers", 1, "--secret", "login", "--multi-user"]
+
+    command = namespace.start("run", "who.yaml", *namespace.options(sim.url), *options)
+    (worker,) = until(lambda: namespace.get("pods", "worker"), "a worker pod")
+    code = command.wait()
+
+    assert (worker["metadata"]["labels"]["a.test/team"], worker["metadata"]["annotations"]["a.test/why"]) == (
+        "ml",
+        "a test",
+    )
+    test_id = re.search(r"Test (\S+):", command.output)[1]
+    result = result_of(namespace, test_id)
+    assert (result["operations"]["who"]["ok"], result["runs"]["succeeded"]) == (8, 4)
+    assert_passed(code, result)
+    assert (sim.names(test_id), namespace.left()) == ([], [])
+
+
+def test_a_deleted_worker_makes_the_test_invalid_and_ctrl_c_stops_it_gracefully(namespace, sim):
     command, test_id = start_long(namespace, sim)
-    victim, survivor = (pod["metadata"]["name"] for pod in namespace.get("pods", "worker"))
-    namespace.kubectl("delete", "pod", victim)
+    deleted, survivor = (pod["metadata"]["name"] for pod in namespace.get("pods", "worker"))
+    namespace.kubectl("delete", "pod", deleted)
     sent = sim.count("create_run")
     until(lambda: sim.count("create_run") >= sent + 4, "load from the other worker")
     assert [pod["metadata"]["name"] for pod in namespace.get("pods", "worker")] == [survivor]
@@ -138,7 +173,7 @@ def test_after_the_master_is_killed_no_worker_sends_and_stop_cleans_everything(n
     assert code == 0
     assert re.search(rf"{test_id} .* running", output)
     (master,) = namespace.get("pods", "master")
-    # Frozen first, so that it can't use the moment that even a forced deletion leaves it.
+    # Frozen first, because even a forced deletion gives it time to react.
     freeze = "import psutil; [each.suspend() for each in psutil.process_iter() if 'locust' in each.cmdline()]"
     namespace.kubectl("exec", master["metadata"]["name"], "--", "python", "-c", freeze)
     namespace.kubectl("delete", "pod", master["metadata"]["name"], "--grace-period=1")
@@ -179,7 +214,7 @@ def test_results_too_large_for_etcd_wait_in_the_pod(namespace, sim):
     code, output = namespace.call("stop", test_id)
 
     assert code == 0
-    assert "too much for the cluster's etcd" in output
+    assert "too large for the cluster's etcd" in output
     arrived = namespace.folder / "results" / test_id / "large.bin"
     assert arrived.read_bytes() == random.Random(0).randbytes(40_000_000)
     assert result_of(namespace, test_id)["complete"]
@@ -202,7 +237,7 @@ def test_what_keeps_pods_from_starting_is_named(namespace, sim, options, said):
     assert "Cleaning up KFP" not in output
 
 
-def test_a_quota_is_named_and_a_master_that_was_just_starting_goes_too(namespace, sim):
+def test_a_quota_is_named_and_a_master_that_was_just_starting_is_removed_too(namespace, sim):
     namespace.kubectl("create", "quota", "small", "--hard=requests.cpu=600m")
     until(lambda: "0/600m" in namespace.kubectl("get", "quota"), "the quota")
     code, output = namespace.call("run", "smoke", *namespace.options(sim.url))
@@ -211,26 +246,89 @@ def test_a_quota_is_named_and_a_master_that_was_just_starting_goes_too(namespace
     assert "requests.cpu=600m" in output
 
 
-def test_missing_rights_are_named_before_anything_is_made(namespace, sim, tmp_path):
+def write_guest_kubeconfig(namespace):
+    """The file `guest`, for a new account of that name."""
     namespace.kubectl("create", "serviceaccount", "guest")
     config = yaml.safe_load(namespace.kubectl("config", "view", "--raw", "--minify", "--flatten"))
     config["users"][0]["user"] = {"token": namespace.kubectl("create", "token", "guest").strip()}
-    (tmp_path / "guest").write_text(yaml.safe_dump(config))
+    (namespace.folder / "guest").write_text(yaml.safe_dump(config))
+
+
+def test_missing_rights_are_named_before_anything_is_made(namespace, sim):
+    write_guest_kubeconfig(namespace)
     code, output = namespace.call("run", "smoke", *namespace.options(sim.url), "--kubeconfig", "guest")
     assert (code, namespace.left()) == (2, [])
     assert "RBAC" in output
     assert "create, list, delete on jobs" in output
 
 
+def as_kfp(sim):
+    """The simulator's address under KFP's name, which makes its namespace KFP's."""
+    if "ml-pipeline" not in sim.namespace.kubectl("get", "services"):
+        sim.namespace.kubectl("expose", "service", "simulator", "--name", "ml-pipeline")
+    return f"http://ml-pipeline.{sim.namespace.name}.svc:8888"
+
+
+def read_roles_of(namespace, test_id):
+    kinds, label = "roles,rolebindings,clusterroles,clusterrolebindings", f"app.kubernetes.io/instance={test_id}"
+    return json.loads(namespace.kubectl("get", kinds, "-A", "-l", label, "-o", "json"))["items"]
+
+
+def master_may(namespace, test_id, verb, resource, where=""):
+    resource, _, subresource = resource.partition("/")
+    resource, _, group = resource.partition(".")
+    right = {"verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": where}
+    spec = {"user": f"system:serviceaccount:{namespace.name}:kfp-load-{test_id}", "resourceAttributes": right}
+    review = json.dumps({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec})
+    return json.loads(namespace.kubectl("create", "-f", "-", "-o", "json", text=review))["status"]["allowed"]
+
+
+def test_the_master_may_only_read_and_its_roles_go_with_the_test(namespace, sim):
+    command, test_id = start_long(namespace, sim, "-H", as_kfp(sim), "--workers", "1", "--detach")
+    assert (command.wait(), "goes on" in command.output) == (0, False)
+    kfp = sim.namespace.name
+    allowed = [("watch", "workflows.argoproj.io", kfp), ("get", "pods/proxy", kfp), ("get", "nodes.metrics.k8s.io")]
+    refused = [("get", "nodes/proxy"), ("get", "secrets", kfp), ("get", "configmaps", kfp), ("list", "pods")]
+    assert [master_may(namespace, test_id, *each) for each in allowed + refused] == [True] * 3 + [False] * 4
+    cluster_wide = [each for each in read_roles_of(namespace, test_id) if each["kind"].startswith("Cluster")]
+    assert [each["metadata"]["ownerReferences"][0]["name"] for each in cluster_wide] == [namespace.name] * 2
+
+    assert namespace.call("stop", test_id)[0] == 0
+
+    assert (read_roles_of(namespace, test_id), namespace.left()) == ([], [])
+
+
+def test_a_user_who_may_grant_only_some_roles_gets_the_test_and_is_told_what_is_missing(namespace, sim):
+    write_guest_kubeconfig(namespace)
+    guest = f"--serviceaccount={namespace.name}:guest"
+    for each in (namespace, sim.namespace):
+        each.kubectl("create", "rolebinding", namespace.name, "--clusterrole=admin", guest)
+    options = ["-H", as_kfp(sim), "--workers", "1", "--kubeconfig", "guest", "--allow-node-proxy", "--detach"]
+    command, test_id = start_long(namespace, sim, *options)
+    assert command.wait() == 0
+    assert "won't show the health, CPU and memory of the nodes: in this cluster, you may not" in command.output
+    assert "won't show CPU throttling" in command.output
+    assert "A cluster administrator can" in command.output
+    assert master_may(namespace, test_id, "get", "pods/log", sim.namespace.name)
+    assert master_may(namespace, test_id, "list", "deployments.apps", sim.namespace.name)
+    assert not master_may(namespace, test_id, "list", "nodes")
+
+    code, output = namespace.call("stop", test_id, "--kubeconfig", "guest")
+
+    assert (code, "may not remove" in output) == (0, False)
+    assert result_of(namespace, test_id)["runs"]["accepted"] > 0
+    assert (read_roles_of(namespace, test_id), namespace.left()) == ([], [])
+
+
 def test_a_job_with_a_sidecar_ends_and_a_test_that_could_not_run_is_not_repeated(namespace, sim):
-    """The sidecar stands in for Istio's: like it, it runs until it is asked to quit."""
+    """The sidecar imitates Istio's: it runs until it is asked to quit."""
     proxy = (
         "from http.server import *\n"
         "class Quit(BaseHTTPRequestHandler):\n"
         "    def do_POST(self): self.send_response(200); self.end_headers()\n"
         "HTTPServer(('127.0.0.1', 15020), Quit).handle_request()"
     )
-    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "mesh", "--istio"]
+    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "mesh", "--istio", "--no-cluster"]
     objects = list(yaml.safe_load_all(invoke("render", "smoke", *options).stdout))[:-1]
     objects[0]["data"]["VERSION"] = "0.0.1"
     containers = objects[-1]["spec"]["template"]["spec"]["containers"]
@@ -240,11 +338,11 @@ def test_a_job_with_a_sidecar_ends_and_a_test_that_could_not_run_is_not_repeated
     namespace.kubectl("wait", "--for=condition=Failed", "job/kfp-load-mesh-master", "--timeout=120s")
 
     assert len(namespace.get("pods", "master")) == 1
-    assert "the manifests are of version 0.0.1" in namespace.call("status", "mesh")[1]
+    assert "the manifests are for version 0.0.1" in namespace.call("status", "mesh")[1]
 
 
 def test_a_worker_of_another_version_is_named(namespace, sim):
-    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "stale", "--workers", "1"]
+    options = [*namespace.options(sim.url), "-n", namespace.name, "--name", "stale", "--workers", "1", "--no-cluster"]
     objects = list(yaml.safe_load_all(invoke("render", "smoke", *options).stdout))
     (worker,) = objects[-1]["spec"]["template"]["spec"]["containers"]
     older = (
@@ -264,7 +362,8 @@ def test_a_worker_of_another_version_is_named(namespace, sim):
 def adapted(overlay, namespace, host):
     """A copy of an overlay, edited as the manual says."""
     folder = shutil.copytree(ROOT / "deploy" / overlay, namespace.folder / overlay)
-    kustomization = yaml.safe_load((folder / "kustomization.yaml").read_text())
+    text = (folder / "kustomization.yaml").read_text()
+    kustomization = yaml.safe_load(text.replace("value: kubeflow}", f"value: {namespace.name}}}"))
     name, _, tag = namespace.image.rpartition(":")
     kustomization |= {"namespace": namespace.name, "images": [{"name": "kfp-load", "newName": name, "newTag": tag}]}
     kustomization["configMapGenerator"][0]["literals"] = [

@@ -8,8 +8,10 @@ import pytest
 import yaml
 
 from kfp_users.cluster import layout, manifests
+from kfp_users.cluster.manifests import cleanup_job
+from kfp_users.cluster.read_roles import is_read_role
 from kfp_users.errors import InputError
-from tests.cluster.support import ENVIRONMENT, HOST, OVERLAYS, ROOT, invoke, need_kubectl, one, render
+from tests.cluster.support import ENVIRONMENT, HOST, OVERLAYS, ROOT, invoke, need_kubectl, one, render, rights
 
 STORING = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create"]}
 WATCHING = {"apiGroups": [""], "resources": ["pods", "events"], "verbs": ["list", "watch"]}
@@ -29,7 +31,9 @@ def pod(objects, role):
 
 
 def roles(objects):
-    return {each["metadata"]["namespace"]: each["rules"] for each in objects if each["kind"] == "Role"}
+    """Those that the scenario needs."""
+    needed = [each for each in objects if each["kind"] == "Role" and not is_read_role(each)]
+    return {each["metadata"]["namespace"]: each["rules"] for each in needed}
 
 
 @pytest.mark.parametrize("role", ["master", "worker"])
@@ -76,7 +80,7 @@ def test_only_this_tests_workers_reach_the_master():
     assert [port["port"] for port in rule["ports"]] == [5557]
 
 
-def test_a_plain_test_may_only_store_its_results():
+def test_a_plain_test_needs_only_to_store_its_results():
     assert roles(render()) == {"load": [STORING]}
 
 
@@ -84,7 +88,7 @@ def test_observing_and_waiting_are_granted_where_they_happen(scenario):
     objects = render(scenario=scenario("observe: [pods]\nwait_for: [daemonset/kube-system/gpu]"))
     waiting = {"apiGroups": ["apps"], "resources": ["daemonsets"], "verbs": ["get"], "resourceNames": ["gpu"]}
     assert roles(objects) == {"load": [STORING], "kubeflow": [WATCHING], "kube-system": [waiting]}
-    assert objects[0]["metadata"]["annotations"] == {layout.ROLES_ANNOTATION: "kube-system,kubeflow"}
+    assert objects[0]["metadata"]["annotations"][layout.ROLES_ANNOTATION] == "kube-system,kubeflow"
 
 
 def test_pods_are_not_watched_in_a_namespace_that_was_only_guessed(scenario):
@@ -122,12 +126,12 @@ def test_placement_and_secrets_reach_the_pods(role):
     assert {"secretRef": {"name": "s"}} in spec["containers"][0]["envFrom"]
 
 
-def test_no_credential_of_the_laptop_is_rendered(monkeypatch):
+def test_no_local_credential_is_rendered(monkeypatch):
     monkeypatch.setenv("KFP_TOKEN", "hunter2")
     assert "hunter2" not in str(render())
 
 
-def test_the_sidecar_is_asked_for_or_refused():
+def test_the_sidecar_is_explicitly_enabled_or_disabled():
     assert pod(render(), "master")["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
     objects = render("--istio")
     assert pod(objects, "master")["metadata"]["annotations"]["traffic.sidecar.istio.io/excludeInboundPorts"] == "5557"
@@ -164,11 +168,13 @@ def test_the_cleanup_job_is_a_live_jobs_pod_with_another_task():
         (["-H", "localhost:8888"], "the pod itself"),
         (["-H", "http://[::1]:8888"], "the pod itself"),
         (["-H", "http://me:secret@kfp"], "holds a user name or password"),
-        (["--image", ""], "isn't an image's name"),
-        (["-n", "My Team"], "small letters, digits and dashes"),
+        (["--image", ""], "isn't an image name"),
+        (["-n", "My Team"], "lowercase letters, digits and dashes"),
         (["--name", "x" * 37], "up to 36"),
         (["--name", ""], "up to 36"),
         (["--secret", ""], "--secret"),
+        (["--allow-node-proxy", "--no-cluster"], "--no-cluster leaves the roles out"),
+        (["--allow-node-proxy", "--service-account", "a"], "--service-account leaves the roles out"),
         (["--worker-memory", "512m"], "like 512Mi"),
         (["--master-cpu", "1Gi"], "like 1 or 500m"),
         (["--node-selector", "pool"], "KEY=VALUE"),
@@ -176,10 +182,10 @@ def test_the_cleanup_job_is_a_live_jobs_pod_with_another_task():
         (["-t", "soon"], "--run-time"),
         (["--schedule", "0 2 * * *"], "needs --name"),
         (["--name", "n", "--schedule", "nightly"], "five fields"),
-        (["--", "--processes=4"], "the launcher sets it"),
-        (["--", "-Hhttp://other"], "the launcher sets it"),
+        (["--", "--processes=4"], "kfp-load sets it"),
+        (["--", "-Hhttp://other"], "kfp-load sets it"),
         (["--", "--context", "staging"], "Put it before `--`"),
-        (["--", "--prometheus", "http://me:secret@prometheus"], "holds a login"),
+        (["--", "--prometheus", "http://me:secret@prometheus"], "contains credentials"),
     ],
 )
 def test_bad_options_are_named(options, said):
@@ -218,5 +224,39 @@ def test_an_overlay_takes_its_settings_from_the_kustomization(overlay, tmp_path)
     flags = ["--multi-user"] * (overlay == "multi-user")
     needed = render("-n", objects[0]["metadata"]["namespace"], *flags, scenario=tmp_path / "scenario.yaml")
     assert roles(needed) == roles(objects)
+    assert rights(needed) == rights(objects)
+    account = {key: one(objects, "ServiceAccount")["metadata"][key] for key in ("name", "namespace")}
+    bound = [each["subjects"] for each in objects if each["kind"].endswith("Binding")]
+    assert bound == [[{"kind": "ServiceAccount"} | account]] * 4
     grace = "terminationGracePeriodSeconds"
     assert job["template"]["spec"][grace] >= pod(needed, "worker")["spec"][grace]
+
+
+@pytest.mark.parametrize("role", ["master", "worker"])
+def test_no_user_or_group_is_fixed_unless_asked_for(role):
+    assert set(pod(render(), role)["spec"]["securityContext"]) == {"runAsNonRoot", "seccompProfile"}
+    assert pod(render("--run-as-user", "1000680000"), role)["spec"]["securityContext"]["runAsUser"] == 1000680000
+
+
+def test_every_pod_gets_the_labels_and_annotations_as_text():
+    objects = render("--pod-label", "opendatahub.io/workbenches=true", "--pod-annotation", 'a.io/b={"c": "d=1"}')
+    cleanup = cleanup_job(one(objects, "Job", "master"), "261225-1612-nfbt")["spec"]["template"]
+    for template in (pod(objects, "master"), pod(objects, "worker"), cleanup):
+        assert template["metadata"]["labels"]["opendatahub.io/workbenches"] == "true"
+        assert template["metadata"]["annotations"]["a.io/b"] == '{"c": "d=1"}'
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "message"),
+    [
+        ("--pod-label", "team", "Write KEY=VALUE"),
+        ("--pod-label", "Example.com/a=b", "Write KEY=VALUE"),
+        ("--pod-label", "team=a b", "isn't a label's value"),
+        ("--pod-label", "app.kubernetes.io/instance=x", "kfp-load needs"),
+        ("--pod-label", "sidecar.istio.io/inject=true", "Pass --istio"),
+        ("--pod-annotation", "kfp-load/stops=1", "kfp-load needs"),
+    ],
+)
+def test_unusable_pod_metadata_is_refused(option, value, message):
+    with pytest.raises(InputError, match=message):
+        render(option, value)

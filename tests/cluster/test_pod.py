@@ -1,4 +1,4 @@
-"""What runs in the pods, and the results' way back."""
+"""What runs in the pods, and the transfer of results."""
 
 import io
 import random
@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.cluster import commands, layout, parcel, pod
-from kfp_users.cluster.parcel import Ending
+from kfp_users.cluster import commands, layout, pod, result_transfer
+from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.results.model import Cleanup
 from tests.cluster.support import HOST, render
@@ -35,7 +35,7 @@ def test_the_master_gets_what_was_typed():
     assert arguments[-4:] == ["--test-id", "abc", "-u", "9"]
 
 
-def test_locusts_own_files_are_written_where_they_come_back_from():
+def test_locusts_own_files_are_written_to_the_results_folder():
     options = pod.options(settings_of("--", "--csv", "out/night", "--html=locust.html", "--tags", "a=b"))
     assert options == ["--csv", "/work/results/night", "--html", "/work/results/locust.html", "--tags", "a=b"]
 
@@ -52,7 +52,7 @@ def test_settings_that_cannot_work_are_named(change, said):
         pod.check(replace(settings_of(), **change))
 
 
-def test_cleanup_covers_the_scenarios_namespaces_and_respects_keeping(tmp_path):
+def test_cleanup_covers_the_scenarios_namespaces_and_respects_keep(tmp_path):
     path = tmp_path / "own.yaml"
     path.write_text("namespaces: [a, b]\nload: {list_runs: 1/s}")
     settings = replace(settings_of("--insecure"), scenario=str(path))
@@ -86,21 +86,21 @@ raise SystemExit(7)
 @pytest.mark.parametrize(
     ("code", "change", "expected"),
     [
-        (0, {}, Ending(0, False)),
-        (1, {}, Ending(1, False)),
-        (0, {"cleanup": Cleanup(status="kept")}, Ending(0, False)),
-        (0, {"cleanup": Cleanup(status="incomplete")}, Ending(0, True)),
-        (1, {"complete": False, "cleanup": Cleanup()}, Ending(3, True)),
-        (-signal.SIGKILL, {"cleanup": Cleanup()}, Ending(3, True)),
-        (2, None, Ending(2, False)),
-        (1, None, Ending(2, True)),
-        (-signal.SIGKILL, None, Ending(2, True)),
+        (0, {}, Outcome(0, False)),
+        (1, {}, Outcome(1, False)),
+        (0, {"cleanup": Cleanup(status="kept")}, Outcome(0, False)),
+        (0, {"cleanup": Cleanup(status="incomplete")}, Outcome(0, True)),
+        (1, {"complete": False, "cleanup": Cleanup()}, Outcome(3, True)),
+        (-signal.SIGKILL, {"cleanup": Cleanup()}, Outcome(3, True)),
+        (2, None, Outcome(2, False)),
+        (1, None, Outcome(2, True)),
+        (-signal.SIGKILL, None, Outcome(2, True)),
     ],
 )
-def test_a_crash_never_reads_as_a_verdict(tmp_path, result, code, change, expected):
+def test_a_crash_is_never_taken_for_a_verdict(tmp_path, result, code, change, expected):
     if change is not None:
         save_result(replace(result, **change), tmp_path)
-    assert pod.judge(code, tmp_path, web=False, stopped=False) == expected
+    assert pod.outcome_of(code, tmp_path, web=False, stopped=False) == expected
 
 
 def test_the_sidecar_is_told_to_quit():
@@ -118,37 +118,39 @@ def test_the_sidecar_is_told_to_quit():
     assert paths == ["/quitquitquit"]
 
 
-def archive_of(folder, ending=None):
+def archive_of(folder, outcome=None):
     archive = io.BytesIO()
-    parcel.write_archive(folder, ending, archive)
+    result_transfer.write_archive(folder, outcome, archive)
     archive.seek(0)
     return archive
 
 
-def test_the_whole_folder_comes_back_through_config_maps(tmp_path):
+def test_the_whole_folder_is_transferred_through_config_maps(tmp_path):
     files = {"runs.csv": random.Random(0).randbytes(2_500_000), "second test/é.json": b"{}"}
     for name, data in (files | {".save.tmp": b"half"}).items():
         (tmp_path / "pod" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "pod" / name).write_bytes(data)
-    ending = Ending(1, False)
-    *parts, record = parcel.config_maps(archive_of(tmp_path / "pod", ending), ending, "name", "abc")
+    outcome = Outcome(1, False)
+    *parts, record = result_transfer.config_maps(archive_of(tmp_path / "pod", outcome), outcome, "name", "abc")
 
-    assert parcel.read_record(record) == Ending(1, False, parts=3)
-    assert max(len(parcel.read_part(part)) for part in parts) <= 2**20
-    names, arrived = parcel.unpack(io.BytesIO(b"".join(map(parcel.read_part, parts))), tmp_path / "laptop")
-    assert arrived == ending
-    assert {name: (tmp_path / "laptop" / name).read_bytes() for name in names} == files
+    assert result_transfer.read_record(record) == Outcome(1, False, parts=3)
+    assert max(len(result_transfer.read_part(part)) for part in parts) <= 2**20
+    names, arrived = result_transfer.unpack(
+        io.BytesIO(b"".join(map(result_transfer.read_part, parts))), tmp_path / "local"
+    )
+    assert arrived == outcome
+    assert {name: (tmp_path / "local" / name).read_bytes() for name in names} == files
 
 
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-40], lambda data: data[:100] + b"!" + data[101:], lambda _: b""]
 )
-def test_a_damaged_transfer_leaves_earlier_results_whole(tmp_path, damage):
+def test_a_damaged_transfer_leaves_earlier_results_intact(tmp_path, damage):
     (tmp_path / "runs.csv").write_bytes(random.Random(0).randbytes(1000))
     damaged = io.BytesIO(damage(archive_of(tmp_path).read()))
     (tmp_path / "runs.csv").write_text("earlier")
     with pytest.raises(KfpLoadError, match="damaged"):
-        parcel.unpack(damaged, tmp_path)
+        result_transfer.unpack(damaged, tmp_path)
     assert (tmp_path / "runs.csv").read_text() == "earlier"
 
 
@@ -158,7 +160,7 @@ def test_nothing_is_written_outside_the_results_folder(tmp_path):
         writer.comment = b"null"
         writer.writestr("../outside", "x")
     with pytest.raises(KfpLoadError, match="damaged"):
-        parcel.unpack(archive, tmp_path / "results")
+        result_transfer.unpack(archive, tmp_path / "results")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -167,5 +169,5 @@ def test_another_tests_results_are_not_overwritten(tmp_path, result):
     assert commands.results_folder(tmp_path, result.test_id) == tmp_path
     with pytest.raises(InputError, match=f"holds the results of test {result.test_id}"):
         commands.results_folder(tmp_path, "another")
-    with pytest.raises(InputError, match="isn't a folder"):
+    with pytest.raises(InputError, match="is not a folder"):
         commands.results_folder(tmp_path / "result.json" / "inside", "another")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import time
 
@@ -91,6 +92,11 @@ class Kfp:
         for schedule in schedules:
             ok(self.delete(f"{self.schedules}/{schedule}"))
         ok(self.delete(f"experiments/{experiment}"))
+
+    def before(self, *release):
+        """Whether the server is an earlier release. One that names none counts as the newest."""
+        named = re.match(r"(\d+)\.(\d+)", ok(self.get("healthz")).get("tag_name", ""))
+        return bool(named) and tuple(map(int, named.groups())) < release
 
     def call(self, method, path, **options):
         url = f"{self.url}/apis/{self.version}/{path}"

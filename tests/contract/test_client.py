@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from kfp_users.api.client import Launch, every
+from kfp_users.api.client import Launch
 from kfp_users.api.objects import VersionRef, unix_time
+from kfp_users.api.paging import every
 from kfp_users.api.server import connect
 from kfp_users.api.transport import Target
 from kfp_users.api.v2 import KfpV2
@@ -19,15 +20,15 @@ PACKAGE = SimpleNamespace(filename="pipeline.yaml", data=json.dumps(spec()).enco
 
 
 @pytest.fixture
-def site(kfp, namespaces):
+def session(kfp, namespaces):
     transport, server = connect(Target(url=kfp.url), namespaces, 120, Counter(), kfp.version)
     yield SimpleNamespace(server=server, send=lambda request: transport.send(request)[0])
     transport.close()
 
 
 @pytest.fixture
-def client(site, namespace):
-    return site.server.client(site.send, namespace)
+def client(session, namespace):
+    return session.server.client(session.send, namespace)
 
 
 def launch(source, seconds=0):
@@ -42,8 +43,8 @@ def ended(client, run):
     return eventually(lambda: (now := client.get_run(run.id)).ended and now)
 
 
-def test_the_server_is_detected(kfp, site, namespaces):
-    server = site.server
+def test_the_server_is_detected(kfp, session, namespaces):
+    server = session.server
     assert (server.api, server.multi_user, server.namespaces) == (kfp.version, bool(namespaces), namespaces or [""])
     assert server.metrics and not server.tekton
 
@@ -111,6 +112,22 @@ def test_runs_and_their_filters(kfp, client, experiment, source):
     assert failure(client.get_run, long.id).status == 404
 
 
+def test_runs_are_filtered_on_their_experiment(kfp, session, client, experiment, source):
+    run = client.create_run(kfp.unique(), experiment, launch(source))
+    assert client.count_runs() >= 1
+    if kfp.v1 or (session.server.version or "").startswith("2.0."):
+        return
+    assert ids(client.list_runs(experiment_ids=[experiment, MISSING])) == {run.id}
+
+    def outside(excluded, above=experiment[:8], below=f"{experiment[:8]}z"):
+        return ids(client.list_runs_outside(excluded, above=above, below=below, named=run.name))
+
+    # As many as cleanup sends at once.
+    others = [f"{number:08}{MISSING[8:]}" for number in range(40)]
+    assert outside(others) == {run.id}
+    assert outside([*others[1:], experiment]) == outside([], above=experiment) == outside([], below=experiment) == set()
+
+
 def test_an_inline_run_fails_and_is_retried(kfp, client, experiment):
     inline = Launch(inline=json.dumps(spec("kfp-load-fail", 1)).encode()).with_parameters({"seconds": 0})
     run = client.create_run(kfp.unique(), experiment, inline)
@@ -131,14 +148,17 @@ def test_recurring_runs(kfp, client, experiment, source):
     client.disable_recurring_run(schedule.id)
     raw = ok(kfp.get(f"{kfp.schedules}/{schedule.id}"))
     assert not raw.get("enabled") and raw.get("mode") != "ENABLE"
+    client.enable_recurring_run(schedule.id)
+    raw = ok(kfp.get(f"{kfp.schedules}/{schedule.id}"))
+    assert raw.get("enabled") or raw.get("mode") == "ENABLE"
     client.delete_recurring_run(schedule.id)
     assert failure(client.get_recurring_run, schedule.id).status == 404
 
 
-def test_metrics(kfp, site, client, namespace, experiment, source):
+def test_metrics(kfp, session, client, namespace, experiment, source):
     if not kfp.v1:
-        listing = KfpV2(site.send, namespace).list_metric_artifacts
-        if site.server.artifact_api:
+        listing = KfpV2(session.send, namespace).list_metric_artifacts
+        if session.server.artifact_api:
             assert all(metric.name for metric in listing().items)
         else:
             assert failure(listing).status == 404
@@ -151,11 +171,11 @@ def test_metrics(kfp, site, client, namespace, experiment, source):
     assert {metric.name: metric.number_value for metric in listed.metrics} == {"loss": 0.0, "accuracy": 0.5}
 
 
-def test_an_object_is_listed_in_its_own_namespace_only(kfp, site, client, namespaces, experiment, source):
+def test_an_object_is_listed_in_its_own_namespace_only(kfp, session, client, namespaces, experiment, source):
     run = client.create_run(kfp.unique(), experiment, launch(source))
     names = client.get_experiment(experiment).name, client.get_pipeline(source[0]).name
     for number, namespace in enumerate(namespaces or [""]):
-        there = site.server.client(site.send, namespace)
+        there = session.server.client(session.send, namespace)
         pages = there.list_experiments(named=names[0]), there.list_pipelines(named=names[1])
         found = set().union(*map(ids, (*pages, there.list_runs(named=run.name))))
         assert found == (set() if number else {experiment, source[0], run.id})

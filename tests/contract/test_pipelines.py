@@ -52,7 +52,8 @@ def test_archives_are_unpacked(kfp, filename, pack):
 @pytest.mark.parametrize("change", [{"pipelineInfo": {"name": "Not Valid"}}, {"schemaVersion": "1.0.0"}])
 def test_an_invalid_spec_is_refused(kfp, change):
     reply = kfp.upload(content=json.dumps(spec() | change))
-    assert (reply.status_code, sorted(reply.json())) == (400, ["error_details", "error_message"])
+    assert reply.status_code in ((400, 500) if kfp.before(2, 17) else (400,))
+    assert sorted(reply.json()) == ["error_details", "error_message"]
 
 
 def test_names_are_unique(kfp):
@@ -79,7 +80,7 @@ def test_a_pipeline_is_deleted_after_its_versions(kfp, source):
 
 
 def test_a_pipeline_without_versions_is_listed_but_v1beta1_cannot_read_it(kfp, source):
-    name = ok(kfp.get(f"pipelines/{source[0]}"))["name"]
+    name = ok(kfp.get(f"pipelines/{source[0]}"))[kfp.name_key]
     ok(kfp.delete(kfp.version_path(*source)))
     page = ok(kfp.get("pipelines", **kfp.scope(), filter=kfp.where("name", "EQUALS", string_value=name)))
     assert [kfp.id(row, "pipeline") for row in page["pipelines"]] == [source[0]]
@@ -88,12 +89,13 @@ def test_a_pipeline_without_versions_is_listed_but_v1beta1_cannot_read_it(kfp, s
 
 def test_the_longest_name_of_an_upload_is_127(kfp):
     replies = [kfp.upload(kfp.unique().ljust(length, "x")) for length in (127, 128, 129)]
-    assert [reply.status_code for reply in replies] == [200, 500, 400]
+    assert [reply.status_code for reply in replies] == ([200, 200, 200] if kfp.before(2, 15) else [200, 500, 400])
 
 
 def test_only_v2beta1_cascades(kfp, source):
-    assert kfp.delete(f"pipelines/{source[0]}", cascade="true").status_code == (400 if kfp.v1 else 200)
-    assert kfp.get(kfp.version_path(*source)).status_code == (200 if kfp.v1 else 404)
+    cascades = not (kfp.v1 or kfp.before(2, 14))
+    assert kfp.delete(f"pipelines/{source[0]}", cascade="true").status_code == (200 if cascades else 400)
+    assert kfp.get(kfp.version_path(*source)).status_code == (404 if cascades else 200)
 
 
 @pytest.mark.parametrize(("collection", "create"), [("pipelines", Kfp.upload), ("experiments", Kfp.create_experiment)])
@@ -108,7 +110,8 @@ def test_objects_are_found_by_a_part_of_their_name(kfp, collection, create):
 
 
 def test_unknown_fields_are_refused_and_unknown_query_names_are_not(kfp):
-    assert kfp.post("experiments", {"colour": "red"}).json()["code"] == 3
+    # Earlier releases ignore the field, and then fail on the missing name.
+    assert kfp.post("experiments", {"colour": "red"}).json()["code"] == (13 if kfp.before(2, 14) else 3)
     assert kfp.get("experiments", **kfp.scope(), colour="red", page_size=1).status_code == 200
 
 

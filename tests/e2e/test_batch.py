@@ -1,5 +1,8 @@
 import csv
 from datetime import timedelta
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -27,7 +30,7 @@ def seconds(cell):
     return timedelta(int(days.split()[0]) if days else 0, rest, hours=hours, minutes=minutes).total_seconds()
 
 
-def test_each_pipeline_gets_its_own_row_whatever_becomes_of_the_others(product):
+def test_each_pipeline_gets_its_own_row_even_if_others_fail(product):
     files = {
         "a/condition.py": PIPELINE.format(name="one", steps=1, default=""),
         "b/condition.py": PIPELINE.format(name="five", steps=5, default=" = 1.0"),
@@ -98,7 +101,7 @@ def test_rows_are_appended_because_rewriting_them_would_delay_the_polling(produc
     assert [line.split(",")[0] for line in link.read_text().splitlines()] == ["Pipeline", "noop0", "noop1", "noop2"]
 
 
-def test_giving_up_tells_unfinished_runs_from_those_never_started(product):
+def test_a_timeout_tells_unfinished_runs_from_those_never_started(product):
     (product.folder / "config.yaml").write_text("pipeline_scripts: [{path: noop, copies: 3}]")
     with Sim(run_seconds=600) as sim:
         options = ("-H", sim.url, "--timeout", "1s", "--concurrency", 2, "--results", "{results}")
@@ -126,7 +129,7 @@ def test_a_bad_option_is_named_before_anything_is_compiled(product, options, env
     assert words in test.stderr and not test.stdout
 
 
-def test_waiting_for_a_turn_is_no_part_of_a_runs_time(product):
+def test_waiting_under_the_run_limit_is_not_part_of_a_runs_time(product):
     with Sim(run_seconds=2) as sim:
         test = product.command("batch", *["noop"] * 4, "-H", sim.url, "--results", "{results}").ends_with(0)
         assert sim.state()["peak_active_runs"] == 1
@@ -140,3 +143,34 @@ def test_when_nothing_compiles_the_rows_say_so(product):
     product.command("batch", "=missing.py", "-o", output).ends_with(2)
     with output.open(newline="") as file:
         assert [(row["Pipeline"], row["Status"]) for row in csv.DictReader(file)] == [("'=missing", "Error")]
+
+
+def test_a_failed_runs_row_has_the_cause_and_keeps_its_place(product):
+    class Front(BaseHTTPRequestHandler):
+        """Makes the simulator pass for a real server, whose Workflows say why they failed."""
+
+        def answer(self):
+            upstream = HTTPConnection("127.0.0.1", sim.port, timeout=60)
+            sent = self.rfile.read(int(self.headers.get("content-length", 0)))
+            upstream.request(self.command, self.path, sent, dict(self.headers))
+            reply = upstream.getresponse()
+            failed = rb"\"phase\":\"Failed\""
+            body = reply.read().replace(b'"simulator"', b'"1.8.5"').replace(rb"\": \"", rb"\":\"")
+            body = body.replace(failed, failed + rb",\"message\":\"OOMKilled (exit code 137)\"")
+            upstream.close()
+            self.send_response(reply.status)
+            self.send_header("content-length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_GET = do_POST = do_DELETE = answer
+
+    with Sim(flavour="1.8", run_seconds=0.5) as sim, ThreadingHTTPServer(("127.0.0.1", 0), Front) as front:
+        Thread(target=front.serve_forever, daemon=True).start()
+        options = ("-H", f"http://127.0.0.1:{front.server_port}", "--results", "{results}")
+        try:
+            failed, succeeded = product.command("batch", "fail", "noop", *options).ends_with(1).rows("batch.csv")
+        finally:
+            front.shutdown()
+    assert (failed["Status"], succeeded["Status"], succeeded["Cause"]) == ("Failed", "Succeeded", "")
+    assert "OOMKilled" in failed["Cause"]

@@ -7,11 +7,11 @@ import time
 import psutil
 import pytest
 
-from kfp_users.cli.target import open_site
-from kfp_users.lifecycle.spaces import launch_of, store_pipeline
+from kfp_users.cli.target import open_session
 from kfp_users.pipelines.loader import load_package
+from kfp_users.provision.fixtures import launch_of, store_pipeline
 from kfp_users.scenario.model import Pipeline
-from tests.e2e.books import assert_balanced, assert_equal_to_the_server
+from tests.e2e.counts import assert_balanced, assert_equal_to_the_server
 from tests.support.product import free_port, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -28,7 +28,7 @@ def slow():
 def seed_others(sim, into=None):
     """Someone else's objects, with names that are nearly ours."""
     kfp, package = (
-        open_site(sim.url, [], False).kfp("setup", ""),
+        open_session(sim.url, [], False).kfp("setup", ""),
         load_package("n", Pipeline(source="noop"), will_run=True),
     )
     experiment = (
@@ -53,7 +53,7 @@ def assert_whole(test, sim):
 
 
 def test_at_the_time_limit(product, slow):
-    master, workers = product.fleet({"load": LOAD}, "-H", slow.url, "-t", "2s")
+    master, workers = product.workers({"load": LOAD}, "-H", slow.url, "-t", "2s")
     assert_whole(master.ends_with(0), slow)
     assert master.result["operations"]["start_run"]["ok"] == 16
     for worker in workers:
@@ -88,7 +88,7 @@ def test_on_the_web_uis_stop_and_again_after_a_new_start(product, slow):
     web.process.ends_with(0)
 
 
-def test_a_timed_test_that_is_cut_short_is_invalid(product, slow):
+def test_a_timed_test_that_is_stopped_early_is_invalid(product, slow):
     test = product.run({"duration": "10m", "load": LOAD}, "-H", slow.url)
     under_way(slow)
     test.signal(signal.SIGINT)
@@ -161,7 +161,7 @@ def test_a_signal_while_waiting_for_workers(product):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=["killed", "ended", "frozen"])
 def test_a_lost_worker_makes_the_test_invalid_and_its_runs_are_still_counted(product, slow, number):
-    master, workers = product.fleet({"duration": "8s", "load": LOAD}, "-H", slow.url)
+    master, workers = product.workers({"duration": "8s", "load": LOAD}, "-H", slow.url)
     under_way(slow)
     workers[0].signal(number)
     result = master.ends_with(3).result
@@ -171,7 +171,7 @@ def test_a_lost_worker_makes_the_test_invalid_and_its_runs_are_still_counted(pro
 
 
 def test_losing_the_last_worker_ends_the_test(product, slow):
-    master, (worker,) = product.fleet({"duration": "10m", "load": LOAD}, "-H", slow.url, workers=1)
+    master, (worker,) = product.workers({"duration": "10m", "load": LOAD}, "-H", slow.url, workers=1)
     under_way(slow)
     worker.signal(signal.SIGKILL)
     assert "was lost" in master.ends_with(3).result["reasons"][0]
@@ -179,7 +179,7 @@ def test_losing_the_last_worker_ends_the_test(product, slow):
 
 
 def test_a_worker_that_joins_late_shares_the_load_without_adding_to_it(product, sim):
-    master, _ = product.fleet({"duration": "8s", "load": {"get_pipeline": "50/s"}}, "-H", sim.url, workers=1)
+    master, _ = product.workers({"duration": "8s", "load": {"get_pipeline": "50/s"}}, "-H", sim.url, workers=1)
     wait_until(lambda: sim.counts()["get_pipeline"])
     late = product.worker(master)
     result = master.ends_with(0).result
@@ -191,7 +191,7 @@ def test_a_worker_that_joins_late_shares_the_load_without_adding_to_it(product, 
 def test_after_the_master_is_killed_workers_stop_and_cleanup_removes_only_ours(product, slow):
     others = seed_others(slow)
     load = LOAD | {"create_recurring_run": {"rate": "1/s", "interval": "1s", "slots": 3}, "upload_version": "2/s"}
-    master, _ = product.fleet({"load": load}, "-H", slow.url)
+    master, _ = product.workers({"load": load}, "-H", slow.url)
     wait_until(lambda: (master.results / "result.json").exists())
     under_way(slow, 24)
     master.signal(signal.SIGKILL)
@@ -202,9 +202,7 @@ def test_after_the_master_is_killed_workers_stop_and_cleanup_removes_only_ours(p
         return slow.counts().total() == before
 
     wait_until(quiet, "the workers to stop sending", seconds=30)
-    (command,) = (
-        line.partition("kfp-load ")[2] for line in master.stdout.splitlines() if "should this" in line.lower()
-    )
+    (command,) = (line.partition("kfp-load ")[2] for line in master.stdout.splitlines() if "is killed" in line.lower())
     before = leftovers(slow)
     listed = product.command(*command.split(), "--dry-run").ends_with(0)
     assert "recurring run\t" in listed.stdout and leftovers(slow) == before
@@ -229,11 +227,11 @@ def test_cleanup_keeps_an_experiment_that_someone_else_has_put_a_run_in(product,
     (ours,) = leftovers(sim)["experiments"]
     seed_others(sim, into=ours)
     cleanup = product.command("cleanup", "-H", sim.url, "--test-id", result["test_id"]).ends_with(1)
-    assert "holds others' runs" in cleanup.stderr
+    assert "was kept: it holds the run 'kfp-load-demo'" in cleanup.stderr
     assert leftovers(sim)["runs"] == ["kfp-load-demo"] and ours in leftovers(sim)["experiments"]
 
 
-def test_a_terminal_that_closes_stops_the_test_in_good_order(product, slow):
+def test_a_terminal_that_closes_stops_the_test_cleanly(product, slow):
     # Under nohup this process ignores the signal, and so would the test.
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     test = product.run({"load": LOAD}, "-H", slow.url, "--processes", 2)

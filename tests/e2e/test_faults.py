@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.books import assert_balanced, assert_equal_to_the_server, check
+from tests.e2e.counts import assert_balanced, assert_equal_to_the_server, check
 from tests.support.product import KFP_LOAD, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -42,7 +42,7 @@ def test_each_kind_of_bad_reply_is_a_failure_of_its_own_class(product, sim):
 
 
 @pytest.mark.parametrize("kind", ["create_then_error", "create_then_hang"])
-def test_a_run_whose_create_call_failed_is_found_and_followed(product, sim, kind):
+def test_a_run_whose_create_call_failed_is_found_and_tracked(product, sim, kind):
     sim.set(faults=[{"kind": kind, "share": 0.5}])
     test = product.run({"duration": "2s", "load": {"start_run": "10/s"}, "limits": {"timeout": "1s"}}, "-H", sim.url)
     result = test.ends_with(1).result
@@ -53,7 +53,7 @@ def test_a_run_whose_create_call_failed_is_found_and_followed(product, sim, kind
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_books_balance_under_mixed_faults(product, sim, seed):
+def test_the_counts_add_up_under_mixed_faults(product, sim, seed):
     load = {"start_run": "10/s", "upload_version": "5/s", "create_pipeline": "5/s", "list_metrics": "5/s"}
     scenario = {"duration": "4s", "arrivals": "poisson", "seed": seed, "load": load, "limits": {"timeout": "1s"}}
     test = product.run(scenario, "-H", sim.url, "--processes", 2)
@@ -76,7 +76,7 @@ def test_a_test_aborts_itself_when_most_calls_keep_failing(product, sim):
     assert leftovers(sim) == {}
 
 
-def test_an_outage_in_the_drain_and_another_in_the_cleanup_are_ridden_out(product, sim):
+def test_an_outage_in_the_drain_and_another_in_the_cleanup_are_waited_out(product, sim):
     sim.set(run_seconds=2, route_latency={"delete_run": 0.3})
     test = product.run({"load": {"start_run": {"count": 20}}}, "-H", sim.url)
     for moment in (lambda: "drain" in test.stdout, lambda: sim.counts()["delete_run"]):
@@ -107,7 +107,7 @@ def test_a_server_that_stays_down_leaves_the_figures_and_the_cleanup_command(pro
     result = test.ends_with(1).result
     assert (result["ended_by"], result["runs"]["unfinished"]) == ("aborted", 3)
     assert f"kfp-load cleanup -H {sim.url} --test-id {result['test_id']}" == result["cleanup"]["command"]
-    assert f"To remove it: {result['cleanup']['command']}" in test.stdout
+    assert f"To clean up: {result['cleanup']['command']}" in test.stdout
 
 
 def test_a_token_that_expires_gives_auth_failures_and_the_cleanup_command(product):
@@ -151,13 +151,13 @@ def test_a_disk_with_too_little_room(product, sim, room, code):
     assert leftovers(sim) == {}
 
 
-def test_a_short_stall_of_the_generator_is_pointed_out(product, sim):
+def test_a_short_stall_of_the_generator_is_reported(product, sim):
     test = product.run({"duration": "6s", "load": {"get_pipeline": "1.5/s"}}, "-H", sim.url)
     wait_until(lambda: sim.counts()["get_pipeline"])
     test.freeze(1.3)
     # On a busy machine the stall can grow until calls are skipped.
     result = test.ends_with(0, 3).result
-    assert result["generator"]["saturated"] or any("generator was held up" in note for note in result["notes"])
+    assert result["generator"]["saturated"] or any("generator stalled" in note for note in result["notes"])
 
 
 def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(product, sim):
@@ -171,11 +171,11 @@ def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(pro
 
 
 def test_a_master_that_freezes_gives_invalid_not_failed(product, sim):
-    master, _ = product.fleet({"duration": "10s", "load": {"get_pipeline": "10/s"}}, "-H", sim.url, workers=1)
+    master, _ = product.workers({"duration": "10s", "load": {"get_pipeline": "10/s"}}, "-H", sim.url, workers=1)
     wait_until(lambda: sim.counts()["get_pipeline"])
     master.freeze(6)
     result = master.ends_with(3).result
-    assert "its master fell silent" in result["reasons"][0]
+    assert "it was frozen for" in result["reasons"][0]
     assert_equal_to_the_server(result, sim)
 
 
@@ -206,7 +206,7 @@ def test_cleanup_waits_out_deletes_that_fail_while_lists_work(product, sim):
     assert test.ends_with(0).result["cleanup"]["status"] == "done" and leftovers(sim) == {}
 
 
-def test_creates_that_land_after_their_timeout_keep_to_the_cap_and_are_cleaned_up(product, sim):
+def test_creates_that_complete_after_their_timeout_stay_within_the_run_limit_and_are_cleaned_up(product, sim):
     load = {"start_run": "3/s", "create_pipeline": {"count": 3, "at": "3s"}}
     sim.set(route_latency={"create_run": 5}, run_seconds=5)
     test = product.run({"duration": "4s", "load": load, "limits": {"active_runs": 3, "timeout": "1s"}}, "-H", sim.url)
@@ -215,10 +215,10 @@ def test_creates_that_land_after_their_timeout_keep_to_the_cap_and_are_cleaned_u
     result = test.ends_with(1).result
     assert sim.state()["runs_created"] == result["runs"]["succeeded"] == 3
     assert result["cleanup"]["deleted"]["pipelines"] == 4 and leftovers(sim) == {}
-    assert "6 calls got no answer" in test.stdout and f"To remove it: {result['cleanup']['command']}" in test.stdout
+    assert "6 calls got no answer" in test.stdout and f"To clean up: {result['cleanup']['command']}" in test.stdout
 
 
-def test_an_unanswered_create_in_an_operations_own_set_up_is_owned_up_to(product, sim):
+def test_an_unanswered_create_in_an_operations_own_set_up_is_reported(product, sim):
     sim.set(faults=[{"kind": "status", "status": 504, "routes": ["upload_pipeline"]}])
     test = product.run({"load": {"delete_pipeline": {"count": 1}}}, "-H", sim.url).ends_with(1)
     assert f"{sim.counts()['upload_pipeline']} calls got no answer" in test.stdout

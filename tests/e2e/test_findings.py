@@ -2,72 +2,9 @@
 
 import pytest
 
-from tests.e2e.books import check
-from tests.support.product import leftovers, wait_until
+from tests.e2e.counts import check
+from tests.support.product import leftovers
 from tests.support.sim import Sim
-
-CAPACITY = {
-    "find": "capacity",
-    "observe": ["apiserver"],
-    "stages": [{"duration": "3s", "scale": 1}, {"duration": "6s", "scale": 5}, {"duration": "3s", "scale": 6}],
-    "load": {"start_run": "2/s", "list_experiments": "1/s"},
-    "expect": {"start_run": "p95 < 1s"},
-}
-
-
-def capacity(product, sim, *codes, **changes):
-    result = product.run(CAPACITY | changes, "-H", sim.url).ends_with(*codes).result
-    assert leftovers(sim) == {}
-    return result, result["findings"][0]
-
-
-def test_capacity_finds_no_fault_with_a_healthy_server(product, sim):
-    result, finding = capacity(product, sim, 0)
-    assert finding["cause"] is None and "12/s of start_run" in finding["headline"]
-    assert [stage["backlog_flat"] for stage in result["stages"]] == [True] * 3
-
-
-def test_capacity_finds_a_configured_limit_and_stops_there(product, sim):
-    sim.set(create_rate=5, cpu_share=0.05)
-    result, finding = capacity(product, sim, 1)
-    assert [(stage["scale"], stage["probe"]) for stage in result["stages"][:2]] == [(1, False), (5, False)]
-    assert [list(stage["operations"]) for stage in result["stages"][2:]] == [["start_run"]]
-    assert finding["cause"] == "configured limit" and "CLIENTQPS" in finding["advice"]
-    assert finding["figures"]["rate.start_run"] == 2 and finding["figures"]["achieved_when_failing"] <= 5.2
-    assert "with a flat backlog, with 0 runs stored" in finding["headline"]
-
-
-def test_capacity_finds_a_server_out_of_cpu(product, sim):
-    sim.set(create_rate=5, cpu_share=0.97)
-    _, finding = capacity(product, sim, 1)
-    assert finding["cause"] == "resources" and "CPU" in finding["headline"]
-
-
-def test_capacity_does_not_guess_without_the_servers_cpu(product, sim):
-    sim.set(create_rate=5)
-    _, finding = capacity(product, sim, 1, observe=[])
-    assert finding["cause"] == "can't tell" and "observe: [apiserver]" in finding["advice"]
-
-
-def test_capacity_finds_a_bug(product, sim):
-    sim.set(faults=[{"kind": "status", "status": 500, "routes": ["create_run"]}])
-    _, finding = capacity(product, sim, 1)
-    assert finding["cause"] == "bug" and finding["headline"].startswith("No rate held")
-
-
-def test_capacity_fails_a_stage_whose_runs_pile_up_though_every_call_is_quick(product, sim):
-    sim.set(run_slots=1, run_seconds=0.3)
-    result, finding = capacity(product, sim, 1)
-    assert [stage["backlog_flat"] for stage in result["stages"][:2]] == [True, False]
-    assert finding["figures"]["stage"] == 0 and "runs fell behind" in finding["advice"]
-
-
-def test_capacity_blames_a_generator_that_falls_behind(product, sim):
-    test = product.run(CAPACITY, "-H", sim.url)
-    wait_until(lambda: sim.counts()["create_run"] > 8)
-    test.freeze(2)
-    assert test.ends_with(3).result["findings"][0]["cause"] == "generator"
-
 
 HISTORY = {
     "find": "history",
@@ -91,7 +28,7 @@ def test_history_tells_which_list_slows_down(product, per_run, cause):
     (finding,) = result["findings"]
     assert finding["cause"] == cause
     assert cause is None or (
-        finding["headline"].startswith("by_namespace") and "by_experiment stayed level" in finding["headline"]
+        finding["headline"].startswith("by_namespace") and "by_experiment did not slow down" in finding["headline"]
     )
 
 

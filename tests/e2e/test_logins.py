@@ -3,9 +3,11 @@
 import base64
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
 
-from tests.api.mocks import splice
+from tests.api.mocks import Mock, reply, splice
 from tests.support.product import free_port, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -104,8 +106,8 @@ def test_credentials_are_in_no_log_file_or_message(product, tmp_path):
     faults = [{"kind": "status", "status": 500, "share": 0.3, "routes": ["upload_pipeline"]}]
     with Sim(**DEX_SERVER, run_seconds=0.2, faults=faults) as sim, relay_to(port) as (relay, traffic):
         options = ("--loglevel", "DEBUG", "--csv", "{results}/locust", "--html", "{results}/locust.html")
-        fleet = ("--master", "--master-bind-port", port, "--expect-workers", 1)
-        master = product.run(scenario(2), "-H", sim.url, *options, *fleet, env=env)
+        workers = ("--master", "--master-bind-port", port, "--expect-workers", 1)
+        master = product.run(scenario(2), "-H", sim.url, *options, *workers, env=env)
         worker = product.command("worker", "--master-port", relay, "--loglevel", "DEBUG", env=env)
         assert master.ends_with(0, 1).result["operations"]["list_runs"]["ok"] == 40
         worker.ends_with(0, 1)
@@ -136,3 +138,22 @@ def test_a_host_typed_into_the_form_gets_no_credentials(product):
         assert given.counts()["create_run"] and all(request["credentials"] for request in given.log())
         pages = ("/", "/logs", "/stats/requests", "/stats/report", "/exceptions", "/kfp/report", "/metrics")
         assert_no_secret(*map(web.get, pages), web.process.output)
+
+
+def test_the_load_reaches_every_replica_with_its_extra_header(product, sim):
+    """The front stands for a Service that deals its connections to three replicas."""
+
+    def forward(seen, sock):
+        headers = {name: value for name, value in seen.headers.items() if name != "host"}
+        with closing(HTTPConnection(sim.url.removeprefix("http://"))) as upstream:
+            upstream.request(seen.method, seen.path, seen.body, headers)
+            answer = upstream.getresponse()
+            return reply(answer.read(), answer.status)
+
+    with closing(Mock(forward)) as front:
+        load = {"duration": "4s", "load": {"list_pipelines": {"rate": "25/s", "page_size": 7}}}
+        process = product.run(load, "-H", front.url, env={"KFP_HEADER_X_KEY": WORDS[0]}).ends_with(0, 3)
+    calls = Counter(seen.connection % 3 for seen in front.seen if "page_size=7" in seen.path)
+    assert min(calls[replica] for replica in range(3)) >= 0.15 * calls.total() > 0
+    assert {seen.headers["x-key"] for seen in front.seen} == {WORDS[0]}
+    assert_no_secret(process.output, *files_of(process))

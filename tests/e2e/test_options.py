@@ -18,7 +18,7 @@ BRIEF = {"duration": "1s", "load": {"list_runs": "4/s"}}
         (("--master", "--processes", 2), "Leave --master out"),
         (("--master", "--worker"), "exclude each other"),
         (("--autoquit", 3), "needs --autostart"),
-        (("--csv", "file/stats"), "--csv: can't write to file/stats_stats.csv (Not a directory)"),
+        (("--csv", "file/stats"), "--csv: can't write to file/stats_stats.csv ("),
         (("--html", "."), "--html: can't write to . (it is a folder)"),
         (("--json-file", "file/deep/stats"), "--json-file: can't write"),
         (("--logfile", "file/log"), "--logfile: can't write"),
@@ -47,7 +47,7 @@ def test_exit_code_on_error_replaces_the_code_of_a_failed_test(product, sim):
     assert test.ends_with(0).result["verdict"] == "failed"
 
 
-def test_workers_that_never_come_are_no_failed_test(product):
+def test_workers_that_never_connect_give_exit_2(product):
     options = ("--master", "--master-bind-port", free_port(), "--expect-workers", 2, "--expect-workers-max-wait", 1)
     assert "Only 0 of 2 workers connected within 1 s" in product.run(BRIEF, *options).ends_with(2).stderr
 

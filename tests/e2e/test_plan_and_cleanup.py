@@ -60,7 +60,7 @@ def test_a_dry_run_that_could_not_look_gives_no_count(product, sim):
     assert dry.stdout == "The list is incomplete.\n" and "refused our login" in dry.stderr
 
 
-def test_cleanup_goes_on_when_a_pipeline_goes_from_under_it(product, sim):
+def test_cleanup_goes_on_when_a_pipeline_is_deleted_meanwhile(product, sim):
     product.run({"load": {"create_pipeline": {"count": 2}}}, "-H", sim.url, "--keep").ends_with(0)
     sim.set(faults=fault("status", "list_versions", status=404))
     cleanup = product.command("cleanup", "-H", sim.url, "--all")
@@ -70,7 +70,7 @@ def test_cleanup_goes_on_when_a_pipeline_goes_from_under_it(product, sim):
     assert leftovers(sim) == {}
 
 
-def test_ctrl_c_ends_a_waiting_command_in_one_word(product, sim):
+def test_ctrl_c_ends_a_waiting_command_with_a_short_message(product, sim):
     sim.set(faults=fault("hang", "list_experiments"))
     # A suite that runs in the background ignores the signal, and so would the command.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -10,12 +10,16 @@ from tests.api.mocks import Mock, reply
 from tests.support.product import leftovers
 from tests.support.sim import Sim
 
+# These need the API of KFP 2.
+RUN_PAGES = ("open_run_page", "compare_runs_page")
+
 
 def everything(*without, **keys):
     load = {name: "1/s" for name in OPERATIONS if name not in without}
-    load["create_recurring_run"] = {"rate": "1/s", "interval": "1s", "slots": 1}
-    # The dropped calls of a first second, before any run has failed, are not what these tests are about.
-    return {"users": 5, "duration": "3s", "load": load, "expect": {"retry_run": "dropped <= 100%"}} | keys
+    for name in ("create_recurring_run", "pause_recurring_run"):
+        load[name] = {"rate": "1/s", "interval": "1s", "slots": 1}
+    # retry_run is dropped until the first run has failed, but not every time.
+    return {"users": 5, "duration": "3s", "load": load, "expect": {"retry_run": "dropped < 100%"}} | keys
 
 
 def assert_all_worked(process, sim, scenario):
@@ -34,7 +38,7 @@ def checks(result):
 
 def test_kfp_1_8(product):
     with Sim(flavour="1.8", run_seconds=0.2) as sim:
-        result = assert_all_worked(product.run(scenario := everything(), "-H", sim.url), sim, scenario)
+        result = assert_all_worked(product.run(scenario := everything(*RUN_PAGES), "-H", sim.url), sim, scenario)
         assert result["server"]["api"] == "v1beta1" and checks(result)["metrics"]["status"] == "passed"
 
 
@@ -55,7 +59,7 @@ def under_v1(sim):
 def test_tekton_with_its_own_routes_and_end_states(product):
     states = {"succeeded_status": "Completed", "failed_status": "PipelineRunTimeout"}
     with Sim(flavour="tekton", run_seconds=0.2, **states) as sim, under_v1(sim) as front:
-        process = product.run(scenario := everything(), "-H", front.url)
+        process = product.run(scenario := everything(*RUN_PAGES), "-H", front.url)
         assert_all_worked(process, sim, scenario)
         assert ("Completed", "succeeded") in {(row["state"], row["outcome"]) for row in process.rows()}
 

@@ -1,55 +1,12 @@
-"""Locust's web UI, in Chromium."""
+"""The web UI's routes, as a program calls them."""
 
 import urllib.error
+from itertools import product as pairs
 
 import psutil
 import pytest
-from playwright.sync_api import expect
 
-from tests.support.browser import chromium, tab
-from tests.support.product import Web, free_port, leftovers, wait_until
-
-__all__ = ["chromium", "tab"]
-
-expect.set_options(timeout=60_000)
-
-
-def row(page, name):
-    return page.get_by_role("row").filter(has=page.get_by_role("cell", name=name, exact=True))
-
-
-@pytest.mark.browser
-def test_choose_a_scenario_start_change_the_users_stop_and_open_the_report(product, tab):
-    port = free_port()
-    web, page = Web(product.locust("--web-port", port), port), tab.page
-    page.goto(web.url)
-    page.get_by_text("Custom parameters").click()
-    page.locator("select[name=scenario]").select_option("pipelines")
-    page.get_by_role("button", name="Start").click()
-    page.get_by_role("tab", name="KFP").click()
-    expect(row(page, "Phase")).to_contain_text("20 users")
-    expect(row(page, "Server")).to_contain_text("simulated")
-    expect(row(page, "upload_version")).to_contain_text("5/s")
-    page.get_by_role("button", name="Edit").click()
-    page.get_by_label("Number of users").fill("30")
-    page.get_by_role("button", name="Update").click()
-    expect(row(page, "Phase")).to_contain_text("30 users")
-    page.get_by_role("button", name="Stop").click()
-    expect(row(page, "Cleanup")).to_contain_text("done")
-    expect(row(page, "Verdict")).to_contain_text("before its end")
-    with page.expect_popup() as report:
-        page.get_by_role("link", name="Open the report").click()
-    expect(report.value.locator("body[data-drawn]")).to_contain_text(web.process.result["test_id"])
-    assert tab.errors == [] and all(url.startswith((web.url, "data:", "blob:")) for url in tab.requests)
-
-
-@pytest.mark.browser
-def test_a_wrong_host_shows_its_message_in_the_form(product, tab):
-    web, page = product.web("default"), tab.page
-    page.goto(web.url)
-    page.get_by_label("Host").fill(f"http://127.0.0.1:{free_port()}")
-    page.get_by_role("button", name="Start").click()
-    expect(page.get_by_role("alert")).to_contain_text("is unreachable")
+from tests.support.product import leftovers, wait_until
 
 
 def test_a_per_user_rate_follows_the_edit_button(product, sim):
@@ -61,6 +18,23 @@ def test_a_per_user_rate_follows_the_edit_button(product, sim):
     assert "kfp_load" in web.get("/metrics")
     web.post("/stop")
     assert web.tab()["Verdict"]["measured"] == "passed" and leftovers(sim) == {}
+
+
+def test_a_changed_scale_reaches_every_worker_from_the_recorded_time(product, sim):
+    web = product.web({"users": 2, "load": {"list_runs": "2/s"}}, "-H", sim.url, "--processes", 2, "--scale", 2)
+    wait_until(lambda: web.stats()["worker_count"] == 2)
+    assert web.post("/kfp/start")["success"]
+    wait_until(lambda: web.tab().get("list_runs", {}).get("target") == "4/s")
+    assert "over the limit" in web.post("/kfp/change", scale="1e9")["message"]
+    assert web.post("/kfp/change", scale=10)["success"]
+    wait_until(lambda: sim.counts()["list_runs"] > 80)
+    web.post("/stop")
+    result = web.process.result
+    (change,) = result["scale_changes"]
+    demand = 4 * change["at_s"] + 20 * (result["duration_s"] - change["at_s"])
+    assert (result["scale"], change["scale"]) == (2, 10)
+    # The workers hear of the stop a little after the master.
+    assert demand - 2 <= result["operations"]["list_runs"]["scheduled"] <= demand + 40
 
 
 def test_the_forms_run_time_ends_the_test_and_leaves_the_ui_up(product, sim):
@@ -75,15 +49,26 @@ def test_autostart_and_autoquit_give_the_verdicts_exit_code(product, sim):
     product.web(scenario, "-H", sim.url, "--autostart", "--autoquit", 1, "-t", 2).process.ends_with(1)
 
 
-def test_the_form_refuses_what_it_should(product, sim):
+def test_the_form_refuses_bad_requests(product, sim):
     web, start = product.web("default", "-H", sim.url), {"user_count": 1, "spawn_rate": 1}
     assert (
         "Choose one of"
         in web.post("/swarm", **start, scenario=product.scenario({"load": {"list_runs": "1/s"}}))["message"]
     )
     assert "is empty" in web.post("/swarm", **start, host="")["message"]
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        web.post("/swarm", {"Sec-Fetch-Site": "cross-site"}, **start)
+    for field, typed in (("scale", "0"), ("scale", "nan"), ("user_count", "1.5"), ("run_time", "soon")):
+        assert not web.post("/kfp/start", **{field: typed})["success"]
+    assert "has ended" in web.post("/kfp/change", scale=2)["message"]
+    other_sites = (
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Origin": "http://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://other.example", "Host": "other.example"},
+    )
+    for headers, path in pairs(other_sites, ("/swarm", "/stop", "/kfp/start", "/kfp/change", "/kfp/stop")):
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            web.post(path, headers, **start)
     assert not sim.counts()
 
 

@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 
 class Master:
@@ -47,44 +48,99 @@ def _serve():
     import msgspec
 
     from kfp_users.errors import KfpLoadError
-    from kfp_users.observe import exporter, session
+    from kfp_users.kube.cluster import Cluster
+    from kfp_users.observe import base
+    from kfp_users.observe.observers import Observers
+    from kfp_users.observe.runs.observer import RunObserver
+    from kfp_users.provision.workloads import wait_for_workloads
+    from kfp_users.report import exporter
+    from kfp_users.results import figures
+    from kfp_users.results.model import RunRecord
     from kfp_users.scenario.model import Scenario
 
-    session.INTERVAL = 0.1
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def read_call():
         return json.loads(gevent.get_hub().threadpool.apply(sys.stdin.readline) or "null")
 
     _, scenario, metrics, options = read_call()
+    base.INTERVAL = options.get("interval", 0.1)
     began = time.monotonic()
-    observers = session.Observers(
+    said, waits, records, asked = [], [], {}, []
+
+    class Kfp:
+        """Has the Workflows in the option `reported`, by run."""
+
+        def request(self, method, path, name):
+            asked.append(path)
+            document = options["reported"].get(path.rpartition("/")[2])
+            return {"pipeline_runtime": {"workflow_manifest": json.dumps(document) if document else ""}}
+
+    context = base.Context(
         msgspec.convert(scenario, Scenario),
-        clock=lambda: time.monotonic() - began,
-        scrape=lambda: direct.open(metrics, timeout=30).read(),
-        **options,
+        namespaces=options["namespaces"],
+        now=lambda: time.monotonic() - began,
+        scrape=lambda reconnect=False: direct.open(metrics, timeout=30).read(),
+        prometheus=options["prometheus"],
+        cluster=Cluster(options["kubeconfig"], options["context"], simulated=options["simulated"]),
+        kfp=(lambda namespace: Kfp()) if "reported" in options else None,
+        say=said.append,
     )
+    if not (context.scenario.wait_for or context.scenario.observe.pods):
+        context.cluster.check()
+    observers, seen = Observers(context), context.observations
+    seen.problems_by_run = {}
     print("null", flush=True)
-    said, waits = [], []
+    (runs,) = (each for each in observers._observers if isinstance(each, RunObserver))
+
+    def follow(run_id):
+        records[run_id] = RunRecord(run_id=run_id, name="", operation="", pipeline="", start=0, submit_s=0.5)
+        observers.run_accepted(records[run_id])
+
+    def close(run_id, outcome):
+        record = records.pop(run_id)
+        record.outcome, record.end, record.end_to_end_s = outcome, 94.0, 94.0
+        context.measurements.close_run(record)
+        observers.run_closed(record)
+
+    def evidence():
+        result = SimpleNamespace(runs=figures.runs(context.measurements, figures.everything))
+        runs.add_to(result)
+        return {
+            "problems": result.run_problems,
+            "by_run": seen.problems_by_run,
+            "breakdown": result.runs.breakdown_s,
+            "said": said,
+            "stuck": seen.stuck_runs,
+            "verified": seen.cluster_verified,
+            "namespaces": seen.run_namespaces,
+            "missing": {
+                name: each for name, each in seen.missing_access.items() if name in ("workflows", "pods", "logs")
+            },
+            "runs_kept": len(runs._runs),
+            "api_requests": len(asked),
+        }
 
     def expire():
-        for watch in observers._watcher._watches.values():
+        for watch in runs.watches.pods.values():
             watch.version = "1"
 
     def wait_for():
         try:
-            observers.wait_for_workloads(lambda: False, said.append)
+            skipped = wait_for_workloads(context.cluster, context.scenario.wait_for, lambda: False, said.append)
         except KfpLoadError as error:
             return str(error)
-        return "ready"
+        return skipped or "ready"
 
     calls = {
         "start": observers.start,
         "stop": observers.stop,
-        "follow": observers.follow,
-        "pods": observers.pods,
-        "notes": lambda: observers.notes,
-        "readings": lambda: {name: [value for _, value in each.values] for name, each in observers.readings.items()},
+        "follow": follow,
+        "close": close,
+        "evidence": evidence,
+        "pods": lambda: seen.pods or None,
+        "notes": lambda: context.notes,
+        "readings": lambda: {name: [value for _, value in each.values] for name, each in seen.readings.items()},
         "imported_kubernetes": lambda: "kubernetes" in sys.modules,
         "expire": expire,
         "wait_for": wait_for,

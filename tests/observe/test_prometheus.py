@@ -60,3 +60,10 @@ def test_an_unusable_url_is_refused_without_being_repeated(url):
     with pytest.raises(QueryError, match="--prometheus must") as caught:
         Prometheus(url)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_token_that_prometheus_repeats_is_not_shown(monkeypatch):
+    monkeypatch.setenv(TOKEN_VARIABLE, "t0ken==")
+    refusal = (400, {"status": "error", "error": "bad t0ken%3D%3D"})
+    with web_server(lambda *_: refusal) as url, pytest.raises(QueryError, match=r"bad \[redacted\]$"):
+        Prometheus(url).query("up")

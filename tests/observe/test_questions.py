@@ -40,9 +40,10 @@ def shipped(name):
 def small_fanouts():
     """The shipped scenario, narrower and with shorter tasks."""
     scenario = shipped("parallelism") | {"expect": {"run.long": "peak_pods == 12", "run.limited": "peak_pods <= 2"}}
+    scenario["width"] = 12
     del scenario["pipelines"]["medium"], scenario["load"]["medium"]
-    scenario["pipelines"]["short"]["params"] |= {"width": 12, "seconds": 2}
-    scenario["pipelines"]["long"]["params"] |= {"width": 12, "seconds": 4}
+    scenario["pipelines"]["short"]["params"] |= {"seconds": 2}
+    scenario["pipelines"]["long"]["params"] |= {"seconds": 4}
     scenario["pipelines"]["limited"]["params"] |= {"seconds": 2}
     return scenario
 

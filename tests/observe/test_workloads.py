@@ -3,8 +3,8 @@ import json
 import pytest
 
 from kfp_users.errors import ServerError
-from kfp_users.observe import workloads
-from kfp_users.observe.kube import KubeError
+from kfp_users.kube.client import KubeError
+from kfp_users.provision import workloads
 from kfp_users.scenario.model import Workload
 
 PLUGIN = Workload("DaemonSet", "kube-system", "plugin")
@@ -55,7 +55,7 @@ def no_pauses(monkeypatch):
     monkeypatch.setattr(workloads.gevent, "sleep", lambda seconds: None)
 
 
-def test_it_says_each_change_once_and_outlasts_a_hiccup():
+def test_each_change_is_printed_once_and_a_timeout_is_retried():
     said = []
     kube = Answers(*[daemon_set(available=0)] * 3, KubeError("timed out"), daemon_set())
     workloads.wait_for(kube, [PLUGIN], lambda: False, said.append)
@@ -79,6 +79,6 @@ def test_stopping_the_test_ends_the_wait():
         (daemon_set(available=1), "still not ready after 0 s: DaemonSet kube-system/plugin: 1 of 2 pods ready"),
     ],
 )
-def test_what_waiting_cannot_mend_ends_the_test(answer, message):
+def test_a_permanent_problem_ends_the_test(answer, message):
     with pytest.raises(ServerError, match=message):
-        workloads.wait_for(Answers(answer), [PLUGIN], lambda: False, print, patience=0)
+        workloads.wait_for(Answers(answer), [PLUGIN], lambda: False, print, timeout=0)

@@ -53,8 +53,8 @@ def test_the_pipeline_is_found(tmp_path, pack, members):
 @both
 def test_an_unclear_choice_names_the_members(tmp_path, pack):
     path = write(tmp_path, pack({"README": "", "a.yaml": V2, "b.yaml": V2}))
-    assert "it holds README, a.yaml, b.yaml" in refusal(path)
-    assert "it holds nothing" in refusal(write(tmp_path, pack({})))
+    assert "it contains README, a.yaml, b.yaml" in refusal(path)
+    assert "it contains nothing" in refusal(write(tmp_path, pack({})))
 
 
 @both

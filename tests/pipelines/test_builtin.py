@@ -16,6 +16,8 @@ SHAPES = [
     {"source": "chain", "params": {"length": 1}},
     {"source": "chain", "params": {"length": 12, "seconds": 0}, "resources": {"aws.amazon.com/neuron": 1}},
     {"source": "chain", "caching": True},
+    {"source": "chain", "params": {"length": 3, "branches": 3, "total": 6}},
+    {"source": "fanout", "params": {"after": 2}, "caching": True},
     {"source": "fanout", "params": {"width": 1}, "caching": True},
     {"source": "fanout", "params": {"width": 50, "parallelism": 9, "seconds": 3}, "image": "example.org/sh:1"},
 ]
@@ -69,6 +71,26 @@ def test_a_v1_chain_runs_in_order():
     tekton = uploaded(load("chain", format="tekton"))["spec"]["pipelineSpec"]["tasks"]
     order = [None, ["step"], ["step-2"]]
     assert [task.get("dependencies") for task in argo] == [task.get("runAfter") for task in tekton] == order
+
+
+@pytest.mark.parametrize(
+    ("source", "params", "order", "pods"),
+    [
+        ("chain", {"length": 2, "branches": 2}, [None, ["step"], None, ["step-3"]], (9, 4)),
+        ("chain", {"branches": 3, "total": 6}, [None, ["step"], ["step-2"], None, None, ["step-4"]], (13, 6)),
+        ("fanout", {"width": 4, "after": 2}, [None, ["for-loop"], ["step-2"]], (18, 6)),
+    ],
+)
+def test_branches_and_steps_after_a_loop(source, params, order, pods):
+    v2, argo, tekton = (load(source, params=params, format=form) for form in FORMATS)
+    assert (v2.pods, argo.pods) == (pods[0], tekton.pods) == pods
+    assert [task.get("dependencies") for task in uploaded(argo)["spec"]["templates"][0]["dag"]["tasks"]] == order
+    assert [task.get("runAfter") for task in uploaded(tekton)["spec"]["pipelineSpec"]["tasks"]] == order
+
+
+@pytest.mark.parametrize("params", [{"total": 4}, {"branches": 3, "total": 4}, {"length": 100, "branches": 11}])
+def test_a_chain_whose_steps_do_not_fit_is_refused(params):
+    assert "Change `total`, `length` or `branches`" in refusal("chain", params=params)
 
 
 def test_the_pipelines_own_format_wins_over_the_servers():

@@ -64,6 +64,12 @@ def test_the_outermost_pipeline_is_taken_unless_one_is_named(tmp_path):
     assert (name_of(load(path)), name_of(load(f"{path}:inner"))) == ("outer", "inner")
 
 
+def test_a_declared_encoding_applies(tmp_path):
+    word = "\u0436\u0443\u043a"
+    path = write(tmp_path, f"# coding: koi8-r\nraise ValueError('{word}')".encode("koi8-r"), "declared.py")
+    assert f"{path}:2: ValueError: {word}." in refusal(path)
+
+
 def test_an_sdk_error_names_the_users_line(tmp_path):
     path = write(tmp_path, HEAD + pipeline("broken", "greet(nome=who)"), "broken.py")
     message = refusal(path)
@@ -126,7 +132,15 @@ def test_an_error_gives_file_line_and_cause(tmp_path, old_sdk, prelude, message)
 
 
 def test_the_file_runs_once_apart_from_us(tmp_path, old_sdk, monkeypatch, capfd):
-    for name in ("KFP_TOKEN", "KFP_TOKEN_FILE", "KFP_COOKIE", "KFP_USERNAME", "KFP_PASSWORD", "KFP_SDK_SETTING"):
+    for name in (
+        "KFP_TOKEN",
+        "KFP_TOKEN_FILE",
+        "KFP_COOKIE",
+        "KFP_USERNAME",
+        "KFP_PASSWORD",
+        "KFP_DB_URL",
+        "KFP_SDK_SETTING",
+    ):
         monkeypatch.setenv(name, "x")
     prelude = """
 import os, sys, threading, time

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kfp_users.report.compare.judge import Comparison
+from kfp_users.compare.judge import Comparison
 from kfp_users.results.exports import RUN_COLUMNS
 from kfp_users.results.model import Result
 from kfp_users.scenario.model import Scenario
@@ -16,13 +16,13 @@ from kfp_users.scenario.model import Scenario
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize(("page", "root"), [("result-format.md", Result), ("compare.md", Comparison)])
+@pytest.mark.parametrize(("page", "root"), [("result-format.md", Result), ("result-format.md", Comparison)])
 def test_every_field_is_documented(page, root):
     def structs(kind):
         return msgspec.json.schema(kind)["$defs"]
 
     own = [schema for name, schema in structs(root).items() if name not in structs(Scenario)]
-    fields = {field for schema in own for field in schema["properties"]}
+    fields = {field for schema in own for field in schema.get("properties", ())}
     assert fields - set(re.findall(r"`(\w+)`", (DOCS / page).read_text())) == set()
 
 
@@ -31,8 +31,9 @@ def test_the_columns_of_runs_csv_are_documented():
 
 
 def run_script(name, folder, run, compare):
-    """Run a script of compare.md with a kfp-load that only exits as told."""
-    script = re.search(rf"```bash\n(#!/bin/bash\n# {name}\n.*?)```", (DOCS / "compare.md").read_text(), re.DOTALL)[1]
+    """Run a script of the docs with a kfp-load that only exits as told."""
+    pages = (DOCS / "compare.md").read_text() + (DOCS / "cluster.md").read_text()
+    script = re.search(rf"```bash\n(#!/bin/bash\n# {name}\n.*?)```", pages, re.DOTALL)[1]
     stub = f'#!/bin/sh\ncase $1 in run) mkdir -p "$6"; exit {run} ;; compare) exit {compare} ;; esac\n'
     for file, content in ((name, script), ("kfp-load", stub), ("deploy.sh", "#!/bin/sh\n")):
         (folder / file).write_text(content)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from kfp_users.report import charts
-from kfp_users.report.compare import judge, likeness
-from kfp_users.report.compare.html import comparison_page
+from kfp_users.compare import judge, likeness
+from kfp_users.compare.html import comparison_page
+from kfp_users.compare.trend import trend_page
+from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.report.html import report_page
-from kfp_users.report.trend import trend_page
 from kfp_users.results.store import load_result
 
 FORMAT_1 = Path(__file__).parents[1] / "results" / "format-1"
@@ -27,11 +27,11 @@ def test_it_opens(result):
 
 
 def test_it_is_reported_with_its_knee(result):
-    assert charts.capacity_charts(result)[0].layout["annotations"][0]["text"] == "knee: 12/s"
+    assert capacity_charts(result)[0].layout["annotations"][0]["text"] == "sustained: 720/min"
     page = report_page(result).decode()
     assert "[simulated] capacity: failed" in page
     assert "start_run gave way" in page
-    assert b"Highest rate that held" in trend_page([likeness.Test("a", result)] * 2)
+    assert b"Highest sustained rate" in trend_page([likeness.Test("a", result)] * 2)
 
 
 def test_it_is_compared_with_every_call_in_its_own_stage(result):

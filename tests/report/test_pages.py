@@ -1,13 +1,15 @@
 """The pages in a real browser."""
 
 import pytest
+from msgspec.structs import replace
 
-from kfp_users.report.compare import judge, likeness
-from kfp_users.report.compare.html import comparison_page
+from kfp_users.compare import judge, likeness
+from kfp_users.compare.html import comparison_page
+from kfp_users.compare.trend import trend_page
 from kfp_users.report.html import report_page
-from kfp_users.report.trend import trend_page
 from tests.support.browser import PHONE, chromium, tab  # noqa: F401
-from tests.support.results import full_result, make_result
+from tests.support.explained import explained_result, installation
+from tests.support.results import make_result
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.browser
@@ -23,14 +25,15 @@ def write_report(result, folder):
 def pages(kind, result):
     tests = [likeness.Test(FOREIGN, result)]
     if kind == "comparison":
-        return comparison_page(judge.compare(tests, tests), tests, tests)
+        others = [likeness.Test("b", replace(result, installation=installation()))]
+        return comparison_page(judge.compare(tests, others), tests, others)
     return trend_page(tests * 2) if kind == "trend" else report_page(result)
 
 
 @pytest.mark.parametrize("kind", ["report", "comparison", "trend"])
 def test_a_page_works_offline_fits_a_phone_and_keeps_foreign_text_as_text(tab, tmp_path, kind):
     path = tmp_path / "page.html"
-    path.write_bytes(pages(kind, full_result(FOREIGN)))
+    path.write_bytes(pages(kind, explained_result(FOREIGN)))
     tab.page.set_viewport_size(PHONE)
     page = tab.open_file(path)
     assert page.locator(".js-plotly-plot").count() == page.locator(".chart").count() > 3
@@ -38,6 +41,7 @@ def test_a_page_works_offline_fits_a_phone_and_keeps_foreign_text_as_text(tab, t
     assert page.locator("main img, svg a, a[href='//x']").count() == 0
     assert not tab.scrolls_sideways()
     if kind == "report":
+        assert "    total = a / b\nZeroDivisionError" + FOREIGN in page.inner_text(".log")
         page.locator("#stages .plot").first.evaluate("plot => Plotly.Fx.hover(plot, {xval: plot.data[0].x[0]})")
         assert "list_runs" + FOREIGN in page.locator("#stages .hoverlayer").first.text_content()
         assert page.locator("svg a").count() == 0

@@ -7,10 +7,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from kfp_users.compare import likeness
+from kfp_users.compare.trend import trend_page
+from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.report import charts, over_time
-from kfp_users.report.compare import likeness
 from kfp_users.report.html import report_page, run_link
-from kfp_users.report.trend import trend_page
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Series, Timeline
 from kfp_users.scenario.model import Load
@@ -44,10 +45,10 @@ def test_the_first_screen_tells_the_whole_story():
         "Raise the CPU limit",
         "list_runs p95 &lt; 500ms stage 4 1.02 s",
         "Metrics are read back No API. not available",
-        "3 of 4 held after the warm-up",
+        "3 of 4 met after the warm-up",
         "Version 2.14.0",
         "Stored runs 1,000",
-        "objects may be left on the server",
+        "resources may be left on the server",
         "kfp-load cleanup -H",
         "The database was not observed.",
     ):
@@ -68,7 +69,7 @@ def test_simulated_and_incomplete_results_say_so():
 def test_sections_without_data_are_left_out():
     assert sections(make_result(duration=20, rates={"get_run": 1})) == ["over-time", "operations"]
     assert sections(make_result(duration=1, rates={}, duration_s=0, stages=[], timeline=Timeline())) == []
-    assert len(sections(full_result())) == 9
+    assert len(sections(full_result())) == 10
 
 
 def test_what_is_missing_is_not_zero():
@@ -110,11 +111,11 @@ def test_gaps_in_the_data_are_gaps_in_the_lines():
 def test_the_knee_is_at_the_last_stage_that_held_and_probes_are_left_out():
     result = full_result()
     result.stages.append(replace(result.stages[0], probe=True))
-    latency = charts.capacity_charts(result)[0]
-    assert latency.traces[0]["x"] == [3.1, 6.2, 12.4, 24.8]
-    assert latency.layout["shapes"][0]["x0"] == pytest.approx(12.4)
+    latency = capacity_charts(result)[0]
+    assert latency.traces[0]["x"] == [186, 372, 744, 1488]
+    assert latency.layout["shapes"][0]["x0"] == pytest.approx(744)
     result.findings[0].figures = {}
-    assert "shapes" not in charts.capacity_charts(result)[0].layout
+    assert "shapes" not in capacity_charts(result)[0].layout
 
 
 def test_latency_is_drawn_against_stored_runs_only_where_they_differ():
@@ -172,7 +173,7 @@ def test_the_parts_of_a_runs_time_add_up_to_the_whole_when_the_server_stamps_non
     result = make_result(duration=60)
     result.runs.measured.wait = result.runs.measured.execution = Histogram()
     parts = lines(charts.run_charts(result), "Where a run's time goes")
-    assert list(parts) == ["Submit", "Lag", "Other"]
+    assert list(parts) == ["Create request", "Status delay", "Other"]
     assert sum(part["x"][0] for part in parts.values()) == pytest.approx(result.runs.end_to_end_s.mean, rel=0.01)
 
 
@@ -222,14 +223,14 @@ def test_a_pause_between_stages_is_marked():
     assert "pause" in [heading["text"] for heading in over_time.charts(result)[0].layout["annotations"]]
 
 
-def test_a_level_series_takes_words_unless_it_has_a_gap():
+def test_a_constant_series_is_listed_unless_it_has_a_gap():
     result = make_result(duration=20)
     result.series = {
         "a": Series(label="Restarts", points=[(at, 0, 0) for at in range(20)]),
         "b": Series(label="Cores", points=[(at, 2, 2) for at in (0, 1, 2, 3, 19)]),
     }
     assert {"Restarts", "Cores"} & {chart.title for chart in over_time.charts(result)} == {"Cores"}
-    assert "Level throughout: Restarts 0." in words(result)
+    assert "Constant throughout: Restarts 0." in words(result)
 
 
 def test_the_history_charts_show_what_the_finding_judges():

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from kfp_users.report import tab
 from kfp_users.report.live import Status
+from kfp_users.report.progress import Progress
 from kfp_users.results.model import Judgement, Step
 from kfp_users.scenario.model import Rate
 from tests.support.results import full_result, make_result
@@ -12,7 +13,7 @@ from tests.support.results import full_result, make_result
 
 def shown(result, phase="load", users=10):
     status = Status(stages=len(result.stages), length=60, phase=phase, users=users)
-    return {row["what"]: row for row in tab.rows(status, result, None, False, saved=False)}
+    return {row["what"]: row for row in tab.rows(Progress(status=status, result=result))}
 
 
 def rates(result, **status):
@@ -47,6 +48,12 @@ def test_a_server_that_falls_behind_shows_in_the_targets_unit():
     assert rates(result) == ("8/s", "0.8/s")
 
 
+def test_a_trial_shows_the_rate_that_it_tries_however_few_calls_were_due():
+    result = under_way(27)
+    result.stages[-1].operations["a"].target_rate = 7.3
+    assert rates(result, phase="trial") == ("8/s", "8/s")
+
+
 def test_between_stages_the_rates_are_the_latest_stages():
     assert rates(under_way(40), phase="settling") == ("8/s", "8/s")
 
@@ -54,15 +61,15 @@ def test_between_stages_the_rates_are_the_latest_stages():
 def test_expectations_name_their_stage_and_stay_during_a_probe():
     result = replace(full_result(), complete=False)
     result.stages.append(replace(result.stages[0], probe=True))
-    assert shown(result, "trying it alone")["Expect list_runs"]["detail"] == "missed in stage 4"
+    assert shown(result, "trying it alone")["Expect list_runs"]["detail"] == "failed in stage 4"
 
 
 @pytest.mark.parametrize(
     ("text", "measured", "state"),
-    [("unfinished == 0", 5, "waiting"), ("p95 < 2m", None, "waiting"), ("failed < 1%", 0.2, "missed")],
+    [("unfinished == 0", 5, "waiting"), ("p95 < 2m", None, "waiting"), ("failed < 1%", 0.2, "failed")],
 )
 def test_runs_that_are_still_going_miss_no_expectation(text, measured, state):
     result = under_way(40)
     result.expectations = [Judgement(subject="run", text=text, passed=False, measured=measured, samples=9)]
     assert shown(result)["Expect run"]["detail"] == state
-    assert shown(replace(result, complete=True))["Expect run"]["detail"] == "missed"
+    assert shown(replace(result, complete=True))["Expect run"]["detail"] == "failed"

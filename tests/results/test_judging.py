@@ -4,27 +4,22 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kfp_users.questions.history import explain_history
 from kfp_users.results.exports import csv_text, junit_xml, run_row
-from kfp_users.results.findings.causes import Failure, diagnose
-from kfp_users.results.findings.history import explain_history
 from kfp_users.results.health import FailureWatch, saturation, strain
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import Evidence, judge, with_defaults
 from kfp_users.results.model import (
-    ErrorGroup,
     Generator,
     OperationResult,
     PodsResult,
     Result,
     RunRecord,
-    RunsResult,
     ServerInfo,
     StageResult,
     Stored,
-    Timeline,
     WorkerHealth,
 )
-from kfp_users.results.stages import JudgedStage
 from kfp_users.results.tally import ACTIVE_RUNS, TOO_LATE, CallTally, RunTally
 from kfp_users.scenario.model import Abort, Expectation, Load, Rate, Scenario
 
@@ -54,7 +49,7 @@ def test_missing_data_never_passes_and_is_never_zero(expectation):
 
 
 @pytest.mark.parametrize(
-    ("metric", "shown"), [("p50", "5 s"), ("p80", "8 s"), ("p90", "2 did not end"), ("max", "2 did not end")]
+    ("metric", "shown"), [("p50", "5 s"), ("p80", "8 s"), ("p90", "2 did not finish"), ("max", "2 did not finish")]
 )
 def test_runs_that_never_ended_rank_above_those_that_did(metric, shown):
     runs = RunTally(accepted=10, succeeded=8, unfinished=1, lost=1, end_to_end=Histogram.of(range(1, 9)))
@@ -105,7 +100,7 @@ def test_a_few_calls_that_the_generator_skipped_never_fail_the_server(scheduled,
 
 @pytest.mark.parametrize(
     ("late", "cpu", "words"),
-    [(0.01, 0.4, ""), (0.01, None, ""), (0.8, 0.4, "began 800 ms late"), (0.1, 0.98, "98% of a core")],
+    [(0.01, 0.4, ""), (0.01, None, ""), (0.8, 0.4, "started 800 ms late"), (0.1, 0.98, "98% of a core")],
 )
 def test_a_strained_generator_is_pointed_out(late, cpu, words):
     workers = [WorkerHealth(name="idle", peak_cpu=0.1), WorkerHealth(name="other", peak_cpu=cpu)]
@@ -129,40 +124,11 @@ def test_only_sustained_failure_aborts(calls, aborts_at):
     assert next((second for second in range(200) if watch.add(second, *calls(second))), None) == aborts_at
 
 
-@pytest.mark.parametrize(
-    ("calls", "readings", "error", "cause", "setting"),
-    [
-        (CallTally(failed=9), {}, "Error 1040: Too many connections", "resources", "max_connections"),
-        (CallTally(), {"apiserver.restarts": [0, 1]}, "", "resources", "OOMKilled"),
-        (CallTally(), {"apiserver.memory": [95], "apiserver.memory_limit": [100]}, "", "resources", "memory limit"),
-        (CallTally(), {"pods.unschedulable": [0, 4, 9]}, "", "resources", "Add nodes"),
-        (CallTally(failed=9, errors={"http 429": 9}), {}, "", "configured limit", "ingress"),
-        (CallTally(dropped=9, drops={ACTIVE_RUNS: 9}), {}, "", "generator", "limits.active_runs"),
-        (CallTally(failed=9), {"apiserver.cpu": [0.1]}, "", "can't tell", "database"),
-        (CallTally(ok=9), {"apiserver.cpu": [0.1]}, "", "can't tell", "CLIENTQPS"),
-    ],
-)
-def test_each_cause_needs_its_own_evidence(calls, readings, error, cause, setting):
-    evidence = Evidence(calls={"start_run": calls}, readings=readings)
-    stage = JudgedStage(index=0, result=StageResult(scale=1, verdict="failed", start=0, end=9), evidence=evidence)
-    errors = [ErrorGroup(operation="start_run", error_class="http 500", cause="", count=9, first_at=0, example=error)]
-    diagnosis = diagnose(Failure(SCENARIO, stage, LOAD, None, errors, Timeline(), False))
-    assert diagnosis.cause == cause and setting in diagnosis.advice
-
-
-@pytest.mark.parametrize(("lags", "cause"), [([1, 2, 8, 8], "configured limit"), ([1, 1, 1, 2], "can't tell")])
-def test_runs_that_fall_behind_in_being_reported_point_to_the_client_limit(lags, cause):
-    result = StageResult(scale=1, verdict="failed", start=0, end=9, runs=RunsResult(lag_s=Histogram.of(lags).summary()))
-    evidence = Evidence(calls={"start_run": CallTally()}, readings={"apiserver.cpu": [0.04]})
-    stage = JudgedStage(index=0, result=result, evidence=evidence, backlogs={"run": 7.5})
-    assert diagnose(Failure(SCENARIO, stage, LOAD, None, [], Timeline(), False)).cause == cause
-
-
 def test_foreign_text_stays_text_in_csv_and_xml():
     nasty = '=cmd|"x",\n<b>\x1b[31m\x00'
     run = RunRecord(run_id=nasty, name="@x", operation="op", pipeline="+p", start=0)
     (row,) = csv.reader(io.StringIO(csv_text([run_row(run, 0, False)]), newline=""))
-    assert row[:4] == [f"'{nasty}", "'@x", "op", "'+p"] and row[-3:] == ["", "", "false"]
+    assert row[:4] == ['\'=cmd|"x", <b> [31m ', "'@x", "op", "'+p"] and row[-3:] == ["", "", "false"]
     head = {"test_id": "t", "simulated": False, "started_at": 0, "duration_s": 1, "server": ServerInfo(url="u")}
     suite = ElementTree.fromstring(junit_xml(Result(**head, scenario=SCENARIO, verdict="invalid", reasons=[nasty])))
     assert suite.find(".//error").get("message") == '=cmd|"x", <b> [31m'

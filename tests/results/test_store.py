@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from kfp_users.errors import InputError
-from kfp_users.results.store import load_result, write_atomically
+from kfp_users.results.store import load_result, why_not_writable, write_atomically
 from tests.support.results import full_result, make_result, save_result
 
 
@@ -63,8 +63,9 @@ def test_unknown_fields_are_ignored(saved):
     assert load_result(saved) == make_result(duration=20)
 
 
-def test_a_byte_order_mark_is_ignored(saved):
-    saved.write_bytes(b"\xef\xbb\xbf" + saved.read_bytes())
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_result_saved_again_on_windows_is_read(saved, encoding):
+    saved.write_text(saved.read_text("utf-8"), encoding)
     assert load_result(saved) == make_result(duration=20)
 
 
@@ -114,8 +115,20 @@ def test_other_files_are_explained(tmp_path, name, data, message):
 def test_missing_results_are_explained(tmp_path):
     with pytest.raises(InputError, match="does not exist"):
         load_result(tmp_path / "nothing")
-    with pytest.raises(InputError, match=r"holds no result\.json"):
+    with pytest.raises(InputError, match=r"contains no result\.json"):
         load_result(tmp_path)
     save_result(make_result(duration=20), tmp_path / "monday")
     with pytest.raises(InputError, match=r"Name a folder inside it, such as .*monday"):
         load_result(tmp_path)
+
+
+def test_an_unwritable_path_is_explained_and_nothing_is_created(tmp_path):
+    file = tmp_path / "file"
+    file.touch()
+    assert why_not_writable(file) is None
+    assert why_not_writable(tmp_path / "new" / "file") is None
+    assert why_not_writable(tmp_path, folder=True) is None
+    assert why_not_writable(tmp_path) == "it is a folder"
+    assert why_not_writable(file, folder=True) == "it is not a folder"
+    assert why_not_writable(file / "below") == f"{file} is not a folder"
+    assert list(tmp_path.iterdir()) == [file]

@@ -48,7 +48,7 @@ def test_several_conditions(load, form):
         ("api: 1s < p95 < 2s", "isn't a condition"),
         ("api: {p95: 1s}", "without a colon"),
         ("api: []", "nothing is expected"),
-        ("run: peak_pods > 5%", "isn't a finite number"),
+        ("run: peak_pods > 5%", "needs a width to be a share of"),
         ("run.nop: p95 < 1s", "Did you mean `run.noop`?"),
         ("get_run: p95 < 1s", "isn't in `load`"),
         ("apiserver.memory: max < 500", "no unit"),

@@ -9,6 +9,12 @@ def test_encodings_and_line_ends(encoding):
     assert decode_text("a: \u00e9\u20ac\r\nb\rc\n".encode(encoding), "f") == "a: \u00e9\u20ac\nb\nc\n"
 
 
+@pytest.mark.parametrize("text", ["", "{}", "q+Ch", "d: \U0001f680\n", "d: \u00e9\u20ac\n", "\u00b1\u00a7 \u00b5s: 1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_short_file_that_is_not_prose_is_read_exactly(text, encoding):
+    assert decode_text(text.encode(encoding), "f") == text
+
+
 def test_reading_stops_at_the_limit(tmp_path):
     (tmp_path / "f").write_text("12345")
     assert read_text(tmp_path / "f", 5) == "12345"
@@ -17,7 +23,7 @@ def test_reading_stops_at_the_limit(tmp_path):
             read_text(tmp_path / name, 4)
 
 
-def test_documents_stay_json_at_heart():
+def test_documents_have_only_json_types():
     assert load_documents("a: 2024-13-45\nb: =\n---\n---\nc: &x [1]\nd: *x", "f") == [
         {"a": "2024-13-45", "b": "="},
         {"c": [1], "d": [1]},

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from kfp_users.scenario.model import Abort, Limits, Load, Observe, Preload, Rate, Scenario, Stage, Workload
-from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.scenario.operations import OPERATIONS, Operation, WholeNumber
+from kfp_users.scenario.schema import schema
 from tests.scenario.samples import FULL, LOAD
 
 
@@ -52,6 +53,14 @@ def test_the_whole_language(load, folder):
 )
 def test_settings(load, text, key, value):
     assert getattr(load(LOAD + text), key) == value
+
+
+def test_a_new_operation_and_its_option_need_only_a_row(load, problems, monkeypatch):
+    monkeypatch.setitem(OPERATIONS, "list_tasks", Operation("RunBrowser", {"depth": WholeNumber(2, "Levels.", high=5)}))
+    assert load("load: {list_tasks: {rate: 1/s, depth: 5}}").load[0].options == {"depth": 5}
+    assert len(problems("load: {list_tasks: {rate: 1/s, depth: 6}}")) == 1
+    depth = schema()["properties"]["load"]["properties"]["list_tasks"]["anyOf"][1]["properties"]["depth"]
+    assert depth == {"description": "Levels.", "type": "integer", "minimum": 1, "maximum": 5, "default": 2}
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -8,11 +8,11 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from kfp_users.scenario.catalog import PIPELINE_KEYS
-from kfp_users.scenario.demand import LOAD_KEYS
+from kfp_users.scenario.load_section import LOAD_KEYS
 from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.operations import OPERATIONS
 from kfp_users.scenario.parser import SCENARIO_KEYS
+from kfp_users.scenario.pipelines_section import PIPELINE_KEYS
 from kfp_users.scenario.schema import schema
 from kfp_users.scenario.sections import ABORT_KEYS, LIMIT_KEYS, PRELOAD_KEYS, STAGE_KEYS
 from tests.scenario.samples import FULL, LOAD, SHORT
@@ -39,7 +39,7 @@ def test_the_schema_has_the_keys_of_the_parser():
     for name, keys in {"preload": PRELOAD_KEYS, "stage": STAGE_KEYS, "limits": LIMIT_KEYS, "abort": ABORT_KEYS}.items():
         assert parts[name]["properties"].keys() == keys.keys()
     for name, operation in OPERATIONS.items():
-        keys = {*LOAD_KEYS, *operation.options, *(["pipeline"] if operation.pipeline else [])}
+        keys = {*LOAD_KEYS, "in_flight", *operation.takes, *(["pipeline"] if operation.pipeline else [])}
         assert top["load"]["properties"][name]["anyOf"][1]["properties"].keys() == keys
 
 
@@ -73,8 +73,7 @@ def test_the_schema_objects_where_the_parser_does(text, problems):
 
 def test_the_reference_names_every_key_and_default():
     tables = (SCENARIO_KEYS, PIPELINE_KEYS, LOAD_KEYS, PRELOAD_KEYS, STAGE_KEYS, LIMIT_KEYS, ABORT_KEYS, OPERATIONS)
-    pages = REFERENCE + (DOCS / "pipelines.md").read_text()
-    assert [key for table in tables for key in table if f"`{key}`" not in pages] == []
+    assert [key for table in tables for key in table if f"`{key}`" not in REFERENCE] == []
     for name, operation in OPERATIONS.items():
         [row] = [line for line in REFERENCE.split("\n") if line.startswith("| `") and f"`{name}`" in line]
         shown = {

@@ -21,6 +21,15 @@ def scenario(*rates, per_user=False, bursts=(), **keys):
     return Scenario(name="s", load=load, **keys)
 
 
+def test_an_idle_line_gets_no_calls_and_makes_none_up_later():
+    load = scenario(2, 2, bursts=[(1, 5)], duration=10)
+    periods, timetable = periods_of(load, stages_of(load), range(1), 0.0), Timetable(load.load)
+    arrivals = Arrivals(load, "a")
+    arrivals.update(timetable.plan(0, periods, 1, ["a"], idle={1, 2}))
+    arrivals.update(timetable.plan(6, periods, 1, ["a"]))
+    assert Counter(each.line for each in arrivals.take(10, 100)) == {0: 20, 1: 8}
+
+
 def play(scenario, changes, lead=0.2, most=10**9):
     """Who sends what when, if at each (time, users, workers) the master plans anew."""
     stages = stages_of(scenario)
@@ -103,7 +112,7 @@ def test_a_plan_that_comes_late_loses_no_burst():
 
 def test_a_pause_for_preload_moves_neither_bursts_nor_the_warm_up_out_of_their_stage():
     mix = scenario(1, bursts=[(12, 1)], warmup=11, stages=[Stage(duration=10), Stage(duration=5, preload=Preload())])
-    assert groups_of(mix, mix.stages) == [range(1), range(1, 2)]
+    assert groups_of(mix.stages, one_by_one=False) == [range(1), range(1, 2)]
     warm, measured = periods_of(mix, mix.stages, range(1, 2), 100)
     assert (warm.start, warm.end, warm.warmup, measured.end, measured.bursts) == (100, 101, True, 105, [(1, 102, 1)])
 

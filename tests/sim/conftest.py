@@ -4,7 +4,7 @@ import json
 import pytest
 
 from kfp_users.sim.app import Simulator
-from kfp_users.sim.settings import Settings, updated
+from kfp_users.sim.settings import SimSettings, updated
 
 START = 1_800_000_000
 
@@ -14,7 +14,7 @@ class Bench:
 
     def __init__(self, **settings):
         self.now = START
-        self.simulator = Simulator(updated(Settings(), settings), lambda: self.now)
+        self.simulator = Simulator(updated(SimSettings(), settings), lambda: self.now)
         self.http = self.simulator.app.test_client()
         self.api = f"/apis/{self.simulator.store.settings.apis[-1]}"
 

@@ -16,14 +16,14 @@ from kfp_users.sim.listing import Query, Table
 from kfp_users.sim.model import Row
 from kfp_users.sim.next_routes import NEXT_PATHS
 from kfp_users.sim.routes import PATHS
-from kfp_users.sim.settings import ROUTES, Fault, Settings, from_assignments
+from kfp_users.sim.settings import ROUTES, Fault, SimSettings, from_assignments
 from kfp_users.sim.store import Store
 
 
 def test_values_are_read_as_people_type_them():
     words = ["flavour=1.8", "multi_user=true", "namespaces=a, b", "stall=4,7", "dex_password=123", "run_slots=null"]
     settings = from_assignments([*words, "faults={kind: status, status: 502}"])
-    assert settings == Settings(
+    assert settings == SimSettings(
         flavour="1.8",
         multi_user=True,
         namespaces=["a", "b"],
@@ -62,12 +62,12 @@ def test_a_bad_live_change_changes_nothing(sim):
 def test_every_setting_and_route_is_documented():
     page = (Path(__file__).parents[2] / "docs/simulator.md").read_text()
     assert set(ROUTES) == {*PATHS, *NEXT_PATHS, "metrics"}
-    names = [*ROUTES, *(field.name for field in msgspec.structs.fields(Settings))]
+    names = [*ROUTES, *(field.name for field in msgspec.structs.fields(SimSettings))]
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(
-    ("words", "arrivals", "holds"),
+    ("words", "arrivals", "expected"),
     [
         (["latency=1", "route_latency={get_run: 3}"], [(0, "list_runs"), (0, "get_run")], [1, 3]),
         (["create_rate=2"], [(0, "create_run")] * 3 + [(0, "get_run"), (9, "create_run")], [0, 0.5, 1, 0, 0]),
@@ -77,13 +77,13 @@ def test_every_setting_and_route_is_documented():
         (["stall_until=105"], [(1, "get_run"), (6, "get_run")], [4, 0]),
     ],
 )
-def test_how_long_requests_are_held(words, arrivals, holds):
+def test_how_long_requests_are_delayed(words, arrivals, expected):
     store = Store(from_assignments(words), 100)
-    delays, held = Delays(store), []
+    delays, found = Delays(store), []
     for time, route in arrivals:
         store.timeline.advance(100 + time)
-        held.append(delays.hold(route))
-    assert held == holds
+        found.append(delays.seconds_for(route))
+    assert found == expected
 
 
 def test_only_namespace_wide_lists_slow_down_with_history(bench, monkeypatch):

@@ -103,9 +103,9 @@ class Process:
 class Web:
     """Locust's web UI, as its page calls it."""
 
-    def __init__(self, process, port):
+    def __init__(self, process, port, base=""):
         self.process = process
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}{base}"
         wait_until(self._is_up, "the web UI")
 
     def _is_up(self):
@@ -160,7 +160,7 @@ class Product:
         port = ("--master-bind-port", free_port()) if "--processes" in options else ()
         return self.command("run", self.scenario(scenario), "--results", "{results}", *port, *options, **how)
 
-    def fleet(self, scenario, *options, workers=2, **how):
+    def workers(self, scenario, *options, workers=2, **how):
         """A master and its workers, as separate commands."""
         port = free_port()
         master = self.run(

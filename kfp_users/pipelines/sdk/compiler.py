@@ -1,12 +1,13 @@
-"""Compiles one pipeline from a Python file: compiler.py FILE FUNCTION FOLDER SECONDS.
+"""Compiles one pipeline from a Python file: compiler.py FILE FUNCTION FOLDER SECONDS [WITHHELD_VARIABLE...].
 
-It writes pipeline.yaml and outcome.json into FOLDER. It also runs in users' own environments, with the 1.8 SDK or
-kfp-tekton, so it imports nothing of ours and keeps to Python 3.7.
+It reads FILE's text, as UTF-8, from source.txt in FOLDER, and writes pipeline.yaml and outcome.json there. It also runs
+in users' own environments, with the 1.8 SDK or kfp-tekton, so it imports only the SDK and its two neighbours, and keeps
+to Python 3.7.
 """
 
 from __future__ import annotations
 
-import codecs
+import ast
 import importlib
 import importlib.util
 import json
@@ -18,13 +19,23 @@ import time
 import traceback
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_V1_SIGNS = ("kfp_tekton", "ContainerOp", "_from_func", "func_to_container_op", "from 'kfp", "module 'kfp", "'kfp.")
+if TYPE_CHECKING:
+    from kfp_users.pipelines.sdk import explanations, side_effects
+else:
+    # As a script, it has no package. Afterwards, the names are free for the user's modules.
+    _HERE = os.path.dirname(os.path.realpath(__file__))
+    sys.path.insert(0, _HERE)
+    # Leave no __pycache__ among the user's files.
+    sys.dont_write_bytecode = True
+    import explanations
+    import side_effects
 
+    sys.path = [entry for entry in sys.path if entry != _HERE]
+    del sys.modules["explanations"], sys.modules["side_effects"]
 
-class Refusal(Exception):
-    """Its text holds the cause and the fix."""
+Refusal = explanations.Refusal
 
 
 class Sdk:
@@ -41,6 +52,7 @@ class Sdk:
             ) from None
         self.v1 = kfp.__version__.startswith("1.")
         self.compiler: Any = kfp.compiler.Compiler
+        self.client: type | None = getattr(kfp, "Client", None)
         self._marked: list[Any] = []
         if self.v1:
             # A v1 pipeline stays a plain function. This is how the SDK's own command finds them.
@@ -60,17 +72,9 @@ def _is_a(value: Any, name: str) -> bool:
     return any(base.__name__ == name and base.__module__.startswith("kfp.") for base in type(value).__mro__)
 
 
-def _package_root(path: Path) -> Path:
-    """The folder from which the file is imported: the one above its outermost package."""
-    root = path.parent
-    while (root / "__init__.py").is_file() and root.name.isidentifier():
-        root = root.parent
-    return root
-
-
-def load_module(path: Path) -> ModuleType:
-    root = _package_root(path)
-    sys.path[:0] = [str(path.parent), str(root)]
+def new_module(path: Path, source: str) -> ModuleType:
+    root = explanations.package_root(path)
+    sys.path[:0] = [str(path.parent), str(root), os.getcwd()]
     package = ".".join(path.parent.relative_to(root).parts)
     name = f"{package}.{path.stem}" if package else path.stem
     # The file may be called json.py or __main__.py.
@@ -78,14 +82,37 @@ def load_module(path: Path) -> ModuleType:
     module.__file__, module.__package__ = str(path), package
     sys.modules[module.__name__] = module
 
-    source: bytes | str = path.read_bytes()
-    if isinstance(source, bytes) and source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        source = path.read_text(encoding="utf-16")
-        # The SDK reads each component's source again, through this cache.
-        linecache.cache[str(path)] = (len(source), None, source.splitlines(True), str(path))
-    # With our `annotations` future inherited, the SDK would see every type as a string.
-    exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    # The SDK reads each component's source again, through this cache.
+    linecache.cache[str(path)] = (len(source), None, [f"{line}\n" for line in source.split("\n")], str(path))
     return module
+
+
+def run_file(module: ModuleType, path: Path, source: str, withheld: list[str], guard: side_effects.Guard) -> int | None:
+    """Returns the file's line at which it was stopped, if it was."""
+    try:
+        # With our `annotations` future inherited, the SDK would see every type as a string.
+        exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except (side_effects.Stopped, KeyError) as error:
+        frames, variable = traceback.extract_tb(error.__traceback__), explanations.unset_variable(error)
+        if variable in withheld:
+            guard.stops.append((explanations.users_line(frames, path), f"read the credential {variable}"))
+        elif isinstance(error, KeyError):
+            raise
+        return next(frame.lineno for frame in frames if frame.filename == str(path))
+    return None
+
+
+def pipelines_from(line: int, source: str) -> list[str]:
+    """The pipelines that the statement at this line and the later ones define."""
+    statements = ast.parse(source).body
+    begun = sum(statement.lineno <= line for statement in statements)
+    return [
+        node.name
+        for statement in statements[max(begun - 1, 0) :]
+        for node in ast.walk(statement)
+        if isinstance(node, ast.FunctionDef)
+        and any("pipeline" in ast.dump(getattr(each, "func", each)) for each in node.decorator_list)
+    ]
 
 
 def choose(sdk: Sdk, module: ModuleType, function: str) -> Any:
@@ -108,62 +135,66 @@ def choose(sdk: Sdk, module: ModuleType, function: str) -> Any:
     if not own:
         raise Refusal("it defines no pipeline. Decorate a function with @dsl.pipeline, outside `if __name__ == ...`.")
     example = f"{Path(module.__file__ or '').name}:{choices[0]}"
-    raise Refusal(f"it holds several pipelines: {', '.join(choices)}. Name one, as in {example}.")
+    raise Refusal(f"it defines several pipelines: {', '.join(choices)}. Name one, as in {example}.")
 
 
 def _names_used(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_names_used(each) for each in code.co_consts if isinstance(each, CodeType)))
 
 
-def _is_users(file: str, root: Path) -> bool:
-    return root in Path(file).parents and "site-packages" not in Path(file).parts and file != __file__
-
-
-def explain(error: BaseException, path: Path, v1: bool) -> str:
-    """The innermost line of the user's own code, the cause and a fix."""
-    root = _package_root(path)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename, root)]
-    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else str(path)
-    cause = str(error)
-    if isinstance(error, Refusal):
-        return f"{path}: {cause}"
-    if isinstance(error, SyntaxError) and _is_users(error.filename or "", root):
-        place, cause = f"{error.filename}:{error.lineno or 1}", error.msg
-
-    fix = "Correct the file."
-    if isinstance(error, SystemExit):
-        fix = 'Move what ends the program under `if __name__ == "__main__":`.'
-    elif isinstance(error, ImportError) and ("'kfp.kubernetes'" in cause or "'kubernetes' from 'kfp'" in cause):
-        fix = f"Install kfp-kubernetes for {sys.executable}, or set `python` to an interpreter that has it."
-    elif not v1 and isinstance(error, (ImportError, AttributeError)) and any(sign in cause for sign in _V1_SIGNS):
-        fix = "If it is written for the 1.8 SDK or kfp-tekton, set `python` to an interpreter that has it."
-    elif isinstance(error, ImportError):
-        fix = f"Install what is missing for {sys.executable}, or set `python` to an interpreter that has it."
-    return f"{place}: {type(error).__name__}: {' '.join(cause.split())[:500].rstrip('.')}. {fix}"
-
-
-def compile_file(path: Path, function: str, output: Path) -> dict[str, Any]:
-    sdk = None
+def compile_file(path: Path, function: str, folder: Path, withheld: list[str]) -> dict[str, Any]:
+    guard = side_effects.Guard(folder, lambda: explanations.users_line(traceback.extract_stack(), path))
+    sdk = stopped_at = None
     try:
         sdk = Sdk()
-        # Leave no __pycache__ among the user's files.
-        sys.dont_write_bytecode = True
-        start = time.perf_counter()
-        sdk.compiler().compile(choose(sdk, load_module(path), function), str(output))
-        return {"seconds": time.perf_counter() - start}
+        source = (folder / "source.txt").read_text(encoding="utf-8")
+        guard.install(sdk.client)
+        start, module = time.perf_counter(), new_module(path, source)
+        stopped_at = run_file(module, path, source, withheld, guard)
+        unreached = pipelines_from(stopped_at, source) if stopped_at else []
+        if function in unreached or (unreached and not function):
+            raise side_effects.Stopped
+        sdk.compiler().compile(choose(sdk, module, function), str(folder / "pipeline.yaml"))
+        return {"seconds": time.perf_counter() - start, "prevented": _prevented(guard, stopped_at)}
     except BaseException as error:
-        return {"error": explain(error, path, bool(sdk and sdk.v1))}
+        problem = (
+            "" if isinstance(error, side_effects.Stopped) else explanations.explain(error, path, bool(sdk and sdk.v1))
+        )
+        if guard.stops:
+            place, attempt = guard.stops[-1]
+            problem = (
+                f"{place}: it tried to {attempt} before its pipeline was complete, and was stopped. Move that "
+                f"{explanations.UNDER_MAIN}, or compile it yourself and give the YAML. {problem and 'Then: '}{problem}"
+            )
+        return {"error": problem, "missing": [*guard.missing, *_sought(error)]}
+
+
+def _prevented(guard: side_effects.Guard, stopped_at: int | None) -> list[str]:
+    lines = [
+        f"{place}: it tried to overwrite {file}, which was left as it is." for file, place in guard.diverted.items()
+    ]
+    lines += [f"{place}: it tried to {attempt}, and was stopped." for place, attempt in dict.fromkeys(guard.stops)]
+    if stopped_at:
+        lines[-1] += " The rest of the file didn't run."
+    return lines
+
+
+def _sought(error: BaseException) -> list[str]:
+    """The paths at which the missing module or file would be."""
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        return [error.name.replace(".", "/") + ending for ending in ("", ".py")]
+    named = isinstance(error, FileNotFoundError) and isinstance(error.filename, (str, os.PathLike))
+    return [os.fspath(error.filename)] if isinstance(error, OSError) and named else []
 
 
 def main() -> None:
-    file, function, folder, seconds = sys.argv[1:]
+    file, function, folder, seconds, *withheld = sys.argv[1:]
     # The parent enforces the limit; this ends us if the parent has been killed.
     signal.alarm(int(float(seconds)) + 5)
     sys.argv = [file]
-    sys.path = [entry for entry in sys.path if entry != os.path.dirname(os.path.realpath(__file__))]
     # Standard error is a file, kept for an interpreter that can't start. The user's prints must not fill it.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    outcome = compile_file(Path(file), function, Path(folder, "pipeline.yaml"))
+    outcome = compile_file(Path(file), function, Path(folder), withheld)
     Path(folder, "outcome.json").write_text(json.dumps(outcome), encoding="ascii")
     # Don't wait for threads that the file started.
     os._exit(0)

@@ -12,7 +12,7 @@ from google.protobuf.json_format import MessageToDict  # type: ignore[import-unt
 from kfp import dsl
 from msgspec.structs import replace
 
-from kfp_users.pipelines.builtin import COMPILED, PARAMETERS, Builtin, command
+from kfp_users.pipelines.builtin import COMPILED, PARAMETERS, Builtin, command, metrics_arguments
 
 
 def compile_builtin(builtin: Builtin) -> dict[str, Any]:
@@ -22,7 +22,10 @@ def compile_builtin(builtin: Builtin) -> dict[str, Any]:
     def instant():  # type: ignore[no-untyped-def]
         return dsl.ContainerSpec(image=builtin.image, command=command(builtin), args=["0"])
 
-    body: Callable[..., Any] = timed if builtin.timed else instant
+    def measuring(metrics: dsl.Output[dsl.Metrics]):  # type: ignore[no-untyped-def]
+        return dsl.ContainerSpec(image=builtin.image, command=command(builtin), args=list(metrics_arguments(builtin)))
+
+    body: Callable[..., Any] = measuring if builtin.metrics else timed if builtin.timed else instant
     body.__name__ = "step"
     component = dsl.container_component(body)
 
@@ -32,17 +35,23 @@ def compile_builtin(builtin: Builtin) -> dict[str, Any]:
             task.set_accelerator_type(resource).set_accelerator_limit(count)
         return task
 
+    def add_later_steps(first: Any, seconds: float) -> None:
+        tasks = {"step": first}
+        for name, before in list(builtin.steps.items())[1:]:
+            tasks[name] = step(seconds=seconds)
+            if before:
+                tasks[name].after(tasks[before])
+
     def single() -> None:
         step()
 
     def chain(seconds: float = builtin.seconds) -> None:
-        last = step(seconds=seconds)
-        for _ in range(builtin.length - 1):
-            last = step(seconds=seconds).after(last)
+        add_later_steps(step(seconds=seconds), seconds)
 
     def fanout(seconds: float = builtin.seconds) -> None:
         with dsl.ParallelFor(list(range(builtin.width or 1)), parallelism=builtin.parallelism):
-            step(seconds=seconds)
+            repeated = step(seconds=seconds)
+        add_later_steps(repeated, seconds)
 
     function = fanout if builtin.width else chain if builtin.timed else single
     spec: dict[str, Any] = MessageToDict(dsl.pipeline(function, name=builtin.title).pipeline_spec)

@@ -1,0 +1,102 @@
+"""The calls that KFP's UI makes to ML Metadata, over gRPC-web. Only the fields that we use are declared."""
+
+import struct
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from kfp_users.api.transport import GRPC_WEB, Caller, GrpcError, Request
+
+_SERVICE = "/ml_metadata.MetadataStoreService"
+# Protobuf's numbers for types.
+_DOUBLE, _INT64, _STRING, _MESSAGE = 1, 3, 9, 11
+# Each field's name, number and type. A name that ends in [] is repeated.
+_MESSAGES: dict[str, list[tuple[str, int, int | str]]] = {
+    "Value": [("int_value", 1, _INT64), ("double_value", 2, _DOUBLE)],
+    "Property": [("key", 1, _STRING), ("value", 2, "Value")],
+    "Node": [("id", 1, _INT64)],
+    "Artifact": [("id", 1, _INT64), ("custom_properties[]", 5, "Property")],
+    "ByName": [("type_name", 1, _STRING), ("context_name", 2, _STRING)],
+    "ByIds": [("ids[]", 1, _INT64)],
+    "Nodes": [("items[]", 1, "Node")],
+    "Artifacts": [("items[]", 1, "Artifact")],
+}
+_TRAILERS = 0x80
+
+
+class MetadataStore:
+    """Every method is one request, and raises CallFailed."""
+
+    def __init__(self, call: Caller, url: str) -> None:
+        self._call = call
+        self._url = url
+
+    def run_context(self, run_id: str) -> int | None:
+        found = self._ask(
+            "GetContextByTypeAndName", "ByName", "Nodes", type_name="system.PipelineRun", context_name=run_id
+        )
+        return found[0].id if found else None
+
+    def executions(self, context: int) -> list[int]:
+        return [each.id for each in self._ask("GetExecutionsByContext", "Node", "Nodes", id=context)]
+
+    def numbers_of_artifacts(self, context: int) -> dict[str, float]:
+        """dsl.Metrics are the numeric custom properties of a run's artifacts."""
+        return {
+            each.key: each.value.double_value if each.value.HasField("double_value") else each.value.int_value
+            for artifact in self._ask("GetArtifactsByContext", "Node", "Artifacts", id=context)
+            for each in artifact.custom_properties
+            if each.value.ListFields()
+        }
+
+    def count_events(self, executions: Sequence[int]) -> int:
+        return len(self._ask("GetEventsByExecutionIDs", "ByIds", "Nodes", ids=executions))
+
+    def count_artifact_types(self) -> int:
+        return len(self._ask("GetArtifactTypes", "Node", "Nodes"))
+
+    def _ask(self, method: str, request: str, reply: str, **fields: object) -> Sequence[Any]:
+        message = _classes()[request](**fields).SerializeToString()
+        body = struct.pack(">BI", 0, len(message)) + message
+        decode = partial(_items, reply)
+        return self._call(Request(method, "POST", f"{_SERVICE}/{method}", decode, body, GRPC_WEB, base=self._url))
+
+
+def _items(reply: str, body: bytes) -> Sequence[Any]:
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+    message, position = None, 0
+    while position + 5 <= len(body):
+        flags, length = struct.unpack_from(">BI", body, position)
+        frame, position = body[position + 5 : position + 5 + length], position + 5 + length
+        if len(frame) < length:
+            break
+        if flags != _TRAILERS:
+            message = frame
+            continue
+        lines = (line.partition(":") for line in frame.decode(errors="replace").splitlines())
+        trailers = {name.strip().lower(): value.strip() for name, _, value in lines}
+        if (status := trailers.get("grpc-status", "2")) != "0":
+            raise GrpcError(status, trailers.get("grpc-message", ""))
+        if message is not None:
+            try:
+                items: Sequence[Any] = _classes()[reply].FromString(message).items
+            except DecodeError as error:
+                raise ValueError(str(error)) from None
+            return items
+    raise ValueError("it is no whole gRPC-web reply")
+
+
+@cache
+def _classes() -> dict[str, Any]:
+    """Protobuf is imported on the first call, since most tests make none."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
+
+    file = descriptor_pb2.FileDescriptorProto(name="kfp_load_metadata.proto")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for field, number, kind in fields:
+            typed = {"type": _MESSAGE, "type_name": f".{kind}"} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=field.removesuffix("[]"), number=number, label=3 if "[]" in field else 1, **typed)
+    classes: dict[str, Any] = message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return classes

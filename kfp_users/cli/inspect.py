@@ -1,0 +1,74 @@
+"""kfp-load inspect"""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from kfp_users.cli.target import target_options
+
+if TYPE_CHECKING:
+    from kfp_users.diagnose.ceilings import Ceiling
+    from kfp_users.results.installation import Inspection
+    from kfp_users.results.model import Cause
+
+_WIDEST = 100
+
+
+@click.command()
+@target_options(required=True)
+@click.option("--kubeconfig", metavar="FILE", help="The kubeconfig of KFP's cluster, instead of the usual one.")
+@click.option("--context", metavar="NAME", help="The context of that kubeconfig, instead of the current one.")
+@click.option("--no-cluster", is_flag=True, envvar="LOCUST_NO_CLUSTER", help="Don't read Kubernetes.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def inspect(
+    host: str,
+    namespaces: tuple[str, ...],
+    insecure: bool,
+    kubeconfig: str | None,
+    context: str | None,
+    no_cluster: bool,
+    as_json: bool,
+) -> None:
+    """Show what is unhealthy in a KFP installation, its limits and its components.
+
+    It only reads, from KFP, from Kubernetes and from the database of KFP_DB_URL. Exits 2 when it could see KFP
+    neither at its API nor in Kubernetes.
+    """
+    import gevent
+    import msgspec
+
+    from kfp_users.api.host import parse_host
+    from kfp_users.api.names import checked_namespaces
+    from kfp_users.api.transport import Target
+    from kfp_users.diagnose.ceilings import ceilings
+    from kfp_users.diagnose.database_load import causes_of_slow_lists
+    from kfp_users.observe.installation.inspection import inspect_server
+
+    # Or gevent prints each Ctrl-C that finds it waiting.
+    gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)
+    target = Target(url=parse_host(host).url, insecure=insecure)
+    found = inspect_server(target, checked_namespaces(namespaces), kubeconfig, context, no_cluster=no_cluster)
+    limits = ceilings(found.installation, multi_user=bool(found.multi_user))
+    causes = causes_of_slow_lists(found.database, found.lists)
+    if as_json:
+        document = msgspec.structs.asdict(found) | {"ceilings": limits, "causes": causes}
+        click.echo(msgspec.json.format(msgspec.json.encode(document)))
+    else:
+        _print(found, limits, causes)
+    if found.api_error and found.installation.workloads is None:
+        sys.exit(2)
+
+
+def _print(inspection: "Inspection", limits: "list[Ceiling]", causes: "list[Cause]") -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from kfp_users.report.installation import inspection_text
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.width = min(console.width, _WIDEST)
+    with console.capture() as captured:
+        for part in inspection_text(inspection, limits, causes):
+            console.print(part, soft_wrap=isinstance(part, Text))
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=console.is_terminal)

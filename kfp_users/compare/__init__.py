@@ -1,0 +1,1 @@
+"""Whether a candidate is slower than a baseline. docs/compare.md gives the method."""

@@ -1,0 +1,1 @@
+"""The client for KFP's MySQL database."""

@@ -1,0 +1,197 @@
+"""The queries with which the database is observed. They only read, and return no value of a row or a statement."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from kfp_users.database.connection import Connection, DatabaseError, Row, Values, quoted
+from kfp_users.database.sql_text import to_explain, without_values
+from kfp_users.results.database import Database, PlanStep, Table
+
+_PICOSECONDS = 1e12
+_LONGEST_STATEMENT = 16_384
+_PERFORMANCE = "SELECT ON performance_schema.*"
+_PROCESS = "PROCESS ON *.*"
+_STATUS = (
+    *("Threads_connected", "Connection_errors_max_connections", "Innodb_data_read"),
+    *("Innodb_row_lock_time", "Innodb_row_lock_current_waits"),
+)
+
+
+class Totals(NamedTuple):
+    """Of one digest, since the server started."""
+
+    text: str
+    calls: int
+    seconds: float
+
+
+class Running(NamedTuple):
+    schema: str
+    # Empty for a prepared statement, as KFP sends whenever it has values, and without the performance schema.
+    digest: str
+    text: str
+
+
+class Blocker(NamedTuple):
+    connection: int
+    # Its latest statement, unless that was a prepared one.
+    text: str
+
+
+def holds_experiments(connection: Connection, ids: Sequence[str]) -> bool:
+    """Whether the database has all these experiments, which shows that it is the server's."""
+    table = quoted(connection.address.kfp_schema, "experiments").replace("%", "%%")
+    try:
+        found = connection.column(f"SELECT UUID FROM {table} WHERE UUID IN %s", [tuple(ids) or ("",)])
+    except DatabaseError as error:
+        if error.code in (1049, 1146):
+            return False
+        raise
+    return bool(ids) and set(found) == set(ids)
+
+
+def read_tables(connection: Connection) -> list[Table]:
+    """Of both schemas, as far as the account may see them, the largest first."""
+    schemas = [(connection.address.kfp_schema, connection.address.metadata_schema)]
+
+    def rows(columns: str, view: str, order: str) -> list[Row]:
+        return connection.rows(
+            f"SELECT table_schema AS s, table_name AS t, {columns} FROM information_schema.{view} "
+            f"WHERE table_schema IN %s ORDER BY {order}",
+            schemas,
+        )
+
+    # Or the sizes are up to a day old. Servers before 8.0 have no such cache.
+    with suppress(DatabaseError):
+        connection.execute("SET SESSION information_schema_stats_expiry = 0")
+    tables = {
+        (row["s"], row["t"]): Table(
+            schema=row["s"], name=row["t"], rows=row["n"] or 0, size_bytes=int(row["size"] or 0)
+        )
+        for row in rows("table_rows AS n, data_length + index_length AS size", "tables", "size DESC, t")
+    }
+    for row in rows("column_name AS name, data_type AS type", "columns", "ordinal_position"):
+        if table := tables.get((row["s"], row["t"])):
+            table.columns[row["name"]] = row["type"]
+    for row in rows("index_name AS i, column_name AS name", "statistics", "seq_in_index"):
+        if table := tables.get((row["s"], row["t"])):
+            table.indexes.setdefault(row["i"], []).append(row["name"] or "")
+    return list(tables.values())
+
+
+class Reader:
+    """A query that the account has no right to gives None, and the right is added to `missing`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.missing: set[str] = set()
+        self._schemas = (connection.address.kfp_schema, connection.address.metadata_schema)
+
+    def describe(self) -> Database:
+        (row,) = self.connection.rows("SELECT @@version AS v, @@max_connections AS c, @@innodb_buffer_pool_size AS b")
+        return Database(version=row["v"], max_connections=row["c"], buffer_pool_bytes=row["b"], tables=self.tables())
+
+    def tables(self) -> list[Table]:
+        tables = read_tables(self.connection)
+        for schema in set(self._schemas) - {table.schema for table in tables}:
+            # A schema is hidden from an account without rights. KFP's later line has no metadata schema at all.
+            try:
+                self.connection.rows(f"SHOW TABLES FROM {quoted(schema)}")
+            except DatabaseError as error:
+                if error.denied:
+                    self.missing.add(f"SELECT ON {quoted(schema)}.*")
+        return tables
+
+    def status(self) -> dict[str, int]:
+        rows = self.connection.rows("SHOW GLOBAL STATUS WHERE variable_name IN %s", [_STATUS])
+        return {row["Variable_name"]: int(row["Value"]) for row in rows}
+
+    def deadlocks(self) -> int | None:
+        rows = self._rows(
+            _PROCESS, "SELECT count AS n FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'"
+        )
+        return rows[0]["n"] if rows else None
+
+    def digests(self) -> dict[tuple[str, str], Totals]:
+        rows = self._rows(
+            _PERFORMANCE,
+            "SELECT schema_name AS s, digest AS d, digest_text AS text, count_star AS n, sum_timer_wait AS time "
+            "FROM performance_schema.events_statements_summary_by_digest WHERE schema_name IN %s",
+            [self._schemas],
+        )
+        return {(row["s"], row["d"]): Totals(row["text"], row["n"], row["time"] / _PICOSECONDS) for row in rows or ()}
+
+    def running(self) -> dict[int, Running]:
+        """By connection. Only this list has prepared statements, and the whole of long ones."""
+        rows = self.connection.rows(
+            "SELECT id AS id, db AS s, LEFT(info, %s) AS text FROM information_schema.processlist "
+            "WHERE db IN %s AND info IS NOT NULL AND id <> CONNECTION_ID() ORDER BY time DESC LIMIT 200",
+            (_LONGEST_STATEMENT, self._schemas),
+        )
+        if not rows:
+            return {}
+        current = self._rows(
+            _PERFORMANCE,
+            "SELECT processlist_id AS id, digest AS d, LEFT(sql_text, 60) AS start FROM performance_schema.threads "
+            "JOIN performance_schema.events_statements_current USING (thread_id) WHERE processlist_id IN %s",
+            [tuple(row["id"] for row in rows)],
+        )
+        # A connection may have gone on to its next statement between the two queries.
+        starts = {row["id"]: row["text"][:60] for row in rows}
+        digests = {row["id"]: row["d"] or "" for row in current or () if row["start"] == starts[row["id"]]}
+        return {row["id"]: Running(row["s"], digests.get(row["id"], ""), without_values(row["text"])) for row in rows}
+
+    def lock_waits(self) -> dict[int, Blocker]:
+        """By the connection that waits."""
+        rows = self._rows(
+            _PERFORMANCE,
+            "SELECT w.processlist_id AS waiting, b.processlist_id AS blocking, s.digest_text AS text "
+            "FROM performance_schema.data_lock_waits "
+            "JOIN performance_schema.threads w ON w.thread_id = requesting_thread_id "
+            "JOIN performance_schema.threads b ON b.thread_id = blocking_thread_id "
+            "LEFT JOIN performance_schema.events_statements_current s ON s.thread_id = blocking_thread_id "
+            # Those in the same queue block each other too, and are not the root.
+            "WHERE blocking_thread_id NOT IN (SELECT requesting_thread_id FROM performance_schema.data_lock_waits) "
+            "LIMIT 200",
+        )
+        return {row["waiting"]: Blocker(row["blocking"], row["text"] or "") for row in rows or ()}
+
+    def plan(self, schema: str, text: str) -> list[PlanStep] | None:
+        if (statement := to_explain(text)) is None:
+            return None
+        try:
+            self.connection.execute(f"USE {quoted(schema)}")
+            try:
+                rows = self.connection.rows(f"EXPLAIN FORMAT=TRADITIONAL {statement}")
+            finally:
+                # Or our own queries would count among that schema's.
+                self.connection.execute("USE information_schema")
+        except DatabaseError as error:
+            if error.lost:
+                raise
+            return None
+        return [
+            PlanStep(
+                table=row["table"],
+                access=row["type"] or "",
+                index=row["key"],
+                rows=row["rows"] or 0,
+                sorts="filesort" in (row["Extra"] or ""),
+            )
+            for row in rows
+            # Derived tables have names in angle brackets.
+            if row["table"] and not row["table"].startswith("<")
+        ]
+
+    def _rows(self, right: str, statement: str, values: Values = None) -> list[Row] | None:
+        if right in self.missing:
+            return None
+        try:
+            return self.connection.rows(statement, values)
+        except DatabaseError as error:
+            if error.denied:
+                self.missing.add(right)
+            elif error.code != 1146:  # MySQL 5.7 lacks some of the tables.
+                raise
+            return None

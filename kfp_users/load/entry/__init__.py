@@ -1,1 +1,0 @@
-"""Files for Locust to run by path. It puts their folder on sys.path, so they have one to themselves."""

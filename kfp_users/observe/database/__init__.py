@@ -1,0 +1,1 @@
+"""Observing MySQL, for the schemas of KFP and of the metadata store."""

@@ -1,0 +1,1 @@
+"""Reads the installation from Kubernetes: its components, their settings and their health."""

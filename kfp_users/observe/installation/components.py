@@ -1,0 +1,168 @@
+"""One reading of the installation, and the record that is made from it."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from kfp_users.observe.installation.container import ConfigMaps, Configuration
+from kfp_users.observe.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
+from kfp_users.observe.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
+from kfp_users.observe.installation.settings import read_settings
+from kfp_users.results.installation import Installation, Node, Quota, Replica, Role, Setting, Workload
+
+_MAX_WORKLOADS = 60
+# The API server's variables that name a backend, newest first. Their values are compared, and never kept.
+_HOST_VARIABLES: dict[Role, tuple[str, ...]] = {
+    "database": ("DBCONFIG_POSTGRESQLCONFIG_HOST", "DBCONFIG_MYSQLCONFIG_HOST", "DBCONFIG_HOST"),
+    "object-store": ("OBJECTSTORECONFIG_HOST",),
+    "metadata-store": (),
+}
+_ORDER: list[Role] = ["api-server", "persistence-agent", "workflow-controller", "schedule-controller"]
+_ORDER += ["metadata-store", "database", "object-store", "ui", "other"]
+
+
+class Component(Struct, kw_only=True):
+    role: Role
+    workload: WorkloadObject
+    settings: dict[str, Setting]
+    # Including those that are ending. None if they can't be read.
+    pods: list[Pod] | None
+
+
+class Snapshot(Struct, kw_only=True):
+    """None means "could not be read"."""
+
+    namespace: str = ""
+    context: str = ""
+    kubernetes_version: str | None = None
+    components: list[Component] | None = None
+    # The roles that no workload in the whole cluster has.
+    not_installed: list[Role] = []
+    backends: dict[Role, Service] = {}
+    endpoint_slices: list[EndpointSlice] | None = None
+    quotas: list[QuotaObject] | None = None
+    nodes: list[NodeObject] | None = None
+    node_count: int | None = None
+
+
+def find_backends(
+    workloads: list[WorkloadObject], services: list[Service], config_maps: ConfigMaps
+) -> dict[Role, Service | None]:
+    """The Service of each backend, or None for one that the API server reaches elsewhere.
+
+    A site with a managed database may have left `mysql` in place, scaled to zero, and that is no fault.
+    """
+    api_server = next((each for each in workloads if role_of(each) == "api-server"), None)
+    config = Configuration(main_container(api_server), config_maps) if api_server else None
+    backends: dict[Role, Service | None] = {}
+    for role, variables in _HOST_VARIABLES.items():
+        setting = next(filter(None, map(config.variable, variables)), None) if config else None
+        if setting and setting.value:
+            backends[role] = next((each for each in services if is_name_of(each, setting.value)), None)
+        elif named := [each for each in services if role_of_name(each.metadata.name) == role]:
+            backends[role] = named[0]
+    return backends
+
+
+def is_name_of(service: Service, host: str) -> bool:
+    """Whether a pod in the Service's namespace reaches it as `host`."""
+    name, namespace = service.metadata.name, service.metadata.namespace
+    is_dns_name = host in (name, f"{name}.{namespace}") or f"{host}.".startswith(f"{name}.{namespace}.svc.")
+    return is_dns_name or host in service.spec.cluster_ips
+
+
+def components_of(
+    workloads: list[WorkloadObject],
+    pods: list[Pod] | None,
+    backends: dict[Role, Service | None],
+    config_maps: ConfigMaps,
+) -> list[Component]:
+    """Of one namespace. Each role goes to one workload, so that a spare copy that is scaled to zero is no fault."""
+    workloads = [each for each in workloads if not each.metadata.name.startswith("kfp-load")]
+    workloads.sort(key=lambda each: (each.spec.replicas == 0, not is_named_for_role(each), each.metadata.name))
+    components: list[Component] = []
+    for workload in workloads:
+        role = _role(workload, workloads, backends)
+        if any(each.role == role for each in components):
+            role = "other"
+        config = Configuration(main_container(workload), config_maps)
+        settings = read_settings(role, config, workload.spec.template.spec.volumes)
+        own = None if pods is None else pods_of(workload, pods)
+        components.append(Component(role=role, workload=workload, settings=settings, pods=own))
+    return in_order(components)[:_MAX_WORKLOADS]
+
+
+def in_order(components: Iterable[Component]) -> list[Component]:
+    return sorted(components, key=lambda each: (_ORDER.index(each.role), each.workload.metadata.name))
+
+
+def pods_of(workload: WorkloadObject, pods: list[Pod]) -> list[Pod]:
+    # Kubernetes shortens a long name in the names of its pods.
+    prefix, labels = f"{workload.metadata.name}-"[:58], workload.spec.selector.match_labels.items()
+    return [pod for pod in pods if pod.metadata.name.startswith(prefix) and labels <= pod.metadata.labels.items()]
+
+
+def _role(workload: WorkloadObject, workloads: list[WorkloadObject], backends: dict[Role, Service | None]) -> Role:
+    for role, service in backends.items():
+        if service and service.selects(workload):
+            return role
+    role = role_of(workload)
+    if role not in backends:
+        return role
+    service = backends[role]
+    has_wrong_selector = service and service.spec.selector and not any(map(service.selects, workloads))
+    return role if has_wrong_selector else "other"
+
+
+def describe(snapshot: Snapshot) -> Installation:
+    components, quotas, nodes = snapshot.components, snapshot.quotas, snapshot.nodes
+    return Installation(
+        kubernetes_version=snapshot.kubernetes_version,
+        context=snapshot.context,
+        workloads=None if components is None else [_workload(each) for each in components],
+        quotas=None if quotas is None else [_quota(each) for each in quotas],
+        nodes=None if nodes is None else [_node(each) for each in nodes],
+        node_count=snapshot.node_count,
+    )
+
+
+def _workload(component: Component) -> Workload:
+    workload, container = component.workload, main_container(component.workload)
+    return Workload(
+        role=component.role,
+        kind=workload.kind,
+        namespace=workload.metadata.namespace,
+        name=workload.metadata.name,
+        container=container.name,
+        image=container.image,
+        version=image_version(container.image),
+        replicas=workload.spec.replicas,
+        requests=container.resources.requests,
+        limits=container.resources.limits,
+        settings=component.settings,
+        pods=None if component.pods is None else [_replica(pod) for pod in component.pods if pod.active],
+    )
+
+
+def _replica(pod: Pod) -> Replica:
+    restarts = sum(each.restart_count for each in pod.status.container_statuses)
+    return Replica(name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts)
+
+
+def _quota(quota: QuotaObject) -> Quota:
+    return Quota(
+        namespace=quota.metadata.namespace,
+        name=quota.metadata.name,
+        hard=quota.spec.hard,
+        used=quota.status.used,
+        scoped=bool(quota.spec.scopes or quota.spec.scope_selector),
+    )
+
+
+def _node(node: NodeObject) -> Node:
+    return Node(
+        name=node.metadata.name,
+        version=node.status.node_info.kubelet_version,
+        allocatable={name: amount for name, amount in node.status.allocatable.items() if amount != "0"},
+        schedulable=not node.spec.unschedulable,
+    )

@@ -1,0 +1,63 @@
+"""Recognises KFP's components, as standalone KFP, Kubeflow and OpenShift AI name them."""
+
+import re
+
+from kfp_users.observe.installation.objects import Container, WorkloadObject
+from kfp_users.results.installation import Role
+
+# By a workload's name, or by its `app` label. OpenShift AI adds the installation's name, so the first match counts.
+_NAMES: list[tuple[Role, str]] = [
+    ("persistence-agent", r"(.+-)?ml-pipeline-persistenceagent|ds-pipeline-persistenceagent-.+"),
+    ("schedule-controller", r"(.+-)?ml-pipeline-scheduledworkflow|ds-pipeline-scheduledworkflow-.+"),
+    ("workflow-controller", r"(argo.*-)?workflow-controller|ds-pipeline-workflow-controller-.+"),
+    ("metadata-store", r"metadata-grpc(-deployment|-server|-service)?|ds-pipeline-metadata-grpc-.+"),
+    ("ui", r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+"),
+    ("other", r"ds-pipeline-(metadata|visualization).*"),
+    ("api-server", r"(.+-)?ml-pipeline|ds-pipeline-.+"),
+    ("database", r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy"),
+    ("object-store", r"minio(-.+)?|seaweedfs"),
+]
+# By the last part of an image's name. Databases and object stores are left out: other software runs the same images.
+_IMAGES: dict[Role, str] = {
+    "api-server": r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
+    "persistence-agent": r"(kfp-|(odh-ml|ds)-pipelines-)?persistence-?agent.*",
+    "schedule-controller": r"(kfp-|(odh-ml|ds)-pipelines-)?scheduled-?workflow.*",
+    "workflow-controller": r"(.*argo-?)?workflow-?controller.*",
+    "metadata-store": r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
+    "ui": r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*",
+}
+_OLDER_IMAGES: dict[str, Role] = {"ml-pipeline/api-server": "api-server", "ml-pipeline/frontend": "ui"}
+_SIDECARS = re.compile(r"istio-proxy|oauth2?-proxy|kube-rbac-proxy|linkerd-proxy|cloud-?sql-proxy")
+
+
+def role_of_name(name: str) -> Role:
+    return next((role for role, pattern in _NAMES if re.fullmatch(pattern, name)), "other")
+
+
+def role_of(workload: WorkloadObject) -> Role:
+    if is_named_for_role(workload):
+        return role_of_name(workload.metadata.name)
+    labels = workload.spec.template.metadata.labels
+    by_image = _role_of_image(main_container(workload).image)
+    return by_image or role_of_name(labels.get("app") or labels.get("app.kubernetes.io/name", ""))
+
+
+def is_named_for_role(workload: WorkloadObject) -> bool:
+    return role_of_name(workload.metadata.name) != "other"
+
+
+def main_container(workload: WorkloadObject) -> Container:
+    containers = workload.spec.template.spec.containers or [Container()]
+    return min(containers, key=lambda each: (not _role_of_image(each.image), bool(_SIDECARS.fullmatch(each.name))))
+
+
+def image_version(image: str) -> str | None:
+    """Its tag. None if it has only a digest."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[2] or None
+
+
+def _role_of_image(image: str) -> Role | None:
+    parts = image.partition("@")[0].split("/")
+    parts[-1] = parts[-1].partition(":")[0]
+    older = _OLDER_IMAGES.get("/".join(parts[-2:]))
+    return older or next((role for role, pattern in _IMAGES.items() if re.fullmatch(pattern, parts[-1])), None)

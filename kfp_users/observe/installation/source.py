@@ -1,0 +1,113 @@
+"""Typed requests to Kubernetes. What the account may not read is asked for once, and then reported with the fix."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from kfp_users.kube.client import Kube, KubeError
+from kfp_users.observe.access import grant_command
+from kfp_users.observe.installation.objects import ConfigMap, Page, Version
+from kfp_users.results.installation import MissingAccess
+
+T = TypeVar("T")
+
+PAGE_SIZE = 500
+EVERYWHERE = ""
+# The resources that are read in KFP's namespace, and where they are served.
+_ROOTS = {
+    "deployments.apps": "/apis/apps/v1",
+    "statefulsets.apps": "/apis/apps/v1",
+    "pods": "/api/v1",
+    "services": "/api/v1",
+    "endpointslices.discovery.k8s.io": "/apis/discovery.k8s.io/v1",
+    "configmaps": "/api/v1",
+    "resourcequotas": "/api/v1",
+}
+_MAX_CONFIG_MAPS = 10
+_MAX_COMMANDS = 4
+
+
+class Source:
+    """Its methods give None for what is refused or not served, and raise KubeError for any other failure."""
+
+    def __init__(self, kube: Kube) -> None:
+        self.kube = kube
+        # Kubernetes' message, by namespace and resource.
+        self._refusals: dict[tuple[str, str], str] = {}
+        self._config_maps: dict[tuple[str, str], Mapping[str, str] | None] = {}
+
+    def page(self, resource: str, namespace: str, kind: type[T], **query: str | int) -> Page[T] | None:
+        return self._get(resource, namespace, "", Page[kind], {"limit": PAGE_SIZE} | query)  # type: ignore[valid-type]
+
+    def items(self, resource: str, namespace: str, kind: type[T], **query: str | int) -> list[T] | None:
+        page = self.page(resource, namespace, kind, **query)
+        return None if page is None else page.items or []
+
+    def config_map(self, namespace: str, name: str) -> Mapping[str, str] | None:
+        """Each is read once."""
+        key = (namespace, name)
+        if key not in self._config_maps and len(self._config_maps) < _MAX_CONFIG_MAPS:
+            found = self._get("configmaps", namespace, name, ConfigMap, {})
+            self._config_maps[key] = found.data if found else None if self.refused("configmaps", namespace) else {}
+        return self._config_maps.get(key)
+
+    def version(self) -> str | None:
+        try:
+            return self._decode(self.kube.get("/version"), Version).git_version
+        except KubeError as error:
+            if error.status in (403, 404):
+                return None
+            raise
+
+    def refused(self, resource: str, namespace: str) -> bool:
+        return (namespace, resource) in self._refusals
+
+    def missing_access(self, needed: list[tuple[str, str]]) -> MissingAccess | None:
+        """Of the namespaces and resources that are `needed`; a search also asks in places that don't matter."""
+        refused: dict[str, list[str]] = {}
+        for namespace, resource in dict.fromkeys(needed):
+            if self.refused(resource, namespace):
+                refused.setdefault(namespace, []).append(resource)
+        if not refused:
+            return None
+        places, commands = [], []
+        for namespace, resources in list(refused.items())[:_MAX_COMMANDS]:
+            names = ", ".join(resource.partition(".")[0] for resource in resources)
+            places.append(f"{names} in namespace {namespace}" if namespace else names)
+            refusal = self._refusals[namespace, resources[0]]
+            wanted = [resource for place, resource in dict.fromkeys(needed) if place == namespace]
+            commands.append(
+                grant_command("installation", ("get", "list"), wanted, namespace, refusal, self.kube.context)
+            )
+        if len(refused) > _MAX_COMMANDS:
+            places.append(f"the same in {len(refused) - _MAX_COMMANDS} more")
+        why = f"The account may not read {'; '.join(places)}."
+        return MissingAccess(evidence="installation", why=why, fix=" && ".join(commands))
+
+    def _get(self, resource: str, namespace: str, name: str, kind: type[T], query: dict[str, str | int]) -> T | None:
+        # A right to get may be limited to certain names.
+        if not name and self.refused(resource, namespace):
+            return None
+        parts = [*(("namespaces", namespace) if namespace else ()), resource.partition(".")[0], name]
+        path = "/".join([_ROOTS.get(resource, "/api/v1"), *(quote(part, safe="") for part in parts if part)])
+        try:
+            return self._decode(self.kube.get(path, **query), kind)
+        except KubeError as error:
+            if error.status == 403:
+                self._refusals[namespace, resource] = error.reason
+            elif error.status != 404:
+                raise
+            return None
+
+    def _decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except msgspec.DecodeError:
+            raise self.kube.unexpected_reply() from None
+
+
+def resources_in(namespace: str) -> list[tuple[str, str]]:
+    """What is read in KFP's own namespace."""
+    return [(namespace, resource) for resource in _ROOTS]

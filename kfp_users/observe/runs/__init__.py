@@ -1,0 +1,1 @@
+"""Why runs fail or wait, and where their time goes."""

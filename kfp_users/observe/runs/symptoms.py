@@ -1,0 +1,213 @@
+"""What a run is waiting for now, and why it failed, read from its Workflow and pods. Pure functions."""
+
+import re
+from enum import Enum, auto
+from math import inf
+
+from msgspec import Struct, structs
+
+from kfp_users.observe.pod_json import unix
+from kfp_users.observe.runs.store import PodState, RunState, Source
+from kfp_users.observe.runs.workflow_json import FAILED, Node, Workflow
+from kfp_users.results import run_evidence as states
+
+_IMAGE_BACKOFF = "ImagePullBackOff"
+_IMAGE_ERRORS = (_IMAGE_BACKOFF, "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
+_BROKEN = (*_IMAGE_ERRORS, "CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+# The kubelet's and a registry's rate limits pass by themselves.
+_PULL_LIMIT = re.compile(r"QPS exceeded|toomanyrequests|Too Many Requests")
+# How Argo words a pending pod's state, and a container's failure.
+_POD_REASON = re.compile(r"(Unschedulable|(?:[A-Z][a-z]+){2,})(?:: (.*))?", re.DOTALL)
+_EXIT = re.compile(r"(?:([\w-]+): )?(\w+) \(exit code (\d+)\)")
+_REFUSAL = re.compile(r'is forbidden|admission webhook|failed calling webhook|Pod "[^"]*" is invalid')
+_IMAGE = re.compile(r'image "([^"]+)"')
+_WRAPPERS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry", "Pod", "Container")
+
+
+class Kind(Enum):
+    """What would end a wait, which decides when it counts as stuck."""
+
+    # Only a change to the pipeline or the cluster.
+    BROKEN = auto()
+    # Room under a quota or a limit, or on a node.
+    LIMIT = auto()
+    CONTROLLER = auto()
+    AGENT = auto()
+    # A container that should be brief, or whose length is known.
+    CONTAINER = auto()
+    # Work that is under way, however slowly.
+    SLOW = auto()
+    UNKNOWN = auto()
+    FAILURE = auto()
+
+
+class Symptom(Struct, frozen=True):
+    kind: Kind
+    state: str
+    message: str = ""
+    step: str = ""
+    driver: bool = False
+    pod: str = ""
+    container: str = ""
+    image: str = ""
+    memory_limit: str | None = None
+    exit_code: int | None = None
+    source: Source = "kubernetes"
+    # Seconds for which it is no wait at all, such as a built-in step's own length.
+    expected: float = 0.0
+    # When an autoscaler began to make room for it.
+    scaling_since: float | None = None
+
+
+def waits_of(run: RunState, *, pods_watched: bool) -> list[Symptom]:
+    workflow = run.workflow
+    if workflow and workflow.ended:
+        # Once KFP has stored the end, only our own polling is behind.
+        return [Symptom(Kind.AGENT, states.NOT_REPORTED)] if run.watched and not workflow.stored else []
+    if run.workflow_deleted:
+        return [Symptom(Kind.BROKEN, states.WORKFLOW_DELETED)]
+    live = [state for state in run.pods.values() if state.live]
+    waits = [_pod_wait(run, state) for state in live]
+    if workflow is None:
+        return waits
+    if workflow.status.phase == "Pending" and workflow.status.message:
+        return [Symptom(Kind.LIMIT, states.POSTPONED, workflow.status.message, source=run.source)]
+    with_pod = run.pods_by_node()
+    active = [node for node in workflow.status.nodes.values() if node.active and node.name not in with_pod]
+    waits += filter(None, (_node_wait(run, node) for node in active))
+    if any(node.type not in _WRAPPERS or node.message.startswith("Backoff for") for node in active):
+        # Suspended, or between attempts: the pipeline asked for this wait.
+        waits.append(Symptom(Kind.SLOW, states.RUNNING, expected=inf))
+    return waits or _wait_without_pods(run, workflow, active, pods_watched)
+
+
+def failure_of(run: RunState) -> Symptom | None:
+    """The first step that failed for good, or else what the Workflow says."""
+    workflow = run.workflow
+    if workflow and (node := _first_failed(workflow)):
+        state = run.pods_by_node().get(node.name)
+        return (state and _pod_failure(run, state, node.message)) or _node_failure(run, node)
+    if not (workflow and workflow.status.nodes) and run.record and run.record.outcome == "failed":
+        failures = (_pod_failure(run, state, "") for state in reversed(run.pods.values()))
+        if failure := next(filter(None, failures), None):
+            return failure
+    if workflow and workflow.status.phase in FAILED:
+        return Symptom(Kind.FAILURE, workflow.status.phase, workflow.status.message, source=run.source)
+    return None
+
+
+def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], pods_watched: bool) -> list[Symptom]:
+    """Nothing says that the run waits, and no pod of it is known to be alive."""
+    if run.watched and not workflow.status.phase:
+        return [Symptom(Kind.CONTROLLER, states.NOT_STARTED)]
+    pods = [node for node in active if node.type == "Pod"]
+    if run.watched and pods_watched and run.pods and not pods:
+        return [Symptom(Kind.CONTROLLER, states.NOT_ADVANCED)]
+    unknown = Symptom(Kind.UNKNOWN, states.NO_NEWS, source=run.source)
+    if workflow.status.phase == "Running" and not workflow.status.nodes:
+        return [structs.replace(unknown, kind=Kind.SLOW, expected=inf)]
+    waits = []
+    for node in pods:
+        step = run.step(node.name)
+        expected = 0.0 if step.driver else inf if run.step_seconds is None else run.step_seconds
+        # A pending pod may be pulling a large image.
+        kind = Kind.SLOW if node.phase == "Pending" else Kind.UNKNOWN
+        waits.append(structs.replace(unknown, kind=kind, step=step.name, driver=step.driver, expected=expected))
+    return waits or [unknown]
+
+
+def _node_wait(run: RunState, node: Node) -> Symptom | None:
+    """From Argo's message, for a node whose pod doesn't exist or can't be read."""
+    lock = node.synchronization_status.waiting if node.synchronization_status else ""
+    if not lock and not (node.type == "Pod" and node.phase == "Pending" and node.message):
+        return None
+    step = run.step(node.name)
+    wait = Symptom(Kind.LIMIT, states.POD_NOT_CREATED, node.message, step.name, step.driver, source=run.source)
+    if lock:
+        return structs.replace(wait, state=states.POSTPONED, message=node.message or f"Waiting for {lock}")
+    if not (match := _POD_REASON.fullmatch(node.message)):
+        return wait
+    state, message = match[1].replace("ErrImagePull", _IMAGE_BACKOFF), match[2] or ""
+    if state == "Unschedulable":
+        return structs.replace(wait, state=state, message=message)
+    if state in _BROKEN:
+        image = named[1] if (named := _IMAGE.search(message)) else ""
+        return structs.replace(wait, kind=_broken_kind(message), state=state, message=message, image=image)
+    return None
+
+
+def _pod_wait(run: RunState, state: PodState) -> Symptom:
+    pod = state.pod
+    if pod.scheduled is None and not pod.status.container_statuses:
+        condition = pod.scheduling()
+        reason, message = (condition.reason, condition.message) if condition else ("", "")
+        wait = _about(run, state, Kind.LIMIT, reason or "Pending", message)
+        return structs.replace(wait, scaling_since=state.scaling_since)
+    containers = pod.containers
+    for container in containers:
+        if waiting := container.state.waiting:
+            reason = waiting.reason.replace("ErrImagePull", _IMAGE_BACKOFF)
+            if reason in _BROKEN:
+                message = (state.pull_error if reason == _IMAGE_BACKOFF else "") or waiting.message
+                return _about(run, state, _broken_kind(message), reason, message, container.name)
+    if pod.started is None:
+        if state.pulling:
+            wait = _about(run, state, Kind.SLOW, states.PULLING, state.pulling)
+            return structs.replace(wait, image=named[1] if (named := _IMAGE.search(state.pulling)) else "")
+        if state.setup_failure and not any(each.state.running or each.state.terminated for each in containers):
+            return _about(run, state, Kind.LIMIT, *state.setup_failure)
+        return _about(run, state, Kind.SLOW, pod.waiting)
+    running = next((each.name for each in containers if each.state.running), "")
+    wait = _about(run, state, Kind.CONTAINER, states.RUNNING, container=running)
+    if wait.driver:
+        return wait
+    if run.step_seconds is None:
+        return structs.replace(wait, kind=Kind.SLOW, expected=inf)
+    return structs.replace(wait, expected=run.step_seconds if pod.finished is None else 0.0)
+
+
+def _broken_kind(message: str) -> Kind:
+    return Kind.LIMIT if _PULL_LIMIT.search(message) else Kind.BROKEN
+
+
+def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str = "", container: str = "") -> Symptom:
+    pod = state.pod
+    spec = pod.spec_of(container)
+    step = run.step(pod.node_name).name if pod.node_name else pod.metadata.labels.get("tekton.dev/pipelineTask", "")
+    driver = not pod.user_task and (not pod.node_name or run.step(pod.node_name).driver)
+    limit = spec.resources.limits.get("memory")
+    return Symptom(kind, reason, message, step, driver, pod.metadata.name, container, spec.image, limit)
+
+
+def _first_failed(workflow: Workflow) -> Node | None:
+    nodes = workflow.status.nodes
+    failed = {key: node for key, node in nodes.items() if node.type == "Pod" and node.phase in FAILED}
+    for node in nodes.values() if failed else ():
+        if node.type == "Retry":
+            # A step's last attempt counts. For a driver it is the first: later ones fail on what it has recorded.
+            others = node.children[1:] if node.name.endswith("-driver") else node.children[:-1]
+            for attempt in others if node.phase in FAILED else node.children:
+                failed.pop(attempt, None)
+    return min(failed.values(), key=lambda node: unix(node.finished_at) or inf, default=None)
+
+
+def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None:
+    status = state.pod.status
+    for container in state.pod.containers:
+        if (ended := container.state.terminated) and ended.exit_code:
+            reason = status.reason or ended.reason or "Error"
+            failure = _about(
+                run, state, Kind.FAILURE, reason, status.message or message or ended.message, container.name
+            )
+            return structs.replace(failure, exit_code=ended.exit_code)
+    if status.phase == "Failed":
+        return _about(run, state, Kind.FAILURE, status.reason or "Failed", status.message or message)
+    return None
+
+
+def _node_failure(run: RunState, node: Node) -> Symptom:
+    step = run.step(node.name)
+    failure = Symptom(Kind.FAILURE, node.phase, node.message, step.name, step.driver, source=run.source)
+    if match := _EXIT.match(node.message):
+        return structs.replace(failure, container=match[1] or "", state=match[2], exit_code=int(match[3]))
+    return structs.replace(failure, state=states.POD_NOT_CREATED) if _REFUSAL.search(node.message) else failure

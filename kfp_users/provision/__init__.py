@@ -1,0 +1,1 @@
+"""What a test creates before its load, and removes after it."""

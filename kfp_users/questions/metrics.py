@@ -1,0 +1,66 @@
+"""How many metrics can a run hold?"""
+
+from collections.abc import Sequence
+
+from kfp_users import text
+from kfp_users.questions import Control, Details, Question
+from kfp_users.results.checks import MetricsLimit
+from kfp_users.results.model import Finding, Result, StageResult
+from kfp_users.scenario.model import Preload
+from kfp_users.scenario.operations import Trait
+
+
+class Metrics(Question):
+    judges_each_stage = True
+    waits_for_preloaded_runs = False
+
+    def extra_runs(self) -> dict[str, int]:
+        """One, on which the limit is narrowed down."""
+        return {next((each for each in reversed(self.scenario.preloads) if each.runs), Preload()).pipeline: 1}
+
+    def after_stage(self, test: Control) -> bool:
+        limit = test.read_metrics_back()
+        if limit.broken is None:
+            return limit.unreadable
+        test.show("searching for the exact limit")
+        test.narrow_metrics_limit()
+        return True
+
+    def answer(self, result: Result, details: Details) -> Finding:
+        line = next((load.name for load in self.scenario.lines_with(Trait.LISTS_METRICS)), "")
+        return explain_metrics(details.metrics_limit, result.stages, line)
+
+
+QUESTION = Metrics
+
+
+def explain_metrics(limit: MetricsLimit, stages: Sequence[StageResult], line: str) -> Finding:
+    """`line` names the line of `load` that lists the metrics."""
+    finding = Finding(question="How many metrics can a run hold?", headline="")
+    for stage in stages:
+        if (listed := stage.operations.get(line)) and listed.latency_ms and listed.reply_bytes:
+            cost = f"{text.duration(listed.latency_ms.p50 / 1000)} and {text.size(listed.reply_bytes.p50)}"
+            finding.evidence.append(
+                f"With {text.plural(stage.stored.metrics_per_run, 'metric')} per run, a list call took {cost}."
+            )
+    if limit.broken is not None or limit.unreadable:
+        finding.cause = "configured limit"
+        finding.advice = (
+            "Raise DBConfig.MySQLConfig.GroupConcatMaxLen in the API server's config (4194304 as shipped, 1024 if "
+            "unset). It limits bytes, so longer names lower the count."
+        )
+    if limit.unreadable:
+        finding.headline = "No metric can be read: the database truncates a run that has tasks."
+    elif limit.broken is not None:
+        finding.headline = (
+            f"A run keeps {text.plural(limit.whole, 'metric')}. "
+            f"With {limit.broken:,} written, {limit.read:,} were read back, and the server reported no error."
+        )
+        finding.figures = {"metrics_kept": limit.whole, "metrics_lost_at": limit.broken}
+    elif limit.whole:
+        finding.headline = f"Every metric was read back, up to {limit.whole:,} on one run."
+        finding.figures = {"metrics_kept": limit.whole}
+    else:
+        why = limit.why_unavailable or "no metrics were both written and read back"
+        finding.headline, finding.cause = f"The limit is not available: {why}.", "can't tell"
+    return finding

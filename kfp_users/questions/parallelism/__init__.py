@@ -1,0 +1,55 @@
+"""How many tasks of a fan-out run at once, and why no more?"""
+
+from collections.abc import Iterator
+
+from kfp_users import plot, text
+from kfp_users.diagnose.busy_nodes import busy_nodes, node_line
+from kfp_users.diagnose.case import case_of
+from kfp_users.diagnose.causes import name_cause
+from kfp_users.diagnose.run_time import largest_parts
+from kfp_users.plot import Chart
+from kfp_users.questions import Details, Question
+from kfp_users.questions.parallelism.answer import LIMIT_IGNORED, explain_parallelism
+from kfp_users.questions.parallelism.fanout import Fanout, FanoutRun
+from kfp_users.results.model import Finding, Result
+
+_SLOW = 2
+
+
+class Parallelism(Question):
+    needs_tasks = True
+
+    def answer(self, result: Result, details: Details) -> Finding:
+        fanouts: dict[str, Fanout] = {}
+        for record, tasks, pods in details.runs:
+            package = details.packages[record.pipeline]
+            fanout = Fanout(record.pipeline, package.width, package.parallelism, package.seconds, [])
+            fanouts.setdefault(record.pipeline, fanout).runs.append(FanoutRun(tasks, pods))
+        result.parallelism, finding = explain_parallelism(list(fanouts.values()))
+        finding.evidence += _where_time_went(result)
+        return finding if finding.cause == LIMIT_IGNORED else name_cause(finding, result)
+
+    def charts(self, result: Result) -> list[Chart]:
+        if not result.parallelism:
+            return []
+        rows = [entry.pipeline for entry in result.parallelism]
+        traces = [
+            plot.bars("Requested", rows, [entry.requested for entry in result.parallelism], plot.GREY),
+            plot.bars("Peak", rows, [entry.peak for entry in result.parallelism], plot.BLUE),
+            plot.bars("Mean", rows, [entry.mean for entry in result.parallelism], plot.SKY),
+        ]
+        return [plot.bar_chart("Requested against achieved", rows, traces, "", "User tasks running at once", "group")]
+
+
+def _where_time_went(result: Result) -> Iterator[str]:
+    """A fan-out can reach its width, and still take many times as long as one of its tasks."""
+    for row in result.parallelism:
+        parts = result.runs_by_pipeline[row.pipeline].breakdown_s or {}
+        if row.task_seconds and sum(parts.values()) > _SLOW * row.task_seconds:
+            whole, task = text.duration(round(sum(parts.values()))), text.duration(row.task_seconds)
+            yield f"A run of {row.pipeline} took {whole}, with tasks of {task}: {largest_parts(parts)}."
+    if result.stages:
+        yield from map(node_line, busy_nodes(case_of(result, 0), briefly=True)[:1])
+
+
+QUESTION = Parallelism

@@ -1,0 +1,243 @@
+"""Finds what limits the number of tasks that run at once.
+
+Running tasks are about starts a second times task length, so one peak fits a cap and a slow start rate alike.
+The same width at two task lengths tells them apart: a cap stays the same, while a rate's peak grows with the length.
+"""
+
+from collections import Counter
+from statistics import fmean
+
+from kfp_users import text
+from kfp_users.diagnose.case import REACHED
+from kfp_users.questions.parallelism.fanout import Fanout, Measured, measure
+from kfp_users.results.model import Finding, Parallelism
+from kfp_users.results.pods import PodRecord
+
+# Task lengths must differ by this factor for their peaks to be compared.
+_LONGER = 1.5
+# Start rates within this factor of each other are the same rate.
+_SAME_RATE = 1.4
+
+LIMIT_IGNORED = "limit ignored"
+_CANT_TELL = "can't tell"
+_WATCH_PODS = "Give the test access to the cluster (--kubeconfig) and `observe: [pods]`"
+
+
+def explain_parallelism(fanouts: list[Fanout]) -> tuple[list[Parallelism], Finding]:
+    measured = [(fanout, measure(fanout)) for fanout in fanouts]
+    known = sorted((each for _, each in measured if each), key=lambda each: (_length(each), each.row.requested or 0))
+    finding = _diagnose(known)
+    finding.evidence = [
+        *map(_describe, known),
+        *finding.evidence,
+        *(f"{fanout.pipeline}: no task times are available." for fanout, each in measured if not each),
+        *_sources(known),
+    ]
+    return [each.row for each in known], finding
+
+
+def _diagnose(known: list[Measured]) -> Finding:
+    if not known:
+        headline = "Parallelism is not available: no run of a fan-out showed its tasks or its pods."
+        return _finding(None, headline, _CANT_TELL, f"{_WATCH_PODS}, and check that the runs finish.")
+    if over := [each for each in known if _exceeds_limit(each)]:
+        worst = max(over, key=lambda each: each.row.peak)
+        return _finding(
+            worst,
+            f"{worst.row.peak} tasks ran at once although the loop's limit is {worst.fanout.limit}: "
+            "the limit is not applied.",
+            LIMIT_IGNORED,
+            "On Argo, KFP applies ParallelFor's parallelism to v2 pipelines from 2.4 on. Check the server's version.",
+        )
+    asked = [each for each in known if each.row.requested]
+    if not asked:
+        widest = max(known, key=lambda each: each.row.peak)
+        headline = f"Up to {widest.row.peak} tasks ran at once. The loop's width is known only at run time."
+        return _finding(widest, headline, _CANT_TELL, "Use the built-in `fanout`, or a loop over a fixed list.")
+    short = [each for each in asked if not _reached(each)]
+    if not short:
+        widest = max(asked, key=lambda each: each.row.peak)
+        return _finding(
+            widest, f"Every fan-out reached the requested parallelism: {_of(widest)} tasks at once.", None, None
+        )
+    # The longest tasks say the most: start-up matters least to them.
+    worst = short[-1]
+    if _pods_waited(worst):
+        return _waiting(worst)
+    if worst.tasks < (worst.fanout.width or 0):
+        return _finding(
+            worst,
+            f"Only {worst.tasks} of the {worst.fanout.width} tasks of {worst.row.pipeline} were seen, "
+            "so its peak says little.",
+            _CANT_TELL,
+            "Find out why its runs failed, or raise `drain` if they were unfinished.",
+        )
+    return _cap_or_rate(worst, [each for each in asked if each.row.requested == worst.row.requested])
+
+
+def _exceeds_limit(each: Measured) -> bool:
+    fanout = each.fanout
+    if not fanout.limit:
+        return False
+    # In somebody's own pipeline, tasks beside the loop and several in one iteration rightly add to the peak.
+    others = 0 if fanout.seconds is not None else max(0, each.tasks - (fanout.width or 0))
+    return each.row.peak > fanout.limit + others
+
+
+def _reached(each: Measured) -> bool:
+    return each.row.peak >= REACHED * (each.row.requested or 0)
+
+
+def _pods_waited(each: Measured) -> bool:
+    """Whether the missing tasks had pods, rather than not existing yet."""
+    stuck = sum(bool(pod.unschedulable) or pod.started is None for pod in each.pods)
+    if stuck and stuck >= len(each.pods) / 4:
+        return True
+    return each.existing - each.row.peak > ((each.row.requested or 0) - each.row.peak) / 2
+
+
+def _waiting(each: Measured) -> Finding:
+    opening = f"{_only(each)}: up to {each.existing} pods existed, but they waited"
+    if not each.pods:
+        return _finding(each, f"{opening} to start.", "pods waiting", f"{_WATCH_PODS}, to see what they wait for.")
+    waits = [_wait_of(pod) for pod in each.pods]
+    seconds: Counter[tuple[str, str]] = Counter()
+    for what, advice, length in waits:
+        seconds[what, advice] += round(length * 1000)
+    what, advice = seconds.most_common(1)[0][0]
+    finding = _finding(each, f"{opening} {what}.", "pods waiting", advice)
+    finding.evidence += [
+        f"{count} of the {text.plural(len(waits), 'pod')} of {each.row.pipeline} waited longest {kind}."
+        for kind, count in Counter(wait[0] for wait in waits).most_common(3)
+    ]
+    if startups := [startup for pod in each.pods if (startup := pod.startup_s) is not None]:
+        finding.evidence.append(
+            f"They took {text.duration(fmean(startups))} to start on average, {text.duration(max(startups))} at most."
+        )
+    return finding
+
+
+def _wait_of(pod: PodRecord) -> tuple[str, str, float]:
+    """What a pod mostly waited for, what to do about that, and for how long."""
+    for_node = (
+        (f"for a node ({pod.unschedulable})", "Add nodes with what is missing, or ask for less of it in each task.")
+        if pod.unschedulable
+        else ("for the scheduler", "Look at the scheduler's queue, and at scheduling gates such as Kueue's.")
+    )
+    if pod.started is None:
+        # It outweighs any pod that did start.
+        forever = 1e6
+        if pod.scheduled is None:
+            return *for_node, forever
+        return f"on their nodes ({pod.waiting or 'Pending'})", "`kubectl describe` one of the pending pods.", forever
+    scheduled = pod.created if pod.scheduled is None else pod.scheduled
+    pull = pod.pull_s or 0.0
+    return max(
+        (
+            "for their nodes to start the containers",
+            "Look at the nodes' CPU, container runtime and network plugin, or make the tasks longer.",
+            pod.started - scheduled - pull,
+        ),
+        (*for_node, scheduled - pod.created),
+        ("for image pulls", "Pre-pull the image onto the nodes, or use a closer registry.", pull),
+        key=lambda wait: wait[2],
+    )
+
+
+def _cap_or_rate(worst: Measured, peers: list[Measured]) -> Finding:
+    if wide := [each for each in peers if _reached(each) and _length(each) > _length(worst)]:
+        return _start_rate(worst, f"Tasks of {text.duration(_length(wide[0]))} reached {wide[0].row.peak}.")
+    shorter = [each for each in peers if 0 < _length(each) * _LONGER <= _length(worst)]
+    if not shorter:
+        return _finding(
+            worst,
+            f"Only {_of(worst)} tasks ran at once. At one task length, a cap and a slow start rate look the same.",
+            _CANT_TELL,
+            "Add the same fan-out with tasks at least twice as long.",
+        )
+    other = shorter[-1]
+    lengths = f"{text.duration(_length(other))} and {text.duration(_length(worst))}"
+    # A cap counts pods that are still starting too.
+    if abs(worst.existing - other.existing) <= max(1 if other.existing > 4 else 0, 0.1 * other.existing):
+        finding = _finding(
+            worst,
+            f"Only {_of(worst)} tasks ran at once, with tasks of {lengths} alike, and the other pods didn't exist: "
+            f"a parallelism limit or a quota restricts a run to {text.plural(worst.existing, 'pod')}.",
+            "parallelism cap",
+            "Look at `parallelism` in the Workflow and in the Argo controller's workflowDefaults, "
+            "and at the namespace's ResourceQuota.",
+        )
+        finding.figures["cap"] = worst.existing
+        return finding
+    rates = other.row.starts_per_second, worst.row.starts_per_second
+    if worst.row.peak > other.row.peak and rates[0] and rates[1] and rates[1] * _SAME_RATE >= rates[0]:
+        return _start_rate(worst, f"The peak rose from {other.row.peak} to {worst.row.peak} with tasks of {lengths}.")
+    return _finding(
+        worst,
+        f"Only {_of(worst)} tasks ran at once. With tasks of {lengths}, both the peak and the start rate differed.",
+        _CANT_TELL,
+        "Add the same fan-out with tasks twice as long again, and run it while nothing else uses the cluster.",
+    )
+
+
+def _start_rate(each: Measured, proof: str) -> Finding:
+    return _finding(
+        each,
+        f"{_only(each)}, because pods start at about {text.rate(each.row.starts_per_second)} "
+        f"and the first tasks finish before the last ones start. {proof}",
+        "pod start rate",
+        "Look at what creates pods: the Argo controller's --qps, resourceRateLimit and DEFAULT_REQUEUE_TIME, "
+        "admission webhooks, and v2's driver pods. Fewer, longer tasks avoid the problem.",
+    )
+
+
+def _finding(about: Measured | None, headline: str, cause: str | None, advice: str | None) -> Finding:
+    figures: dict[str, float] = {}
+    if about:
+        row = about.row
+        named = {"requested": row.requested, "peak": row.peak, "starts_per_second": row.starts_per_second}
+        figures = {name: value for name, value in named.items() if value is not None}
+    return Finding(
+        question="How many tasks run at once, and why no more?",
+        headline=headline,
+        cause=cause,
+        advice=advice,
+        figures=figures,
+    )
+
+
+def _describe(each: Measured) -> str:
+    row = each.row
+    return (
+        f"{row.pipeline} (tasks of {text.duration(row.task_seconds)}): peak {_of(each)}, mean {text.number(row.mean)}, "
+        f"start rate {text.rate(row.starts_per_second)}, longest idle time {text.duration(row.longest_gap_s)}, "
+        f"at most {each.existing} waiting or running."
+    )
+
+
+def _sources(known: list[Measured]) -> list[str]:
+    lines = []
+    if any(each.pods for each in known):
+        lines.append("Counted pods, while their containers were running. KFP's driver pods are left out.")
+    if unwatched := [each for each in known if not each.pods]:
+        which = f" for {', '.join(each.row.pipeline for each in unwatched)}" if lines else ""
+        caution = (
+            "so each task counts as running only for its known length before its end"
+            if all(each.fanout.seconds for each in unwatched)
+            else "so the peak may be too high"
+        )
+        lines.append(f"Counted the API's task times{which}, not pods. They include a pod's wait, {caution}.")
+    return lines
+
+
+def _only(each: Measured) -> str:
+    length = f" of {text.duration(_length(each))}" if _length(each) else ""
+    return f"Only {_of(each)} tasks{length} ran at once"
+
+
+def _of(each: Measured) -> str:
+    return f"{each.row.peak} of {each.row.requested}" if each.row.requested else str(each.row.peak)
+
+
+def _length(each: Measured) -> float:
+    return each.row.task_seconds or 0.0

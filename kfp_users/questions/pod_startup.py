@@ -1,0 +1,92 @@
+"""How long do pods take to start, and where does the time go?"""
+
+from kfp_users import text
+from kfp_users.diagnose.causes import name_cause
+from kfp_users.questions import Details, Question
+from kfp_users.results.model import Finding, Judgement, PodsResult, Result
+from kfp_users.results.pods import PULLING, REPORTING, SCHEDULING, STARTING
+
+_ASKED = "How long do pods take to start?"
+
+# For each phase: the cause, and what to look at.
+_SLOW = {
+    SCHEDULING: (
+        "scheduling",
+        "Pods waited for a node. Look at free CPU, memory and devices, at the autoscaler and at the scheduler's queue.",
+    ),
+    PULLING: (
+        "image pulls",
+        "Pre-pull the images onto the nodes, use a closer registry, or turn off the kubelet's serializeImagePulls.",
+    ),
+    STARTING: (
+        "container start",
+        "Look at the nodes: their CPU, the container runtime, the network plugin, volume mounts and init containers.",
+    ),
+    REPORTING: (
+        "status reporting",
+        "Containers ran well before Kubernetes reported it. Look at the kubelet's kubeAPIQPS and at the control plane.",
+    ),
+}
+
+
+class PodStartup(Question):
+    def answer(self, result: Result, details: Details) -> Finding:
+        return name_cause(explain_pod_startup(result.pods, result.expectations), result)
+
+
+QUESTION = PodStartup
+
+
+def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement]) -> Finding:
+    if pods is None or not pods.pods:
+        return Finding(
+            question=_ASKED,
+            headline="Pod start-up is not available: no pod of this test's runs was seen.",
+            cause="can't tell",
+            advice="Test a real server, with `observe: [pods]` and --kubeconfig for its cluster. "
+            "The account must be able to list and watch pods.",
+        )
+    objectives = [judgement for judgement in judgements if judgement.subject == "pod_startup"]
+    missed = [judgement for judgement in objectives if not judgement.passed]
+    finding = Finding(question=_ASKED, headline="", evidence=_evidence(pods, objectives))
+    finding.figures = {"pods": pods.pods, "never_started": pods.never_started}
+    if pods.startup_s:
+        finding.figures |= {"p50_s": pods.startup_s.p50, "p99_s": pods.startup_s.p99}
+
+    if pods.never_started or not pods.startup_s:
+        reason = max(pods.waiting, key=pods.waiting.__getitem__, default="Pending")
+        finding.headline = f"{pods.never_started:,} of {text.plural(pods.pods, 'pod')} never started: {reason}."
+        finding.cause = "never started"
+        finding.advice = "Run again with `cleanup: never`, and `kubectl describe` a pod that is still pending."
+        return finding
+
+    finding.headline = (
+        f"{text.plural(pods.pods, 'pod')} started in {text.duration(pods.startup_s.p50)} at the median "
+        f"and {text.duration(pods.startup_s.p99)} at p99"
+    )
+    if not missed:
+        finding.headline += ", within the objective." if objectives else "."
+        return finding
+    finding.headline += f", which misses {missed[0].text}."
+    # A median objective is missed by the usual pod, any other by the slowest ones.
+    usual = missed[0].text.startswith(("p50", "mean"))
+    weights = {name: phase.mean * phase.count if usual else phase.p99 for name, phase in pods.phases_s.items()}
+    slowest = max((name for name in weights if name in _SLOW), key=weights.__getitem__, default=None)
+    if slowest is None:
+        finding.cause = "can't tell"
+    else:
+        finding.headline += f" The longest phase was: {slowest}."
+        finding.cause, finding.advice = _SLOW[slowest]
+    return finding
+
+
+def _evidence(pods: PodsResult, objectives: list[Judgement]) -> list[str]:
+    lines = [f"{text.plural(count, 'pod')} never started: {reason}." for reason, count in pods.waiting.items()]
+    lines += [
+        f"{name.capitalize()}: median {text.duration(phase.p50)}, p99 {text.duration(phase.p99)} "
+        f"({text.plural(phase.count, 'pod')})."
+        for name, phase in pods.phases_s.items()
+    ]
+    if pods.phases_s:
+        lines.append("Kubernetes' timestamps have 1 s resolution, so each phase may be off by up to 1 s.")
+    return lines + [f"{judgement.text}: {judgement.note}" for judgement in objectives if judgement.note]

@@ -1,0 +1,1 @@
+"""Describes a site's own load as a scenario, by reading only. Start reading at `survey.py`."""

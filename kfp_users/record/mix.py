@@ -1,0 +1,72 @@
+"""Turns a recording into the lines of a load. No clock and no I/O."""
+
+from math import ceil
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from kfp_users.record.reads import Reads, reads_of
+from kfp_users.record.recording import Recording
+from kfp_users.record.stand_ins import StandIn, stand_in_for
+
+# Each of the test's schedules fires twice. KFP's controller doesn't meet intervals under about 10 s.
+SLOTS, INTERVAL = 2, 15
+# A search makes about this many trials. Each takes five times as long as a run, and starts six runs at least.
+_TRIALS, _RUN_LENGTHS, _FEWEST_RUNS = 6, 5, 6
+
+
+class ActiveRuns(NamedTuple):
+    """At once, on average."""
+
+    site: float
+    test: float
+
+
+class Mix(Struct, kw_only=True):
+    """Rates are per second."""
+
+    stand_ins: dict[str, StandIn]
+    submitted: float
+    scheduled: float
+    # Uploads and new experiments, by operation.
+    writes: dict[str, float]
+    reads: Reads
+    active_runs: ActiveRuns | None
+    # The time budget that a capacity search needs.
+    search_minutes: int
+
+    @property
+    def longest_run(self) -> float:
+        return max((each.run_seconds for each in self.stand_ins.values()), default=0.0)
+
+    @property
+    def shortened(self) -> dict[str, StandIn]:
+        return {name: each for name, each in self.stand_ins.items() if each.cut_seconds >= 1}
+
+
+def mix_of(recording: Recording, longest: float) -> Mix:
+    rate, seconds, uploads = recording.run_rate, recording.window.seconds, recording.uploads
+    stand_ins = [stand_in_for(shape, longest, server_v2=recording.v2) for shape in recording.shapes]
+    submitted = rate * (1 - recording.scheduled_share)
+    reads = reads_of(recording.counters, rate, submitted)
+    counts = {
+        "create_pipeline": uploads and uploads.pipelines,
+        "upload_version": uploads and uploads.versions,
+        "create_experiment": recording.new_experiments,
+    }
+    active = ActiveRuns(
+        rate * sum(each.shape.share * each.shape.run_seconds for each in stand_ins),
+        rate * sum(each.shape.share * each.run_seconds for each in stand_ins),
+    )
+    # Each trial has twice the rate of the one before, so those that wait for enough runs add up to twice the first.
+    search = _TRIALS * _RUN_LENGTHS * max((each.run_seconds for each in stand_ins), default=0.0)
+    search += 2 * _FEWEST_RUNS / (submitted or rate)
+    return Mix(
+        stand_ins={f"shape-{number}": each for number, each in enumerate(stand_ins, 1)},
+        submitted=submitted,
+        scheduled=rate - submitted,
+        writes={operation: count / seconds for operation, count in counts.items() if count},
+        reads=reads._replace(rates={name: each for name, each in reads.rates.items() if each * seconds >= 1}),
+        active_runs=active if stand_ins else None,
+        search_minutes=max(20, 10 * ceil(search / 600)),
+    )

@@ -1,0 +1,204 @@
+"""What is kept of one of the site's runs: times and counts, and no name or parameter."""
+
+import re
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from math import ceil
+from statistics import fmean, median
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from kfp_users.api.names import maker_of
+from kfp_users.api.objects import State, VersionRef, unix_time
+from kfp_users.api.tasks import Task, parse_tasks
+from kfp_users.api.v1 import ResourceType
+from kfp_users.api.wire import decoder
+
+# The node of one iteration of a loop, `name(3:item)`, and not that of its attempt, `name(3:item)(0)`.
+_ITERATION = re.compile(r"[^(]*\(\d+:.*\)(?<!\)\(\d\))", re.DOTALL)
+_DRIVER = re.compile(r"([^(]*-driver)(\(\d+\))?")
+# Steps that overlap less than this, on average, are taken to run one after another.
+_OVERLAP = 1.5
+
+
+class Steps(Struct, frozen=True, kw_only=True):
+    """What an ended run executed."""
+
+    count: int
+    # The most that ran at once.
+    width: int
+    # How many steps of the mean length, one after another, take as long as they did.
+    depth: float
+    # How many of them a loop ran.
+    looped: int
+    # Whether they are mostly a loop's iterations or ran side by side, rather than one after another.
+    parallel: bool
+    # A step's own time, on average.
+    seconds: float
+    # Drivers included. None when the reply doesn't show them.
+    pods: int | None
+    v2: bool
+
+    @property
+    def form(self) -> tuple[bool, bool, bool]:
+        """Runs that differ in this need different stand-ins."""
+        return self.parallel, self.looped > 0, self.v2
+
+
+class SiteRun(Struct, kw_only=True):
+    id: str
+    namespace: str
+    experiment_id: str
+    own: bool
+    created: int
+    # From creation to end; None until then.
+    seconds: float | None
+    schedule_id: str
+    version: VersionRef | None
+    # The same for all runs of one spec.
+    source: str
+    spec_size: int | None
+    steps: Steps | None
+
+
+class _Node(Struct):
+    display_name: str = ""
+    state: State = ""
+    start_time: str = ""
+    end_time: str = ""
+
+
+class _Details(Struct):
+    task_details: list[_Node] = []
+
+
+class _Key(Struct):
+    type: ResourceType = ""
+    id: str = ""
+
+
+class _Reference(Struct):
+    key: _Key = field(default_factory=_Key)
+
+
+class _Row(Struct):
+    """A run in a list of either API version."""
+
+    run_id: str = ""
+    id: str = ""
+    display_name: str = ""
+    name: str = ""
+    experiment_id: str = ""
+    recurring_run_id: str = ""
+    created_at: str = ""
+    finished_at: str = ""
+    pipeline_version_reference: VersionRef | None = None
+    pipeline_spec: Raw = Raw()
+    resource_references: list[_Reference] = []
+    run_details: _Details = field(default_factory=_Details)
+
+
+def read_run(data: bytes, namespace: str) -> SiteRun | None:
+    """From a row of a list. None for a run that the server could not convert, which has no times."""
+    try:
+        row = decoder(_Row)(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+    created, finished = unix_time(row.created_at), unix_time(row.finished_at)
+    if created is None:
+        return None
+    referred = {reference.key.type: reference.key.id for reference in row.resource_references}
+    version = row.pipeline_version_reference
+    if version_id := referred.get("PIPELINE_VERSION"):
+        version = VersionRef("", version_id)
+    return SiteRun(
+        id=row.run_id or row.id,
+        namespace=namespace,
+        experiment_id=row.experiment_id or referred.get("EXPERIMENT", ""),
+        own=maker_of(row.display_name or row.name) is not None,
+        created=int(created),
+        seconds=None if finished is None else max(0.0, finished - created),
+        schedule_id=row.recurring_run_id or referred.get("JOB", ""),
+        version=version,
+        source=version.pipeline_version_id if version else str(zlib.crc32(row.pipeline_spec)),
+        spec_size=len(row.pipeline_spec) or None,
+        steps=None if finished is None else _steps_in_row(data, row.run_details.task_details),
+    )
+
+
+def _steps_in_row(data: bytes, nodes: Sequence[_Node]) -> Steps | None:
+    """Only a v2 pipeline's nodes have names that tell a pod from what wraps it."""
+    if not any(node.display_name.startswith("root-driver") for node in nodes):
+        return None
+    drivers = [(found, node) for node in nodes if (found := _DRIVER.fullmatch(node.display_name))]
+    # An attempt ends with its pod, and the node around it only when Argo next looks.
+    attempts = [node for found, node in drivers if found[2]] or [node for _, node in drivers]
+    # A driver has next to no work of its own, so it shows how long this cluster took to start and end a pod.
+    overhead = median([task.end - task.start for task in _timed(attempts)] or [0.0])
+    iterations = _timed(node for node in nodes if _ITERATION.fullmatch(node.display_name))
+    steps = _steps(parse_tasks(data, ()) or [], iterations, overhead, v2=True)
+    return msgspec.structs.replace(steps, pods=steps.count + len(attempts))
+
+
+def steps_in_reply(body: bytes, *, v2: bool) -> Steps | None:
+    """From the reply to GET run. A step's time includes its pod's start, which nothing here shows separately."""
+    tasks = parse_tasks(body, ())
+    return None if tasks is None else _steps([task for task in tasks if task.kind == "task"], None, 0.0, v2=v2)
+
+
+def _steps(tasks: Sequence[Task], iterations: Sequence[Task] | None, overhead: float, *, v2: bool) -> Steps:
+    """`iterations` is None where the reply doesn't show loops."""
+    count = len(tasks)
+    # On a busy cluster, short steps of a loop seldom overlap, although their iterations do.
+    width = min(count, max(1, _most_at_once(tasks), _most_at_once(iterations or [])))
+    busy = _busy_seconds(tasks)
+    overlap = sum(task.end - task.start for task in tasks) / busy if busy else 0.0
+    depth, side_by_side = count / overlap if overlap else count, overlap >= _OVERLAP
+    if iterations is None:
+        looped = count if side_by_side and round(depth) <= ceil(count / width) else 0
+    else:
+        looped = _count_within(tasks, iterations)
+    if count < 2 or 2 * looped < count:
+        looped = 0
+    return Steps(
+        count=count,
+        width=width,
+        depth=depth,
+        looped=looped,
+        parallel=looped > 0 or side_by_side,
+        seconds=max(0.0, fmean(task.end - task.start for task in tasks) - overhead) if tasks else 0.0,
+        pods=None if v2 else count,
+        v2=v2,
+    )
+
+
+def _timed(nodes: Iterable[_Node]) -> list[Task]:
+    tasks = []
+    for node in nodes:
+        start, end = unix_time(node.start_time), unix_time(node.end_time)
+        if start and end and start <= end and node.state != "SKIPPED":
+            tasks.append(Task(node.display_name, start, end))
+    return tasks
+
+
+def _most_at_once(tasks: Sequence[Task]) -> int:
+    changes = sorted(change for task in tasks for change in ((task.start, 1), (task.end, -1)))
+    return max(accumulate(step for _, step in changes), default=0)
+
+
+def _count_within(tasks: Sequence[Task], spans: Sequence[Task]) -> int:
+    spans = sorted(spans, key=lambda span: span.start)
+    starts, reached = [span.start for span in spans], [0.0, *accumulate((span.end for span in spans), max)]
+    return sum(task.end <= reached[bisect_right(starts, task.start)] for task in tasks)
+
+
+def _busy_seconds(tasks: Sequence[Task]) -> float:
+    """During which at least one was running."""
+    total = reached = 0.0
+    for task in sorted(tasks, key=lambda task: task.start):
+        total += max(0.0, task.end - max(task.start, reached))
+        reached = max(reached, task.end)
+    return total

@@ -1,1 +1,0 @@
-"""Whether a candidate is slower than a baseline. docs/compare.md gives the method and its measured error rates."""

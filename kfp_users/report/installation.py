@@ -1,0 +1,231 @@
+"""The installation as plain rows, and as the terminal text of `kfp-load inspect`."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from kfp_users import text
+from kfp_users.diagnose.ceilings import Ceiling
+from kfp_users.diagnose.database_load import SLOW_LIST_SECONDS
+from kfp_users.report import database, explanation
+from kfp_users.results.installation import Fault, Inspection, Installation, Node, Setting, Workload, parse_quantity
+from kfp_users.results.model import Cause
+
+ROLE_NAMES = {
+    "api-server": "API server",
+    "persistence-agent": "Persistence agent",
+    "workflow-controller": "Argo's controller",
+    "schedule-controller": "Schedule controller",
+    "metadata-store": "Metadata store",
+    "database": "Database",
+    "object-store": "Object store",
+    "ui": "UI",
+}
+_MAX_NODE_KINDS = 8
+_LABEL_WIDTH = 12
+
+
+class Section(NamedTuple):
+    """A component, a quota or the nodes. All of it is plain text, which a page must escape."""
+
+    title: str
+    # What it is in Kubernetes.
+    subject: str
+    # Labels and values.
+    rows: list[tuple[str, str]]
+    settings: Sequence[tuple[str, str]] = ()
+
+
+def sections(installation: Installation) -> list[Section]:
+    """What could not be read has no section."""
+    workloads = installation.workloads or []
+    found = [_workload(each) for each in workloads if each.role != "other"]
+    if others := [each for each in workloads if each.role == "other"]:
+        rows = [(each.name, f"{_replicas(each)}, version {each.version or text.NOT_AVAILABLE}") for each in others]
+        found.append(Section("Other workloads", f"in {others[0].namespace}", rows))
+    for quota in installation.quotas or ():
+        rows = [
+            (name, f"{quota.used.get(name, text.NOT_AVAILABLE)} used of {hard}") for name, hard in quota.hard.items()
+        ]
+        found.append(Section("Quota", f"resourcequota/{quota.name} in {quota.namespace}", rows))
+    if installation.quotas == []:
+        found.append(Section("Quotas", "none", []))
+    if installation.nodes:
+        found.append(_nodes(installation.nodes, installation.node_count))
+    return [
+        Section(
+            title,
+            text.one_line(subject),
+            [(text.one_line(label), text.one_line(value)) for label, value in rows],
+            settings,
+        )
+        for title, subject, rows, settings in found
+    ]
+
+
+def setting_text(setting: Setting) -> str:
+    if setting.value is None:
+        return text.NOT_AVAILABLE
+    return f"{setting.value} (default)" if setting.default else setting.value
+
+
+def ceiling_text(ceiling: Ceiling) -> str:
+    whole = int(ceiling.value)
+    return {
+        "runs_per_s": f"{text.number(ceiling.value * 60)} runs a minute",
+        "calls_per_s": f"{text.number(ceiling.value)} calls a second",
+        "runs": f"{text.plural(whole, 'run')} at once",
+        "pods": f"{text.plural(whole, 'pod')} at once",
+        "pods_per_run": f"{text.plural(whole, 'pod')} a run",
+        "seconds_per_step": f"{text.duration(ceiling.value)} a step",
+    }[ceiling.unit]
+
+
+def fault_text(fault: Fault) -> str:
+    name = f"{fault.object} in {fault.namespace}" if fault.namespace else fault.object
+    subject = f"{ROLE_NAMES[fault.role]} ({name})" if fault.role in ROLE_NAMES else name
+    return text.one_line(f"{subject}: {fault.reason}. {fault.message}".rstrip(". ") + ".", 800)
+
+
+def inspection_text(
+    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = ()
+) -> Iterator[RenderableType]:
+    """A Text is a command or a short line, which the caller must not wrap."""
+    installation = inspection.installation
+    mark = "" if inspection.confirmed_by else " (unconfirmed)"
+    yield from _opening(inspection)
+    if inspection.api_error or installation.context is not None:
+        yield from _health(inspection, mark)
+    if inspection.lists:
+        yield from _lists(inspection, causes)
+    if ceilings:
+        yield _heading(f"Ceilings that the settings imply{mark}")
+        yield _rows((Text(ceiling_text(each), "bold"), text.one_line(each.arithmetic)) for each in ceilings)
+        yield _paragraph("CPU or the database may limit sooner: `kfp-load run capacity` measures it.", 2, "dim")
+    if found := sections(installation):
+        yield _heading(f"Components{mark}")
+        for title, subject, *blocks in found:
+            yield Padding(Text.assemble((title, "bold"), f": {subject}"), (0, 0, 0, 2), expand=False)
+            for rows in filter(None, blocks):
+                yield _rows(((Text(label.ljust(_LABEL_WIDTH), "dim"), value) for label, value in rows), indent=4)
+    if inspection.database:
+        yield _heading("Database")
+        yield _rows((Text(label, "dim"), value) for label, value in database.facts(inspection.database))
+    if inspection.missing_access:
+        yield _heading("Not read")
+        for missing in inspection.missing_access:
+            yield _paragraph(text.one_line(missing.why, 1000), 2)
+            if missing.fix.startswith("kubectl "):
+                yield _paragraph("An administrator can grant it with:", 2)
+                yield from (Text(f"    {text.one_line(line, 2000)}") for line in missing.fix.split(" && "))
+            else:
+                yield _paragraph(text.one_line(missing.fix, 1000), 2)
+
+
+def _opening(inspection: Inspection) -> Iterator[RenderableType]:
+    installation = inspection.installation
+    version = f" {installation.kfp_version}" if installation.kfp_version else ""
+    mode = {None: "", True: ", multi-user", False: ", single-user"}[inspection.multi_user]
+    yield _paragraph(f"KFP{version} at {inspection.url}{mode}", 0, "bold")
+    if installation.context is None:
+        return
+    version = f" {installation.kubernetes_version}" if installation.kubernetes_version else ""
+    account = f"context {installation.context}" if installation.context else "this pod's service account"
+    yield _paragraph(text.one_line(f"Kubernetes{version}, read with {account}"), 0)
+    if inspection.confirmed_by:
+        yield _paragraph(text.one_line(f"This cluster is the server's: {inspection.confirmed_by}."), 0, "dim")
+    else:
+        warning = "UNCONFIRMED: nothing shows that this cluster is the server's, so it may be another KFP's."
+        yield _paragraph(warning, 0, "bold yellow")
+
+
+def _health(inspection: Inspection, mark: str) -> Iterator[RenderableType]:
+    rows = [(Text("API", "bold red"), text.one_line(inspection.api_error, 1000))] if inspection.api_error else []
+    for fault in inspection.faults:
+        rows.append((Text(fault.state, "bold red" if fault.state == "down" else "yellow"), fault_text(fault)))
+    if rows:
+        yield _heading(f"Unhealthy now{mark if inspection.faults else ''}")
+        yield _rows(rows)
+    elif inspection.installation.workloads is None:
+        yield _heading("The components' health is not available.")
+    else:
+        unread = any(each.evidence != "database" for each in inspection.missing_access)
+        extent = "Nothing that could be read is" if unread and not mark else "Nothing is"
+        yield _heading(f"{extent} unhealthy now{mark}.")
+
+
+def _lists(inspection: Inspection, causes: Sequence[Cause]) -> Iterator[RenderableType]:
+    yield _heading("The newest 10 of each list, asked for once")
+    yield _rows(
+        (
+            Text(text.duration(each.seconds), "bold red" if each.seconds >= SLOW_LIST_SECONDS else ""),
+            f"{each.name}: {text.one_line(each.error) if each.error else f'{each.total:,} in all'}",
+        )
+        for each in inspection.lists
+    )
+    for cause in causes:
+        step = explanation.advice(cause.advice)
+        yield Text()
+        yield _paragraph(text.one_line(cause.summary, 1000), 2, "bold")
+        yield from (_paragraph(text.one_line(line, 1000), 4) for line in cause.evidence)
+        yield _paragraph(f"Next: {step.sentence}", 4)
+        if step.command:
+            yield Text(f"      {step.command}", "cyan")
+
+
+def _heading(title: str) -> RenderableType:
+    return Text(f"\n{title}", "bold")
+
+
+def _paragraph(words: str, indent: int, style: str = "") -> RenderableType:
+    return Padding(Text(words, style, overflow="fold"), (0, 0, 0, indent), expand=False)
+
+
+def _rows(rows: Iterable[tuple[Text, str]], indent: int = 2) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(overflow="fold", max_width=40)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        grid.add_row(label, Text(value))
+    return Padding(grid, (0, 0, 0, indent), expand=False)
+
+
+def _workload(workload: Workload) -> Section:
+    resources = [
+        f"{name} {', '.join(f'{key} {amount}' for key, amount in amounts.items())}" if amounts else f"no {name}"
+        for name, amounts in (("requests", workload.requests), ("limits", workload.limits))
+    ]
+    rows = [("image", workload.image), ("replicas", _replicas(workload)), ("resources", "; ".join(resources))]
+    settings = [(setting.flag or name, setting_text(setting)) for name, setting in workload.settings.items()]
+    return Section(
+        ROLE_NAMES[workload.role], f"{workload.kind.lower()}/{workload.name} in {workload.namespace}", rows, settings
+    )
+
+
+def _replicas(workload: Workload) -> str:
+    if workload.pods is None:
+        return str(workload.replicas)
+    restarts = sum(pod.restarts for pod in workload.pods)
+    ready = f"{sum(pod.ready for pod in workload.pods)} of {workload.replicas} ready"
+    return f"{ready}, {text.plural(restarts, 'restart')}" if restarts else ready
+
+
+def _nodes(nodes: list[Node], count: int | None) -> Section:
+    """Alike nodes share a row."""
+    kinds = Counter(map(_node_text, nodes)).most_common()
+    rows = [(text.plural(number, "node"), kind) for kind, number in kinds[:_MAX_NODE_KINDS]]
+    if rest := sum(number for _, number in kinds[_MAX_NODE_KINDS:]):
+        rows.append((text.plural(rest, "node"), "of other sizes"))
+    total = f"{count:,}" if count else "more"
+    return Section("Nodes", total if count == len(nodes) else f"the first {len(nodes)} of {total}", rows)
+
+
+def _node_text(node: Node) -> str:
+    cpu, memory, pods = (parse_quantity(node.allocatable.get(name)) for name in ("cpu", "memory", "pods"))
+    parts = [f"cpu {text.number(cpu)}", f"memory {text.size(memory)}", f"pods {text.number(pods)}", node.version]
+    return ", ".join(filter(None, [*parts, "" if node.schedulable else "cordoned"]))

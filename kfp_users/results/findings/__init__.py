@@ -1,1 +1,0 @@
-"""The answers to the questions that shipped scenarios ask."""

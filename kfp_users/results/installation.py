@@ -1,0 +1,170 @@
+"""What a result records of the installation under test. It holds no secret's value. None means "could not be read"."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from kfp_users.results.database import Database, TimedList
+
+# The parts of KFP that are recognised. Any other workload beside them has the role "other".
+Role = Literal[
+    "api-server",
+    "persistence-agent",
+    "workflow-controller",
+    "schedule-controller",
+    "metadata-store",
+    "database",
+    "object-store",
+    "ui",
+    "other",
+]
+# The value of a limit that isn't set.
+UNLIMITED = "unlimited"
+
+_FACTORS = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15, "E": 1e18}
+_FACTORS |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
+# A quota of zero for any other resource, such as load balancers, forbids only what runs don't need.
+_NEEDED_BY_RUNS = re.compile(r"(count/)?pods|count/workflows\.argoproj\.io|(requests\.|limits\.)?(cpu|memory)")
+
+
+def parse_quantity(quantity: str | None) -> float | None:
+    """A Kubernetes quantity, such as 500m or 2Gi, as a number. None if it is anything else."""
+    match = re.fullmatch(r"(\d+\.?\d*(?:[eE][-+]?\d{1,2})?|\.\d+)([a-zA-Z]*)", quantity or "")
+    return float(match[1]) * _FACTORS[match[2]] if match and match[2] in _FACTORS else None
+
+
+class Setting(Struct, frozen=True):
+    # None when it is set from a Secret, or from something that could not be read.
+    value: str | None
+    # Whether nothing sets it, so that the value is the program's own.
+    default: bool = False
+    # Where it is changed: "env", "flag", or "configmap/NAME".
+    source: str = "env"
+    # The flag to change, where the command line doesn't use the variable that the setting is named after.
+    flag: str = ""
+
+
+class Replica(Struct, kw_only=True):
+    name: str
+    node: str = ""
+    ready: bool = False
+    restarts: int = 0
+
+
+class Workload(Struct, kw_only=True):
+    """A Deployment or a StatefulSet. The image, the resources and the settings are those of its main container."""
+
+    role: Role
+    kind: str = "Deployment"
+    namespace: str
+    name: str
+    container: str = ""
+    image: str = ""
+    version: str | None = None
+    replicas: int = 1
+    # As Kubernetes writes them: {"cpu": "500m"}.
+    requests: dict[str, str] = {}
+    limits: dict[str, str] = {}
+    # By the name under which it is set, such as CLIENTQPS, --qps or parallelism.
+    settings: dict[str, Setting] = {}
+    pods: list[Replica] | None = None
+
+
+class Quota(Struct, kw_only=True):
+    namespace: str
+    name: str
+    hard: dict[str, str] = {}
+    # In a result, the highest seen during the test.
+    used: dict[str, str] = {}
+    # Whether it counts only some pods, such as those of one priority class.
+    scoped: bool = False
+
+    def used_share(self) -> float | None:
+        """Of its fullest resource."""
+        shares = []
+        for resource, limit in self.hard.items():
+            hard, used = parse_quantity(limit), parse_quantity(self.used.get(resource))
+            if hard and used is not None:
+                shares.append(used / hard)
+            elif hard == 0 and _NEEDED_BY_RUNS.fullmatch(resource):
+                shares.append(1.0)
+        return max(shares, default=None)
+
+
+class Node(Struct, kw_only=True):
+    name: str
+    version: str = ""
+    # What pods may use: {"cpu": "2", "memory": "24Gi", "pods": "110"}.
+    allocatable: dict[str, str] = {}
+    schedulable: bool = True
+
+
+class Installation(Struct, kw_only=True):
+    """As it was when the load began."""
+
+    kfp_version: str | None = None
+    kubernetes_version: str | None = None
+    # The kubeconfig's context, or empty for a pod's own account. None when no cluster was read.
+    context: str | None = None
+    workloads: list[Workload] | None = None
+    # Of the namespaces in which runs execute.
+    quotas: list[Quota] | None = None
+    # Of a large cluster, only some.
+    nodes: list[Node] | None = None
+    node_count: int | None = None
+
+    def workload(self, role: Role) -> Workload | None:
+        return next((each for each in self.workloads or () if each.role == role), None)
+
+    def setting(self, role: Role, name: str) -> Setting | None:
+        workload = self.workload(role)
+        return workload.settings.get(name) if workload else None
+
+
+class Fault(Struct, kw_only=True):
+    """A part of the installation that Kubernetes showed to be unhealthy."""
+
+    role: Role | Literal["node"]
+    # As kubectl names it: "deployment/ml-pipeline", "service/mysql", "node/a".
+    object: str
+    namespace: str = ""
+    # "down": no replica is ready, or a Service has no endpoint. "degraded": some replicas aren't, or a node is
+    # under pressure or cordoned. "restarted": a container ended and began again.
+    state: Literal["down", "degraded", "restarted"]
+    # Kubernetes' own, such as CrashLoopBackOff, OOMKilled or MemoryPressure; or ScaledToZero, NoEndpoints,
+    # NotReady, NotInstalled, Deleted or Cordoned.
+    reason: str
+    message: str = ""
+    # When it was first and last seen, on the test's clock.
+    start: float = 0.0
+    end: float = 0.0
+
+
+class MissingAccess(Struct, frozen=True, kw_only=True):
+    """Evidence that could not be read, and how to get it."""
+
+    # "cluster" stands for all of Kubernetes.
+    evidence: Literal[
+        "cluster", "installation", "workflows", "pods", "logs", "usage", "throttling", "controller", "database"
+    ]
+    why: str
+    # An option to add, or a command that grants the right.
+    fix: str
+
+
+class Inspection(Struct, kw_only=True):
+    """What `kfp-load inspect` found. Unlike a result, it may describe a cluster that isn't the server's."""
+
+    url: str
+    # Why KFP's API could not be used.
+    api_error: str | None = None
+    multi_user: bool | None = None
+    # What shows that the cluster is the server's. Without it, all that comes from Kubernetes is unconfirmed.
+    confirmed_by: str | None = None
+    installation: Installation
+    faults: list[Fault] = []
+    lists: list[TimedList] = []
+    # With one stage, which is the time of those lists.
+    database: Database | None = None
+    missing_access: list[MissingAccess] = []

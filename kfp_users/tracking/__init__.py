@@ -1,0 +1,1 @@
+"""Follows every run to its end, and checks the server's answers."""

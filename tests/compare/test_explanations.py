@@ -1,0 +1,119 @@
+"""What a comparison says about the capacity, a run's time and the installations."""
+
+import io
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
+from rich.console import Console
+
+from kfp_users.compare import judge, likeness, outputs, tables, wording
+from kfp_users.compare.html import comparison_page
+from kfp_users.errors import InputError
+from kfp_users.results.installation import Setting
+from tests.support.explained import BREAKDOWN, installation, search_result
+from tests.support.results import Server, make_result
+
+
+def compared(a, b):
+    return judge.compare([likeness.Test("a", a)], [likeness.Test("b", b)])
+
+
+def observed(seed, foreign="", **parts):
+    result = make_result(seed, duration=60, installation=installation(foreign))
+    result.runs.breakdown_s = BREAKDOWN | parts
+    return result
+
+
+def differences(comparison):
+    return {each.what: (each.baseline, each.candidate) for each in comparison.installation_differences}
+
+
+def test_every_output_names_the_part_that_grew_and_the_setting_that_differs():
+    a, b = observed(1), observed(2, controller_wait=40.0)
+    b.installation.workloads[1].settings["DEFAULT_REQUEUE_TIME"] = Setting("30s")
+    comparison, stream = compared(a, b), io.StringIO()
+    outputs.show(comparison, Console(file=stream, width=160))
+    page = comparison_page(comparison, [likeness.Test("a", a)], [likeness.Test("b", b)]).decode()
+    for output in (stream.getvalue(), outputs.as_markdown(comparison).decode(), page):
+        assert "grew most is waiting for Argo: from 16.2 s to 40.0 s." in output
+        assert "DEFAULT_REQUEUE_TIME" in output and "30s" in output
+    stored = json.loads(outputs.as_json(comparison))
+    assert {"part": "controller_wait", "baseline": 16.2, "candidate": 40.0} in stored["run_time"]["parts"]
+    assert [each["candidate"] for each in stored["installation_differences"]] == ["30s"]
+
+
+def test_a_side_without_pods_is_compared_by_the_parts_that_both_have():
+    a, b = observed(1), observed(2)
+    b.runs.breakdown_s = {"submit": 0.1, "controller_wait": 16.2, "drivers": 8.1, "step_pods": 5.2, "reporting": 1.4}
+    times = compared(a, b).run_time
+    assert all(each.baseline == pytest.approx(each.candidate) for each in times.parts)
+    assert tables.run_time_change(times, 0.1) is None
+    b.runs.breakdown_s = None
+    assert compared(a, b).run_time is None
+
+
+def test_what_differs_between_installations():
+    a, b = observed(1), observed(2)
+    server = b.installation.workloads[0]
+    server.replicas, server.limits, server.settings["CLIENTQPS"] = 2, {}, Setting("5")
+    del b.installation.workloads[1]
+    b.installation.quotas, b.installation.nodes[0].name = [], "a-replacement"
+    assert differences(compared(a, b)) == {
+        "API server: replicas": ("1", "2"),
+        "API server: limits": ("cpu 500m", "none"),
+        "Argo's controller": ("installed", "none"),
+        "Quota compute in kubeflow": ("pods 10", "none"),
+    }
+
+
+def test_what_could_not_be_read_is_said_and_is_no_difference():
+    a, b = observed(1), observed(2)
+    b.installation.quotas, b.installation.workloads[0].settings["CLIENTQPS"] = None, Setting(None)
+    for comparison, side in ((compared(a, b), "candidate"), (compared(b, a), "baseline")):
+        assert not differences(comparison)
+        assert f"the quotas ({side}), API server: CLIENTQPS ({side})." in tables.sections(comparison)[-1].sentence
+    b.installation, b.server = None, replace(b.server, version="2.17.0")
+    assert tables.sections(compared(a, b))[-1][1:4:2] == (
+        "The installations could not be compared. Could not be read: the cluster (candidate).",
+        (),
+    )
+
+
+def test_an_installations_text_stays_text_in_markdown():
+    comparison = compared(observed(1), observed(2, "|<img src=x>[a](b)\n# c"))
+    page = MarkdownIt("commonmark").enable("table").render(outputs.as_markdown(comparison).decode())
+    assert "|&lt;img src=x&gt;[a](b)" in page
+    assert not any(tag in page for tag in ("<img", "<a ", "<h1"))
+
+
+@pytest.mark.parametrize(
+    ("scales", "limit", "verdict", "words"),
+    [
+        ((1, 2, 1.5, 1.25), 1.3, "slower", "fell from 24 runs a minute to 15 runs a minute"),
+        ((3, 6, 4, 5), 4, "faster", "rose from 24 runs a minute to 48 runs a minute"),
+        ((3, 1.6, 2), 1.7, "unchanged", "the same, within a search's resolution of 25%"),
+        ((0.5, 0.25), 0.1, "slower", "to no sustained rate"),
+        ((0.5, 1.1), 9, "inconclusive", "against at least 13.2 runs a minute"),
+        ((1.1, 8), 2, "inconclusive", "did not narrow"),
+    ],
+)
+def test_searches_are_compared_by_their_capacity(scales, limit, verdict, words):
+    comparison = compared(search_result(), search_result(2, scales, limit))
+    assert (comparison.verdict, comparison.warnings) == (verdict, [])
+    assert words in wording.headline(comparison)
+
+
+def test_only_trials_at_the_same_rate_are_compared():
+    # Their second trials differ tenfold in latency, and their trials at a scale of 1 don't.
+    b = search_result(2, (1, 2.1, 2.5), server=Server(slower_stages={2: 10}))
+    comparison = compared(search_result(), b)
+    assert {(row.stage, row.scale) for row in comparison.rows} == {(2, 1)}
+    assert comparison.verdict == "unchanged"
+    assert comparison.run_time.scope == "at \N{MULTIPLICATION SIGN}1"
+
+
+def test_a_search_is_not_compared_with_fixed_rates():
+    with pytest.raises(InputError, match="a capacity search against fixed rates"):
+        compared(search_result(), make_result(rates={"start_run": 0.2}))

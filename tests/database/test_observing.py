@@ -1,0 +1,141 @@
+"""What the observer sees on MySQL, and what the rules make of it."""
+
+import threading
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from kfp_users.api.objects import Named, Page
+from kfp_users.database.connection import DatabaseError, parse_url
+from kfp_users.database.reading import Reader
+from kfp_users.diagnose.database_load import slow_call_causes
+from kfp_users.observe.database.access import lacks_rights, not_set, open_reader
+from kfp_users.observe.database.inspection import inspect_database
+from kfp_users.observe.database.period import Period
+from kfp_users.results.installation import Inspection, Installation
+from tests.support.metadata import add_experiment
+from tests.support.product import wait_until
+
+# The sleep stands for a table large enough to be slow.
+RUNS_PAGE = (
+    "SELECT rd.UUID, SLEEP(0.1) FROM (SELECT UUID, DisplayName FROM run_details WHERE StorageState <> 'hunter2' "
+    "ORDER BY CreatedAtInSec DESC, UUID DESC LIMIT 11) AS rd"
+)
+
+
+@pytest.fixture
+def reader(mysql):
+    """With the account that the result tells the user to make."""
+    for statement in not_set(None).fix.removeprefix("In MySQL, run: ").partition(". Then")[0].split("; "):
+        mysql.sql(statement)
+    mysql.sql("SET SESSION cte_max_recursion_depth = 5000")
+    mysql.sql(
+        "INSERT INTO mlpipeline.run_details (UUID, ExperimentUUID, CreatedAtInSec) WITH RECURSIVE n (i) AS "
+        "(SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, 'e', i FROM n"
+    )
+    mysql.sql("ANALYZE TABLE mlpipeline.run_details")
+    with mysql.connect(f"mysql://kfp_load:PASSWORD@127.0.0.1:{mysql.port}", read_only=True) as connection:
+        yield Reader(connection)
+
+
+@contextmanager
+def executing(mysql, statement):
+    with mysql.connect(seconds=60) as connection:
+        connection.execute("USE mlpipeline")
+        thread = threading.Thread(target=connection.execute, args=[statement])
+        thread.start()
+        yield thread
+        thread.join()
+
+
+def watch(mysql, reader, statement):
+    period = Period(reader, 0)
+    with executing(mysql, statement) as thread:
+        wait_until(lambda: period.sample() and not thread.is_alive())
+    return reader.describe(), period.close()
+
+
+def test_a_missing_index_is_named_until_the_printed_command_has_made_it(mysql, reader):
+    database, load = watch(mysql, reader, RUNS_PAGE)
+    assert (load.statements[0].calls, reader.missing) == (1, set())
+    assert b"hunter2" not in msgspec.json.encode([database, load])
+    ((_, cause),) = slow_call_causes(database, load, load.statements[0].seconds)
+    command = cause.advice.rpartition(": ")[2]
+    assert command == "CREATE INDEX run_details_createdatinsec ON mlpipeline.run_details (CreatedAtInSec);"
+    assert "FROM run_details WHERE StorageState <> ? ORDER BY CreatedAtInSec DESC" in cause.evidence[0]
+    assert list(slow_call_causes(database, load, 10 * load.statements[0].seconds)) == []
+    mysql.sql(command)
+    database, load = watch(mysql, reader, RUNS_PAGE)
+    assert not [cause for _, cause in slow_call_causes(database, load, 1) if "CREATE INDEX" in cause.advice]
+
+
+def test_without_the_performance_schema_samples_name_the_statement(mysql, reader):
+    """As for KFP's prepared statements, which it has no totals for."""
+    reader.missing.add("SELECT ON performance_schema.*")
+    database, load = watch(mysql, reader, RUNS_PAGE)
+    ((_, cause),) = slow_call_causes(database, load, load.statements[0].seconds)
+    assert load.statements[0].calls is None and "CREATE INDEX" in cause.advice and "took about" in cause.evidence[0]
+
+
+def test_archiving_that_blocks_a_create_is_named(mysql, reader):
+    period = Period(reader, 0)
+    with mysql.connect() as archiver:
+        archiver.execute("BEGIN")
+        archiver.execute("USE mlpipeline")
+        archiver.execute("UPDATE run_details SET StorageState = 'ARCHIVED' WHERE ExperimentUUID = 'e'")
+        with executing(mysql, "INSERT INTO run_details (UUID, ExperimentUUID) VALUES ('hunter2', 'f')"):
+            wait_until(reader.lock_waits)
+            period.sample()
+            archiver.execute("COMMIT")
+    load = period.close()
+    ((_, cause),) = slow_call_causes(reader.describe(), load, load.lock_wait_s)
+    assert cause.summary == "In the database, archiving an experiment blocked creating a run."
+    assert b"hunter2" not in msgspec.json.encode(load)
+
+
+def test_refused_connections_are_counted(mysql, reader):
+    url, period, connections = mysql.account("server"), Period(reader, 0), []
+    mysql.sql("SET GLOBAL max_connections = 10")
+    with pytest.raises(DatabaseError, match="no connection left"):
+        connections += (mysql.connect(url) for _ in range(20))
+    period.sample()
+    load = period.close()
+    assert load.refused_connections == 1 and load.most_connections >= 10
+
+
+def test_missing_rights_are_named_and_their_figures_are_not_zero(mysql):
+    url = mysql.account("o'neil", "SELECT ON mlpipeline.*")
+    reader = Reader(mysql.connect(url))
+    reader.describe()
+    assert Period(reader, 0).close().deadlocks is None
+    missing = lacks_rights(parse_url(url), reader.missing)
+    assert "PROCESS ON *.*, SELECT ON `metadb`.*, SELECT ON performance_schema.*" in missing.why
+    for statement in missing.fix.removeprefix("In MySQL, run: ").split("; "):
+        mysql.sql(statement)
+    reader = Reader(mysql.connect(url))
+    reader.describe()
+    assert (Period(reader, 0).close().deadlocks, reader.missing) == (0, set())
+
+
+def test_only_the_servers_own_database_is_read(mysql):
+    def server_with(experiment_id):
+        return SimpleNamespace(list_experiments=lambda **_: Page([Named(experiment_id)]))
+
+    assert open_reader(parse_url(mysql.url), server_with(add_experiment(mysql, "a"))).describe().max_connections == 151
+    with pytest.raises(DatabaseError, match="not shown to be this server's"):
+        open_reader(parse_url(mysql.url), server_with("another"))
+
+
+def test_inspect_asks_for_each_list_once_while_it_watches_the_database(mysql, reader):
+    asked, newest = [], Page(items=[Named(add_experiment(mysql, "a"))])
+
+    def list_runs(**conditions):
+        asked.append(conditions.get("experiment_id", "all"))
+        return Page(items=[])
+
+    kfp = SimpleNamespace(list_experiments=lambda **_: newest, list_pipelines=lambda **_: newest, list_runs=list_runs)
+    inspection = Inspection(url="http://kfp", installation=Installation())
+    inspect_database(inspection, kfp, parse_url(f"mysql://kfp_load:PASSWORD@127.0.0.1:{mysql.port}"))
+    assert (asked, len(inspection.database.stages)) == ([newest.items[0].id, "all"], 1)

@@ -1,0 +1,166 @@
+"""Holds the rules to results from the whole KFP of docs/measurements.md, each with one planted fault or none.
+
+The results lack their causes, their timeline and most figures of memory. A name that ends in -blind had --no-cluster.
+"""
+
+from pathlib import Path
+
+import pytest
+
+from kfp_users.diagnose import causes
+from kfp_users.diagnose.case import cases_of
+from kfp_users.diagnose.causes import add_causes
+from kfp_users.results.installation import Fault
+from kfp_users.results.store import load_result
+
+RECORDED = Path(__file__).with_name("recorded")
+NAMES = sorted(path.stem for path in RECORDED.glob("*.json"))
+
+# The first cause's component, and words of its summary, evidence or advice.
+PLANTED = {
+    "account": ("admission", "trainer"),
+    "agent": ("persistence-agent", "ScaledToZero", "--replicas=1"),
+    "archive-locks": ("database", "archiving an experiment blocked creating a run", "Lock wait timeout"),
+    "clientqps": ("api-server", "CLIENTQPS (now 1)"),
+    "connections": ("database", "ran out of connections", "max_connections (now 151)"),
+    "controller": ("workflow-controller", "is down", "--replicas=1"),
+    "controller-qps": ("workflow-controller", "fell behind", "--qps (now 3)"),
+    "cpulimit": ("api-server", "CPU limit of 50m", "throttled"),
+    "cpulimit-connections": ("api-server", "CPU limit of 50m", "piled up", "Too many connections"),
+    "database-cpu": ("database", "CPU limit of 30m", "piled up", "Too many connections"),
+    "database-down": ("database", "is down", "scale deployment/mysql --replicas=1"),
+    "deadline": ("workflow-controller", "activeDeadlineSeconds"),
+    "dns": ("metadata-store", "could not reach", "DNS"),
+    "exit3": ("step", "exit code 3", "no such column: label"),
+    "generator": ("generator", "could not keep up"),
+    "gomemlimit": ("api-server", "GOMEMLIMIT (now 21 MB)"),
+    "group-concat": ("database", "GroupConcatMaxLen", "200 metrics"),
+    "image": ("image", "localhost/absent:1"),
+    "instance-id": ("workflow-controller", "with no pod at work"),
+    "limit-parallelism": ("workflow-controller", "parallelism (now 2)"),
+    "limit-qps": ("api-server", "CLIENTQPS (now 1)"),
+    "limit-quota": ("quota", "pods (now 5)"),
+    "login": ("gateway", "login", "/dex/auth"),
+    "metadata": ("metadata-store", "could not reach"),
+    "metadata-cpu": ("metadata-store", "CPU limit of 10m"),
+    "missing-index": ("database", "no index on CreatedAtInSec", "CREATE INDEX", "ended the test at 6.04 GB"),
+    "mutex": ("workflow-controller", "mutex", "warehouse"),
+    "node": ("node", "ran out of CPU", "API server then stopped answering"),
+    "non-root": ("admission", "running as root", "`image`"),
+    "oom": ("step", "too much memory, in 2 of 2 runs", "now 100Mi"),
+    "overload": ("api-server",),
+    "own-limit": ("generator", "limits.active_runs (now 1)"),
+    "parallelism": ("workflow-controller", "parallelism (now 1)"),
+    "pod-addresses": ("node", "could not set up the network", "no IP addresses available"),
+    "pod-limit": ("workflow-controller", "workflowDefaults.parallelism=2"),
+    "quota": ("quota", "team (pods=4)", "exceeded quota"),
+    "rate-limit": ("gateway", "rate limit", "429"),
+    "readonly": ("database", "was read-only"),
+    "renamed-column": ("api-server", "list_pipelines every time", "Unknown column"),
+    "requeue": ("workflow-controller", "DEFAULT_REQUEUE_TIME (now 10s, the default)"),
+    "schedulername": ("scheduler", "No scheduler looked"),
+    "secret": ("step", "warehouse-login"),
+    "slow-pull": ("image", "images to be pulled"),
+    "slow-step": ("step", "own code"),
+    "store-tls": ("object-store", "failed to upload"),
+    "unschedulable": ("scheduler", "didn't match Pod's node affinity/selector"),
+}
+
+
+def recorded(name):
+    return load_result(RECORDED / f"{name}.json")
+
+
+def assert_first_cause(result, component, *words):
+    add_causes(result)
+    cause = result.causes[0]
+    said = " ".join([cause.summary, *cause.evidence, cause.advice])
+    assert (cause.component, [word for word in words if word not in said]) == (component, []), said
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("healthy") and "-blind" not in name])
+def test_the_planted_fault_is_the_first_cause(name):
+    assert_first_cause(recorded(name), *PLANTED[name])
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("-blind")])
+def test_without_the_cluster_the_cause_is_right_or_the_missing_access_is_named(name):
+    add_causes(result := recorded(name))
+    assert {cause.component for cause in result.causes} <= {PLANTED[name.removesuffix("-blind")][0]}
+    assert result.causes or "Leave out --no-cluster" in " ".join(result.unexplained)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("healthy")])
+def test_a_healthy_test_has_no_cause(name):
+    add_causes(result := recorded(name))
+    assert (result.verdict, result.causes, result.unexplained) == ("passed", [], [])
+
+
+def test_a_busy_node_is_no_second_cause_of_runs_that_are_stuck_for_another():
+    add_causes(result := recorded("image"))
+    assert [cause.component for cause in result.causes] == ["image"]
+
+
+@pytest.mark.parametrize("name", ["cpulimit-connections", "database-cpu"])
+def test_more_connections_are_not_advised_when_a_lack_of_cpu_used_them_up(name):
+    add_causes(result := recorded(name))
+    assert [cause.advice.partition(" (")[0] for cause in result.causes] == ["Raise its CPU limit"]
+
+
+# The variants below were not planted. Each changes what a recorded result saw to what such a fault shows.
+
+
+def calls_failed(error_class, message):
+    result = recorded("readonly-blind")
+    result.run_problems, (error,) = [], result.errors
+    error.error_class, error.example = error_class, message
+    result.stages[0].operations["start_run"].errors = {error_class: 1}
+    return result
+
+
+def step_failed(state, message, log=None):
+    result = recorded("exit3")
+    problem = result.run_problems[0]
+    problem.state, problem.message, problem.log = state, message, log
+    return result
+
+
+def server_killed_for_memory():
+    result = recorded("node")
+    result.faults = [Fault(role="api-server", object="pod/a", state="restarted", reason="OOMKilled", start=5, end=5)]
+    return result
+
+
+def connections_on_a_busy_node():
+    result = recorded("cpulimit-connections")
+    result.installation.workload("api-server").limits = {}
+    share = result.series["node/node/cpu_share"]
+    share.points = [(at, 0.99, 0.99) for at, _, _ in share.points]
+    return result
+
+
+DERIVED = {
+    "connections": (lambda: calls_failed("http 500", "Error 1040: Too many connections"), "database", "connections"),
+    "locks": (lambda: calls_failed("http 500", "Error 1205: Lock wait timeout exceeded"), "database", "locks"),
+    "no database": (lambda: calls_failed("http 500", "dial tcp 10.0.0.1:3306: refused"), "database", "not reach"),
+    "full": (lambda: calls_failed("http 500", "Error 1114: The table 'tasks' is full"), "database", "space"),
+    "evicted": (lambda: step_failed("Evicted", "The node was low on resource: memory"), "node", "evicted"),
+    "objects": (
+        lambda: step_failed("Error", "", ["F0101 failed to upload output artifact: connection refused"]),
+        "object-store",
+        "could not be used",
+    ),
+    "killed": (server_killed_for_memory, "api-server", "too much memory"),
+    "busy node": (connections_on_a_busy_node, "node", "ran out of CPU", "piled up"),
+}
+
+
+@pytest.mark.parametrize("name", DERIVED)
+def test_a_fault_derived_from_a_recording_is_the_first_cause(name):
+    make, *expected = DERIVED[name]
+    assert_first_cause(make(), *expected)
+
+
+def test_every_rule_is_held_by_a_recording():
+    used = {rule for name in NAMES for case in cases_of(recorded(name)) for rule, _ in causes._matches(case)}
+    assert [f"{rule.__module__}.{rule.__name__}" for rule in causes._RULES if rule not in used] == []

@@ -1,0 +1,120 @@
+from datetime import datetime
+
+import pytest
+
+from kfp_users.observe.installation.components import describe
+from tests.observe.installation.mock import SERVICE_IP, MockKube, deployment, env, recorded, thing
+
+
+def located(kube, *arguments, namespaces=(), **options):
+    reader = kube.reader(*arguments, **options)
+    reader.read(namespaces)
+    return reader.location.namespace, reader.location.proof is not None
+
+
+def metrics(kube, later_by):
+    running = kube.find("Pod", "ml-pipeline")["status"]["containerStatuses"][0]["state"]["running"]
+    started = datetime.fromisoformat(running["startedAt"]).timestamp() + later_by
+    return lambda: f"process_start_time_seconds {started}\n".encode()
+
+
+@pytest.fixture
+def two():
+    """A cluster with two KFPs."""
+    return MockKube([deployment("ml-pipeline", namespace="another"), *recorded()])
+
+
+def test_the_address_of_the_api_servers_service_is_proof(two):
+    assert located(two, SERVICE_IP) == ("kubeflow", True)
+    assert located(two, two.find("Service", "mysql")["spec"]["clusterIP"]) == ("", False)
+
+
+def test_the_start_of_the_process_is_proof_through_a_port_forward(two):
+    assert located(two, "localhost", metrics(two, 0.4)) == ("kubeflow", True)
+    assert located(two, "localhost", metrics(two, 60)) == ("", False)
+
+
+def test_a_pod_of_one_of_the_servers_runs_is_proof_through_a_gateway(two):
+    two.objects.append(thing("Pod", "step", "another", {"pipeline/runid": "r1"}))
+    assert located(two, "kfp.example.com", has_run="r1".__eq__) == ("another", True)
+    assert located(two, "kfp.example.com", has_run="r2".__eq__) == ("", False)
+
+
+def test_the_clusters_dns_is_proof_only_in_a_pod(two):
+    two.namespace = "another"
+    assert located(two, "ml-pipeline") == ("", False)
+    two.context = ""
+    assert located(two, "ml-pipeline") == ("another", True)
+    assert located(two, "ml-pipeline.kubeflow.svc.cluster.local") == ("kubeflow", True)
+    assert located(two, "localhost") == located(two, "kfp.example.com") == ("", False)
+
+
+def test_of_several_kfps_the_runs_namespace_chooses_one(two):
+    reader = two.reader("localhost")
+    assert reader.read([]).components is None
+    assert "a KFP in each of namespaces kubeflow, another" in reader.gaps(confirmed=True)[0].why
+    assert reader.read(["another"]).namespace == "another"
+
+
+@pytest.mark.parametrize(("multi_user", "namespace"), [("false", ""), ("true", "kubeflow")])
+def test_the_only_visible_kfp_is_not_taken_for_one_whose_runs_are_elsewhere(multi_user, namespace):
+    objects = [deployment("ml-pipeline", env=env(MULTIUSER=multi_user))]
+    kube = MockKube(objects, lambda namespace, resource: namespace == "kubeflow")
+    assert located(kube, "localhost", namespaces=["team"]) == (namespace, False)
+
+
+def test_argo_in_another_namespace():
+    others = deployment("workflow-controller", namespace="team", args=["--namespaced"])
+    ours = deployment("workflow-controller", namespace="ci", args=["--namespaced", "--managed-namespace=kubeflow"])
+    limits = thing("ConfigMap", "workflow-controller-configmap", "ci", data={"parallelism": "7"})
+    installation = MockKube([deployment("ml-pipeline"), others, ours, limits]).installation()
+    assert installation.setting("workflow-controller", "parallelism").value == "7"
+
+
+def test_partial_rights_give_a_partial_record_and_the_commands():
+    kube = MockKube(recorded(), lambda *asked: asked in (("kubeflow", "deployments"), ("kubeflow", "services")))
+    reader = kube.reader()
+    installation = describe(reader.read([]))
+    assert (installation.nodes, installation.quotas, installation.workload("api-server").pods) == (None, None, None)
+    assert installation.setting("workflow-controller", "parallelism").value is None
+    assert installation.setting("workflow-controller", "--qps").value == "20"
+    [missing] = reader.gaps(confirmed=True)
+    assert missing.why == (
+        "The account may not read statefulsets, pods, endpointslices, configmaps, resourcequotas "
+        "in namespace kubeflow; nodes."
+    )
+    assert "create clusterrole kfp-load-installation --verb=get,list --resource=nodes &&" in missing.fix
+    assert missing.fix.count("--user=ann") == 2
+    kube.paths.clear()
+    reader.read([])
+    assert [path.rpartition("/")[2] for path in kube.paths] == ["deployments", "services"]
+
+
+def test_an_account_without_rights_is_told_both_possibilities():
+    reader = MockKube(recorded(), lambda *asked: False).reader("example.com")
+    reader.read([])
+    cluster, rights = reader.gaps(confirmed=False)
+    assert "no KFP in the namespaces that the account may read" in cluster.why
+    assert rights.fix.startswith("kubectl --context test -n kubeflow create role")
+
+
+def test_a_cluster_without_kfp_asks_for_no_rights():
+    reader = MockKube([], lambda namespace, resource: resource != "nodes").reader()
+    reader.read([])
+    assert [each.evidence for each in reader.gaps(confirmed=False)] == ["cluster"]
+
+
+def test_a_reading_of_a_huge_cluster_takes_few_requests():
+    teams = [f"team-{number}" for number in range(40)]
+    objects = [deployment(f"app-{number}", namespace="apps") for number in range(2100)] + recorded()
+    objects += [thing("Node", f"n{number}") for number in range(2999)]
+    objects += [thing("ResourceQuota", "q", team) for team in teams]
+    kube = MockKube(objects, lambda *asked: asked != ("", "resourcequotas"))
+    reader = kube.reader()
+    first = describe(reader.read(teams))
+    assert (len(first.workloads), len(first.nodes), first.node_count) == (4, 200, 3000)
+    for _ in range(7):
+        kube.paths.clear()
+        latest = reader.read(teams)
+        assert len(kube.paths) <= 11
+    assert len(latest.quotas) == 40

@@ -1,0 +1,311 @@
+import pytest
+
+from kfp_users.observe.pod_store import KEEP_UNCLAIMED
+from kfp_users.observe.runs.logs import LAST_LINES, LINE_LENGTH, last_lines
+from kfp_users.observe.runs.problems import MOST_CAUSES
+from kfp_users.results.run_evidence import SETUP_STAGE
+from tests.observe import fakes
+from tests.observe.runs.recordings import RECORDED, Observed, node, recorded, workflow
+
+STEP, DRIVER = "wf.root.train.executor", "wf.root.train-driver"
+QUOTA = 'pods "{}" is forbidden: exceeded quota: team, requested: pods=1, used: pods={}, limited: pods=4'
+NO_CPU = "0/3 nodes are available: 3 Insufficient cpu."
+
+
+def pod(run="run", name=STEP, phase=None, **times):
+    annotations = {"workflows.argoproj.io/node-name": name}
+    if name.endswith("driver"):
+        annotations["pipelines.kubeflow.org/runtime-role"] = "driver"
+    document = fakes.pod(f"{run}-{name}", run, annotations=annotations, **times)
+    document["status"] |= {"phase": phase} if phase else {}
+    return document
+
+
+def running(run="run", name=STEP):
+    return workflow(run, nodes=[node(name)]), pod(run, name, scheduled=0, started=1)
+
+
+def done(run="run"):
+    """Its pod has ended, and Argo has not looked since."""
+    return workflow(run, nodes=[node(STEP)]), pod(run, phase="Succeeded", scheduled=0, started=1, finished=2)
+
+
+def refused(run="run", steps=(STEP,)):
+    return workflow(run, nodes=[node(each, "Pending", message=QUOTA.format(run + each, len(each))) for each in steps])
+
+
+@pytest.fixture
+def seen():
+    observed = Observed()
+    observed.follow()
+    return observed
+
+
+def test_an_image_that_cannot_be_pulled_is_stuck_and_said_once_within_30_seconds(seen):
+    document, pods = recorded("image")
+    seen.see(document, *pods)
+    seen.wait(15)
+    assert (seen.found, seen.monitor.stuck) == ([], set())
+    seen.wait(15)
+    (problem,) = seen.found
+    assert (problem.effect, problem.state, problem.step, problem.driver) == ("stuck", "ImagePullBackOff", "step", False)
+    assert (problem.image, problem.seconds_by_stage, seen.monitor.stuck) == ("localhost/absent:1", {0: 30}, {"run"})
+    assert [line[:70] for line in seen.said] == [
+        "A run of p is stuck at step `step`. ImagePullBackOff: Back-off pulling"
+    ]
+
+
+def test_a_failed_step_has_its_commands_exit_code_and_output_not_the_launchers(seen):
+    document, pods = recorded("exit3")
+    seen.see(document, *pods)
+    seen.wait(1)
+    seen.problems.log_read(last_lines((RECORDED / "exit3.log").read_text(), failed=True))
+    seen.close(outcome="failed")
+    (problem,) = seen.found
+    assert (problem.effect, problem.state, problem.container, problem.exit_code) == ("failed", "Error", "main", 3)
+    assert problem.log[:2] == ["reading input", "no such column: price"] and len(problem.log) == 4
+    assert seen.said == ["A run of p failed at step `step`. Error: exit code 3."]
+
+
+@pytest.mark.parametrize("cluster", [True, False])
+def test_a_step_killed_for_memory_is_named_with_or_without_a_cluster(cluster):
+    seen, (document, pods) = Observed(cluster=cluster), recorded("oom")
+    seen.follow()
+    seen.see(document, *pods) if cluster else seen.read(document)
+    seen.close(outcome="failed")
+    (problem,) = seen.found
+    assert (problem.state, problem.step, problem.exit_code) == ("OOMKilled", "step", 137)
+    assert (problem.source, problem.memory_limit) == (("kubernetes", "100Mi") if cluster else ("api", None))
+
+
+def test_an_attempt_that_was_retried_is_no_failure(seen):
+    retry = node(STEP, type="Retry", children=[f"{STEP}(0)", f"{STEP}(1)"])
+    seen.see(workflow(nodes=[retry, node(f"{STEP}(0)", "Failed", end=5), node(f"{STEP}(1)")]))
+    seen.wait(5)
+    assert (seen.said, seen.found) == ([], [])
+
+
+@pytest.mark.parametrize(("name", "reported"), [(STEP, "the last"), (DRIVER, "the first")])
+def test_of_failed_attempts_a_steps_last_counts_and_a_drivers_first(seen, name, reported):
+    retry = node(name, "Failed", end=9, type="Retry", children=[f"{name}(0)", f"{name}(1)"])
+    first = node(f"{name}(0)", "Error", end=5, message="the first")
+    seen.see(workflow(phase="Failed", nodes=[retry, first, node(f"{name}(1)", "Failed", end=9, message="the last")]))
+    seen.close(outcome="failed")
+    assert [problem.message for problem in seen.found] == [reported]
+
+
+def test_a_pod_refused_by_admission_fails_its_run_and_credentials_are_redacted(seen):
+    message = 'admission webhook "policy" denied the request: hunter2'
+    seen.see(workflow(phase="Error", nodes=[node(DRIVER, "Error", end=1, message=message)]))
+    seen.close(outcome="failed")
+    (problem,) = seen.found
+    assert (problem.state, problem.step, problem.driver) == ("PodNotCreated", "train", True)
+    assert problem.message.endswith("[redacted]") and "hunter2" not in seen.said[0]
+
+
+def test_quota_refusals_are_one_group_and_parallel_pods_count_once(seen):
+    seen.follow("other", stage=2)
+    seen.see(refused(steps=["wf.root.a.executor", "wf.root.bcd.executor"]), refused("other"))
+    seen.wait(40)
+    seen.see(*running(), *running("other"))
+    seen.wait(10)
+    seen.close()
+    (problem,) = seen.found
+    assert (problem.effect, problem.state, problem.still_waiting) == ("delayed", "PodNotCreated", 0)
+    assert (problem.runs_by_stage, problem.seconds_by_stage) == ({0: 1, 2: 1}, {0: 40, 2: 40})
+
+
+def test_a_run_behind_a_limit_is_stuck_only_while_no_run_works(seen):
+    seen.follow("long")
+    seen.see(refused(), *running("long"))
+    seen.wait(1000)
+    assert seen.states == [("delayed", "PodNotCreated", 1)]
+    seen.close("long")
+    seen.wait(119)
+    assert not seen.monitor.stuck
+    seen.wait(2)
+    assert (seen.states, seen.monitor.stuck) == ([("stuck", "PodNotCreated", 1)], {"run"})
+    seen.see(*running())
+    seen.wait(1)
+    assert (seen.states, seen.monitor.stuck) == ([("delayed", "PodNotCreated", 1)], set())
+
+
+@pytest.mark.parametrize(
+    ("reasons", "stuck"),
+    [([], True), (["TriggeredScaleUp"], False), (["Nominated"], False), (["TriggeredScaleUp", "FailedScaleUp"], True)],
+)
+def test_an_autoscaler_at_work_is_progress(seen, reasons, stuck):
+    waiting = pod(unschedulable=NO_CPU)
+    seen.see(workflow(nodes=[node(STEP, "Pending")]), waiting)
+    for reason in reasons:
+        seen.event(waiting, reason)
+    seen.wait(600)
+    assert seen.states == [("stuck" if stuck else "delayed", "Unschedulable", 1)]
+    assert seen.found[0].message == NO_CPU
+
+
+def test_a_slow_pull_is_progress(seen):
+    pulling = pod(scheduled=0)
+    seen.see(workflow(nodes=[node(STEP, "Pending")]), pulling)
+    seen.event(pulling, "Pulling", 'Pulling image "big:1"')
+    seen.wait(1000)
+    assert (seen.states, seen.found[0].image) == ([("delayed", "Pulling", 1)], "big:1")
+
+
+@pytest.mark.parametrize(
+    "documents",
+    [running(), [workflow(nodes=[node("wf.pause", type="Suspend")]), done()[1]]],
+    ids=["a long step", "suspended"],
+)
+def test_a_healthy_long_run_is_no_problem(seen, documents):
+    seen.see(*documents)
+    seen.wait(1000)
+    assert (seen.found, seen.said, seen.monitor.stuck) == ([], [], set())
+
+
+def test_a_driver_that_runs_on_is_reported_with_its_log(seen):
+    seen.see(*running(name=DRIVER))
+    seen.wait(30)
+    seen.problems.log_read(["Connecting"])
+    seen.wait(91)
+    (problem,) = seen.found
+    assert (problem.effect, problem.state, problem.driver, problem.log) == ("stuck", "Running", True, ["Connecting"])
+
+
+def test_a_built_in_step_hangs_only_beyond_its_length():
+    seen = Observed()
+    seen.follow(seconds=300)
+    seen.see(*running())
+    seen.wait(325)
+    assert seen.found == []
+    seen.wait(15)
+    assert [(each.state, each.seconds_by_stage) for each in seen.found] == [("Running", {0: 40})]
+
+
+@pytest.mark.parametrize(
+    ("documents", "state", "after"),
+    [
+        ([workflow(phase="")], "NotStarted", 60),
+        (done(), "NotAdvanced", 60),
+        ([workflow(phase="Succeeded")], "NotReported", 90),
+        ([workflow(phase="Pending", message="Workflow processing has been postponed")], "Postponed", 120),
+    ],
+)
+def test_silence_from_the_controller_or_the_agent_becomes_stuck(seen, documents, state, after):
+    seen.see(*documents)
+    seen.wait(after - 1)
+    assert (seen.states, seen.found[0].still_waiting) == ([("delayed", state, 1)], 1)
+    assert seen.monitor.controller_backlog == (state in ("NotStarted", "NotAdvanced"))
+    assert seen.monitor.agent_lag == (after - 1 if state == "NotReported" else 0)
+    seen.wait(1)
+    assert seen.states == [("stuck", state, 1)]
+
+
+def test_the_requeue_time_is_allowed_for(seen):
+    seen.monitor.requeue = 60
+    seen.see(*done())
+    seen.wait(64)
+    assert (seen.found, seen.monitor.controller_backlog) == ([], 0)
+
+
+def test_a_slow_queue_that_moves_is_not_stuck_but_a_workflow_that_it_skips_is(seen):
+    earlier = [f"earlier-{number}" for number in range(10)]
+    for run in earlier:
+        seen.follow(run)
+        seen.see(*done(run))
+    seen.see(*done())
+    for run in earlier:
+        seen.wait(30)
+        assert not seen.monitor.stuck
+        seen.see(workflow(run, "Succeeded"))
+        seen.close(run)
+    seen.follow("later")
+    seen.see(*done("later"))
+    seen.wait(5)
+    seen.see(workflow("later", "Succeeded"))
+    seen.wait(1)
+    assert seen.monitor.stuck == {"run"}
+
+
+def test_an_end_that_kfp_has_stored_is_not_the_agents_lag(seen):
+    seen.see(recorded("chain")[0])
+    seen.wait(200)
+    assert (seen.found, seen.monitor.agent_lag) == ([], 0)
+
+
+def test_a_deleted_workflow_leaves_its_run_stuck(seen):
+    seen.see(workflow(), deleted=True)
+    seen.wait(20)
+    assert seen.states == [("stuck", "WorkflowDeleted", 1)]
+
+
+def test_a_broken_watch_makes_nothing_stuck(seen):
+    seen.see(*done())
+    seen.wait(5)
+    seen.now += 500
+    seen.monitor.pause()
+    seen.wait(5)
+    assert (seen.found, seen.monitor.stuck) == ([], set())
+
+
+def test_other_peoples_runs_prove_nothing_and_are_forgotten(seen):
+    seen.see(*done("theirs"))
+    seen.wait(int(KEEP_UNCLAIMED) + 1)
+    seen.store.forget_others()
+    assert (seen.seen_in, seen.found, len(seen.store)) == ([], [], 1)
+
+
+def test_set_up_runs_are_reported_only_when_stuck():
+    seen = Observed()
+    seen.follow(setup=True)
+    seen.see(refused())
+    seen.wait(100)
+    assert (seen.found, seen.said) == ([], [])
+    seen.wait(21)
+    assert seen.found[0].runs_by_stage == {SETUP_STAGE: 1}
+
+
+def test_the_api_proves_a_wait_only_as_far_as_it_was_read():
+    seen, (document, _) = Observed(cluster=False), recorded("image")
+    seen.follow()
+    seen.read(document)
+    seen.wait(100)
+    assert (seen.found, seen.monitor.suspected) == ([], {"run"})
+    seen.read(document)
+    seen.wait(1)
+    assert (seen.states, seen.found[0].source) == ([("stuck", "ImagePullBackOff", 1)], "api")
+
+
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        (workflow(phase=""), [("delayed", "NoNews", 1)]),
+        (workflow(nodes=[node(DRIVER)]), [("delayed", "NoNews", 1)]),
+        (running()[0], []),
+        (workflow(), []),
+    ],
+    ids=["never reported", "a driver", "a long step", "offloaded nodes"],
+)
+def test_without_a_cluster_silence_is_only_no_news(document, expected):
+    seen = Observed(cluster=False)
+    seen.follow()
+    for _ in range(25):
+        seen.read(document)
+        seen.wait(10)
+    assert (seen.states, seen.monitor.stuck) == (expected, set())
+
+
+def test_the_number_of_groups_is_bounded():
+    seen = Observed()
+    for number in range(50):
+        seen.follow(str(number))
+        seen.see(workflow(str(number), "Failed", message="x" * number))
+        seen.close(str(number), "failed")
+    assert (len(seen.found), len(seen.said), seen.problems.overflowed) == (MOST_CAUSES, MOST_CAUSES, True)
+
+
+def test_a_log_keeps_an_earlier_error_and_the_end_of_a_long_line():
+    error = f"F0101 10:00:00 main.go:1] driver failed: {'x' * 5000}: dial tcp 10.0.0.1:8080: connection refused"
+    lines = last_lines("\n".join([error, *["\x1b[31mnoise"] * 100]), failed=True)
+    assert (len(lines), len(lines[0]), lines[-1]) == (LAST_LINES + 1, LINE_LENGTH, "[31mnoise")
+    assert lines[0].startswith("F0101") and lines[0].endswith("dial tcp 10.0.0.1:8080: connection refused")

@@ -1,0 +1,78 @@
+"""kfp-load record, as a user types it."""
+
+import time
+from collections import Counter
+
+import pytest
+from click.testing import CliRunner
+
+from kfp_users.api.client import Launch
+from kfp_users.api.session import Session
+from kfp_users.api.transport import Target
+from kfp_users.cli.record import record
+from kfp_users.errors import InputError
+from kfp_users.pipelines.loader import load_package
+from kfp_users.record.period import Period, period_of
+from kfp_users.scenario.model import Pipeline
+from tests.record.sites import DAY, HOUR, START
+from tests.support.product import product, wait_until
+from tests.support.sim import Sim
+
+__all__ = ["product"]
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "period"),
+    [
+        ("30d", None, (START - 30 * DAY, START)),
+        ("2 hours", "1h", (START - 2 * HOUR, START - HOUR)),
+        ("2027-01-15T07:00", "2099-01-01", (START - HOUR, START)),
+        ("2027-01-15 08:00+02:00", "2027-01-15T07:00:00Z", (START - 2 * HOUR, START - HOUR)),
+        ("0001-01-01", None, (0, START)),
+    ],
+)
+def test_periods(since, until, period):
+    assert period_of(since, until, START) == Period(*period)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--since", "30"], "--since: `30` has no unit"),
+        (["--since", "yesterday"], "--since: .* A date works too"),
+        (["--since", "2099-01-01"], "--since: .* is not before now"),
+        (["--since", "1h", "--until", "2h"], "--since: .* is not before --until"),
+        (["--window", "2d"], "--window: .* from 60 s to 24h"),
+        (["--time-limit", "0"], "--time-limit: "),
+        (["--longest-run", "-1m"], "--longest-run: "),
+        (["-o", "kept.yaml"], "-o: kept.yaml exists.*--force"),
+        (["-o", "missing/site.yaml"], "-o: .* can't be written"),
+        (["-o", "."], "-o: .* is not a file's name"),
+    ],
+)
+def test_bad_options_are_refused_before_any_request(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Session, "open", lambda *_: pytest.fail("it connected"))
+    (tmp_path / "kept.yaml").write_text("mine")
+    with pytest.raises(InputError, match=message):
+        CliRunner().invoke(record, ["-H", "http://127.0.0.1:1", *options], catch_exceptions=False)
+    assert (tmp_path / "kept.yaml").read_text() == "mine"
+
+
+def test_what_it_writes_can_be_run(product):
+    with Sim(run_seconds=0.2) as sim:
+        product.command("record", "-H", sim.url).ends_with(2).wait_for("Too little history")
+        kfp = Session.open(Target(url=sim.url), (), 10, Counter()).kfp("site", "")
+        spec = load_package("noop", Pipeline(source="noop", inline=True), will_run=True).inline
+        experiment = kfp.create_experiment("theirs").id
+        for number in range(30):
+            kfp.create_run(f"run-{number}", experiment, Launch(inline=spec))
+        wait_until(lambda: not sim.state()["active_runs"])
+        began = time.time()
+        recorded = product.command("record", "-H", sim.url, "--window", "1m").ends_with(0)
+        assert "30 runs, or 30/min" in recorded.stdout
+        assert {entry["method"] for entry in sim.log() if entry["time"] >= began} == {"GET"}
+        result = (
+            product.run(product.folder / "site.yaml", "-H", sim.url, "-t", "3s", "--scale", "4").ends_with(0).result
+        )
+        assert result["runs"]["succeeded"] > 0

@@ -1,0 +1,171 @@
+"""The master's real phases, with an in-memory server and worker, on a virtual clock and without Locust."""
+
+import json
+from itertools import count
+from math import inf
+from types import SimpleNamespace
+
+from gevent.pool import Group
+
+from kfp_users import messages
+from kfp_users.api.failures import UNANSWERED, CallFailed
+from kfp_users.kube.cluster import Cluster
+from kfp_users.master.phases import LoadTest
+from kfp_users.master.state import WorkerState
+from kfp_users.questions import Question
+from kfp_users.results.delta import Delta
+from kfp_users.results.measurements import Measurements
+from kfp_users.results.tally import CallTally
+from kfp_users.schedule.arrivals import Arrivals
+from kfp_users.schedule.periods import stages_of
+from tests.support.clock import VirtualClock
+from tests.support.fake_kfp import FakeServer
+from tests.support.tracked import TEST_ID, load_request, scenario_of
+
+
+class FakeWorkers:
+    """One worker that starts a run for each arrival, and Locust's users."""
+
+    distributed = True
+
+    def __init__(self, server):
+        self.members = {}
+        self.disconnected = False
+        self.sends_final_report = True
+        self._server, self._clock = server, server.clock
+        self._numbers = count()
+        self._arrivals, self._calls = Group(), Group()
+
+    @property
+    def working(self):
+        return [name for name, member in self.members.items() if member.working]
+
+    def check_workers(self):
+        pass
+
+    def send_plan(self, plan, handler):
+        self._timetable = Arrivals(plan.scenario, "one")
+        self._fixture, self._handler, self.members = plan.fixtures[0], handler, {"one": WorkerState(ready=True)}
+
+    def go(self, message):
+        self._arrivals.kill()
+        if self.working:
+            self._arrivals.add(self._clock.spawn(self._arrive, message))
+
+    def finish(self, *, cancel_calls):
+        self._arrivals.kill()
+        if cancel_calls:
+            self._calls.kill()
+        if self.working and self.sends_final_report:
+            self._clock.spawn(self._report_when_done, self.members["one"])
+
+    def release(self):
+        self.finish(cancel_calls=True)
+
+    def find_lost(self):
+        lost = self.working if self.disconnected else []
+        for name in lost:
+            self.members[name].lost = True
+            self._arrivals.kill()
+            self._calls.kill()
+        return lost
+
+    def spawn(self):
+        pass
+
+    def count(self):
+        return 1
+
+    def idle_lines(self):
+        return frozenset()
+
+    def freeze(self):
+        pass
+
+    def _report_when_done(self, member):
+        self._calls.join()
+        member.finished_at = self._clock.monotonic()
+
+    def _arrive(self, go):
+        self._timetable.update(go.segments)
+        while (due := self._timetable.next_due) < inf:
+            self._clock.sleep(go.zero + due - self._clock.monotonic())
+            for arrival in self._timetable.take(due, 1):
+                self._calls.add(self._clock.spawn(self._start_run, arrival.segment, arrival.due))
+
+    def _start_run(self, segment, due):
+        stage, warmup, second = segment.stage, segment.warmup, int(due)
+        request = load_request(
+            next(self._numbers),
+            "",
+            self._fixture.experiment_id,
+            operation="start_run",
+            stage=stage,
+            warmup=warmup,
+            due=due,
+        )
+        tally = CallTally(scheduled=1)
+        if not self._handler("one", messages.Admit(request)):
+            tally.dropped = 1
+        else:
+            try:
+                run = self._server.kfp("load", "").create_run(request.name, request.experiment_id, None)
+            except CallFailed as failure:
+                tally.failed, unanswered = 1, failure.error_class in UNANSWERED
+                self._handler("one", messages.NotCreated(request.name, failure.may_have_applied, unanswered))
+            else:
+                tally.ok = 1
+                tally.latency.add(0.01)
+                self._handler("one", messages.Created(request.name, run.id))
+        cells, ended = {("start_run", "", stage, warmup, second): tally}, [tally.ok, tally.failed]
+        self._handler("one", messages.Report(Delta(cells=cells, ended={("start_run", second): ended})))
+
+
+class FakeMaster:
+    def __init__(self, folder, *, question=Question, seed=0, **scenario_keys):
+        self.clock = VirtualClock()
+        self.server = FakeServer(self.clock, seed=seed)
+        self.workers = FakeWorkers(self.server)
+        self.folder = folder
+        self.said = []
+        scenario, packages = scenario_of(**scenario_keys)
+        prepared = SimpleNamespace(
+            test_id=TEST_ID,
+            scenario=scenario,
+            stages=stages_of(scenario, 60),
+            timed=True,
+            classes=[],
+            sources={},
+            packages=packages,
+            session=self.server,
+            measurements=Measurements(),
+            results=folder,
+            question=question(scenario),
+            cluster=Cluster(None, None, simulated=True),
+            database=None,
+            database_writes=False,
+            cleanup_command=self.server.cleanup_command(TEST_ID),
+        )
+        options = SimpleNamespace(reuse=None, prometheus=None)
+        self.test = LoadTest(None, options, prepared, self.workers, self.workers, self.said.append, self.clock)
+
+    @property
+    def phase(self):
+        return self.test.current_status().phase
+
+    def during(self, phase, action, after=0.0):
+        """Calls `action` once, `after` seconds into the phase."""
+
+        def wait_and_act():
+            while self.phase != phase:
+                self.clock.sleep(0.02)
+            self.clock.sleep(after)
+            action()
+
+        self.clock.spawn(wait_and_act)
+
+    def run(self):
+        return self.clock.run(self.test.run)
+
+    def saved(self):
+        return json.loads((self.folder / "result.json").read_bytes())

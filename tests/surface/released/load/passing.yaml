@@ -1,0 +1,3 @@
+users: 1
+load:
+  start_run: {count: 1}
