@@ -64,6 +64,20 @@ def test_a_passed_test_exits_with_0_and_cleanup_removes_what_it_kept(url, tmp_pa
     assert result["test_id"] not in fetch(f"{url}/sim/state")
 
 
+def test_the_same_pipelines_have_the_same_digests(url, tmp_path):
+    """The built-ins may differ from the released ones only in their default image, of which `compare` warns."""
+    then = released("results/tour.json")
+    pipelines = {
+        name: {"source": each["source"], "params": each["params"], "image": "busybox:1.37"}
+        for name, each in then["scenario"]["pipelines"].items()
+    }
+    load = {f"upload_{name}": {"do": "upload_version", "rate": "1/s", "pipeline": name} for name in pipelines}
+    (tmp_path / "same.yaml").write_text(json.dumps({"duration": "1s", "pipelines": pipelines, "load": load}))
+    outcome = run(*KFP_LOAD, "run", "same.yaml", "-H", url, cwd=tmp_path)
+    assert outcome.code in EXIT_CODES.values(), outcome.stderr
+    assert differences(result_in(tmp_path)["pipeline_digests"], then["pipeline_digests"]) == []
+
+
 def test_a_failed_test_exits_with_1_and_stores_its_finding(url, tmp_path):
     outcome = run(*KFP_LOAD, "run", LOAD / "metrics.yaml", "-H", url, cwd=tmp_path)
     result, then = result_in(tmp_path), released("results/metrics.json")

@@ -8,13 +8,8 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from kfp_users.pipelines.digest import digest
-from kfp_users.pipelines.image import ROOT_IMAGE
-from kfp_users.provision.requirements import load_packages
-from kfp_users.results.store import load_result
 from tests.surface.harness import (
     EXIT_CODES,
     PATIENCE,
@@ -121,19 +116,6 @@ def test_a_new_result_has_the_released_strings(tour):
     assert set(THEN["generator"]["other_requests"]) <= set(result["generator"]["other_requests"])
     assert list(result["operations"]["missing_run"]["errors"]) == ["http 404"]
     assert result["series"]["apiserver.memory"]["unit"] == "bytes"
-
-
-def test_the_same_pipelines_have_the_same_digests(tour):
-    """The built-ins differ from the released ones only in their image, of which `compare` warns."""
-    scenario = load_result(tour.folder / "out" / "result.json").scenario
-
-    def digests(**changes):
-        pipelines = {name: replace(each, **changes) for name, each in scenario.pipelines.items()}
-        packages = load_packages(replace(scenario, pipelines=pipelines), None)
-        return {name: digest(package.data) for name, package in packages.items()}
-
-    assert digests() == tour.result["pipeline_digests"]
-    assert differences(digests(image=ROOT_IMAGE), THEN["pipeline_digests"]) == []
 
 
 def test_the_exit_code_is_the_verdicts(tour):

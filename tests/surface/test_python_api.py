@@ -1,10 +1,11 @@
 """What `kfp_users` exports, and the options that importing it adds to Locust."""
 
 import json
+import re
 
 import pytest
 
-from tests.surface.harness import differences, probe, released, signature_changes
+from tests.surface.harness import HERE, differences, probe, released, signature_changes
 
 THEN = released("exports.json")
 
@@ -33,3 +34,11 @@ def test_the_events_are_also_locusts(now):
 
 def test_the_options_keep_their_variables_defaults_and_choices(now):
     assert differences(now["options"], THEN["options"]) == []
+
+
+def test_these_tests_import_nothing_that_the_release_lacks():
+    """Otherwise they would no longer run on it, and would pin only what the code does today."""
+    imported = set()
+    for file in HERE.rglob("*.py"):
+        imported |= set(re.findall(r"^\s*(?:from|import) ((?:kfp_users|tests)\b[\w.]*)", file.read_text(), re.M))
+    assert imported == {"kfp_users", "kfp_users.results.store", "tests.surface.harness"}
