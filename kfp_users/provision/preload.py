@@ -261,13 +261,20 @@ class Preloader:
             if stuck := self._observations.stuck_runs:
                 awaited = {run_id for run_id, (request, _) in poller.active.items() if request.purpose in purposes}
                 if awaited and awaited <= stuck:
-                    raise ServerError(
-                        f"Preload failed: it waits for {text.plural(len(awaited), 'run')} that can't progress "
-                        f"({self._observations.why_stuck}). Fix that, and run the test again."
+                    raise self._gave_up(
+                        f"it waits for {text.plural(len(awaited), 'run')} that can't progress "
+                        f"({self._observations.why_stuck})",
+                        "Fix that, and run the test again.",
                     )
             if self._clock.monotonic() - max(began, poller.run_limit.last_release) > timeout:
-                raise ServerError(
-                    f"Preload failed: none of its runs ended in {text.duration(timeout)}. "
-                    "Check that the cluster runs the pipeline (can it pull the image?), or raise `drain`."
+                raise self._gave_up(
+                    f"none of its runs ended in {text.duration(timeout)}",
+                    "Check that the cluster runs the pipeline (can it pull the image?), or raise `drain`.",
                 )
             self._clock.sleep(0.1)
+
+    def _gave_up(self, why: str, advice: str) -> ServerError:
+        # A run that the server can't read never ends, and only the polls that list it say why.
+        if remedy := remedy_for(failure := self._tracker.poller.last_failure):
+            advice = f"Runs could not be listed ({text.one_line(str(failure), 150)}). {remedy}"
+        return ServerError(f"Preload failed: {why}. {advice}")
