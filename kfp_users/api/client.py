@@ -204,8 +204,13 @@ class Kfp(ABC):
         data = b"" if body is None else msgspec.json.encode(body)
         return self._call(Request(name, method, path, msgspec.json.decode, data, repeatable=method == "GET"))
 
+    def list_versions(self, pipeline_id: str, **paging: Any) -> Page[Named]:
+        route, key, scope = self._versions_route(pipeline_id)
+        return self._list_named(route, key, "version", scope, "", paging)
+
     @abstractmethod
-    def list_versions(self, pipeline_id: str, **paging: Any) -> Page[Named]: ...
+    def _versions_route(self, pipeline_id: str) -> tuple[str, str, dict[str, str | int]]:
+        """The route that lists them, the key of the reply's items, and the query."""
 
     @abstractmethod
     def _scope(self, experiment_id: str = "") -> dict[str, str | int]: ...

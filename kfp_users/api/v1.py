@@ -1,6 +1,6 @@
 """The v1beta1 API: all that 1.8 and kfp-tekton have, and the only place for run metrics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 import msgspec
@@ -12,23 +12,28 @@ from kfp_users.api.proto_json import enum
 from kfp_users.api.transport import Request
 from kfp_users.api.wire import Where, decoder, escaped, page_decoder
 
-ResourceType = Annotated[str, enum("", "EXPERIMENT", "JOB", "PIPELINE", "PIPELINE_VERSION", "NAMESPACE")]
+_ResourceType = Annotated[str, enum("", "EXPERIMENT", "JOB", "PIPELINE", "PIPELINE_VERSION", "NAMESPACE")]
 _MetricStatus = Annotated[str, enum("UNSPECIFIED", "OK", "INVALID_ARGUMENT", "DUPLICATE_REPORTING", "INTERNAL_ERROR")]
 
 
 class _Key(Struct):
-    type: ResourceType = ""
+    type: _ResourceType = ""
     id: str = ""
 
 
-class _Reference(Struct):
+class Reference(Struct):
     key: _Key = field(default_factory=_Key)
+
+
+def referred_ids(references: Iterable[Reference]) -> dict[str, str]:
+    """By the type of resource."""
+    return {reference.key.type: reference.key.id for reference in references}
 
 
 class _Run(Run):
     state: str = field(name="status", default="")
     storage_state: Annotated[str, enum("AVAILABLE", "ARCHIVED")] = ""
-    resource_references: tuple[_Reference, ...] = ()
+    resource_references: tuple[Reference, ...] = ()
 
     def __post_init__(self) -> None:
         for reference in self.resource_references:
@@ -39,10 +44,10 @@ class _Run(Run):
 
 
 class _Job(RecurringRun):
-    resource_references: tuple[_Reference, ...] = ()
+    resource_references: tuple[Reference, ...] = ()
 
     def __post_init__(self) -> None:
-        ids = {reference.key.type: reference.key.id for reference in self.resource_references}
+        ids = referred_ids(self.resource_references)
         self.experiment_id = ids.get("EXPERIMENT", "")
         self.pipeline_version_reference = VersionRef(ids.get("PIPELINE", ""), ids.get("PIPELINE_VERSION", ""))
 
@@ -74,10 +79,6 @@ class KfpV1(Kfp):
 
     __slots__ = ()
 
-    def list_versions(self, pipeline_id: str, **paging: Any) -> Page[Named]:
-        scope: dict[str, str | int] = {"resource_key.type": "PIPELINE", "resource_key.id": pipeline_id}
-        return self._list_named("pipeline_versions", "versions", "version", scope, "", paging)
-
     def report_metrics(self, run_id: str, values: Mapping[str, float], node: str = "kfp-load") -> None:
         """A name that the run already has for `node` keeps its first value."""
 
@@ -97,6 +98,9 @@ class KfpV1(Kfp):
     def _scope(self, experiment_id: str = "") -> dict[str, str | int]:
         kind, key = ("EXPERIMENT", experiment_id) if experiment_id else ("NAMESPACE", self.namespace)
         return {"resource_reference_key.type": kind, "resource_reference_key.id": key} if key else {}
+
+    def _versions_route(self, pipeline_id: str) -> tuple[str, str, dict[str, str | int]]:
+        return "pipeline_versions", "versions", {"resource_key.type": "PIPELINE", "resource_key.id": pipeline_id}
 
     def _version_path(self, pipeline_id: str, version_id: str) -> str:
         return f"/pipeline_versions/{escaped(version_id)}"

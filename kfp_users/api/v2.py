@@ -55,10 +55,6 @@ class KfpV2(Kfp):
 
     __slots__ = ()
 
-    def list_versions(self, pipeline_id: str, **paging: Any) -> Page[Named]:
-        route = f"pipelines/{escaped(pipeline_id)}/versions"
-        return self._list_named(route, "pipeline_versions", "version", {}, "", paging)
-
     def list_metric_artifacts(self, **paging: Any) -> Page[Metric]:
         """Only on servers with the artifact API."""
         where = [Where("type", "EQUALS", _METRIC_ARTIFACT)]
@@ -73,6 +69,9 @@ class KfpV2(Kfp):
 
     def _scope(self, experiment_id: str = "") -> dict[str, str | int]:
         return {"namespace": self.namespace, "experiment_id": experiment_id}
+
+    def _versions_route(self, pipeline_id: str) -> tuple[str, str, dict[str, str | int]]:
+        return f"pipelines/{escaped(pipeline_id)}/versions", "pipeline_versions", {}
 
     def _version_path(self, pipeline_id: str, version_id: str) -> str:
         return f"/pipelines/{escaped(pipeline_id)}/versions/{escaped(version_id)}"

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kfp_users import text
-from kfp_users.report.installation import ROLE_NAMES
+from kfp_users.report.installation import ROLE_NAMES, node_text
 from kfp_users.results.database import Database
-from kfp_users.results.installation import Installation, Node, Workload, parse_quantity
+from kfp_users.results.installation import Installation, Node, Workload
 from kfp_users.results.model import Result
 
 CLUSTER = "the cluster"
@@ -119,13 +119,7 @@ def _amounts(amounts: dict[str, str]) -> str:
 
 def _nodes(installation: Installation, nodes: list[Node]) -> str:
     """By their sizes, since a replaced node is no change."""
-    kinds = Counter(map(_node, nodes))
+    kinds = Counter(map(node_text, nodes))
     if (installation.node_count or 0) > len(nodes):
         return f"{installation.node_count:,}"
     return "; ".join(f"{count} with {kind}" for kind, count in sorted(kinds.items())) or _NONE
-
-
-def _node(node: Node) -> str:
-    cpu, memory, pods = (parse_quantity(node.allocatable.get(name)) for name in ("cpu", "memory", "pods"))
-    parts = [f"cpu {text.number(cpu)}", f"memory {text.size(memory)}", f"pods {text.number(pods)}", node.version]
-    return ", ".join(filter(None, [*parts, "" if node.schedulable else "cordoned"]))

@@ -1,10 +1,9 @@
 """Next steps as commands. A setting is named only with its present value, or with the fact that it is unknown."""
 
 import json
-import shlex
 from math import ceil
 
-from kfp_users.results.installation import Installation, Role, Workload
+from kfp_users.results.installation import Installation, Role, Workload, kubectl_command
 
 # For a command about a component that could not be read.
 _USUAL_NAMES: dict[Role, str] = {
@@ -16,8 +15,7 @@ _USUAL_NAMES: dict[Role, str] = {
 
 
 def kubectl(installation: Installation, namespace: str, *words: str) -> str:
-    context = ["--context", installation.context] if installation.context else []
-    return shlex.join(["kubectl", *context, *(["-n", namespace] if namespace else []), *words])
+    return kubectl_command(installation.context, namespace, *words)
 
 
 def on_workload(installation: Installation, role: Role, verb: str, *words: str) -> str:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from kfp_users.results.installation import Fault, Installation, Role
+from kfp_users.results.judge import is_run
 from kfp_users.results.model import Cause, ErrorGroup, Judgement, Result, RunRecord, StageResult
 from kfp_users.results.run_evidence import RunProblem
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT, LINE_IN_FLIGHT, STILL_WAITING
@@ -68,7 +69,7 @@ class Case:
 
     @property
     def missed(self) -> list[Judgement]:
-        return [each for each in self.result.expectations if not each.passed and (each.stage or 0) == self.index]
+        return self.result.missed_in(self.index)
 
     @property
     def runs(self) -> list[RunRecord]:
@@ -101,7 +102,7 @@ class Case:
 
     @property
     def missed_run_time(self) -> bool:
-        return any(each.subject.partition(".")[0] == "run" and not _COUNTS.match(each.text) for each in self.missed)
+        return any(is_run(each.subject) and not _COUNTS.match(each.text) for each in self.missed)
 
     @property
     def slow_pods(self) -> bool:
@@ -200,7 +201,7 @@ def error_lines(problem: RunProblem) -> list[str]:
 
 def case_of(result: Result, index: int) -> Case:
     stage = result.stages[index]
-    judged = {each.subject for each in result.expectations if not each.passed and (each.stage or 0) == index}
+    judged = {each.subject for each in result.missed_in(index)}
     errors = [
         group
         for group in result.errors

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from kfp_users import text
 from kfp_users.results.installation import Installation, Role, parse_quantity
-from kfp_users.results.run_evidence import go_seconds
 
 # The API server creates the Workflow. When the run ends, it reads the Workflow and labels it. Before 2.17 it doesn't
 # read it, and in every version it deletes it a day later unless Argo has done so.
@@ -121,8 +120,7 @@ def _node_pods(installation: Installation) -> Iterator[Ceiling]:
 
 
 def _requeue(installation: Installation) -> Iterator[Ceiling]:
-    setting = installation.setting("workflow-controller", "DEFAULT_REQUEUE_TIME")
-    if setting and (seconds := go_seconds(setting.value or "")):
+    if seconds := installation.requeue_s:
         sentence = (
             f"Argo's DEFAULT_REQUEUE_TIME has it look at a Workflow about every {text.duration(seconds)}, "
             "so even an empty v2 step, which is 2 pods in a row, takes this long."

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from kfp_users.database.sql_text import TableRead, table_read
+from kfp_users.database.sql_text import table_read
 from kfp_users.results.database import Database, PlanStep, Statement, Table
 
 # Below this many rows, no scan is slow for want of an index.
@@ -13,7 +13,6 @@ _TEXT_PREFIX = 64
 
 class MissingIndex(NamedTuple):
     table: Table
-    read: TableRead
     step: PlanStep
     columns: list[str]
 
@@ -41,7 +40,7 @@ def missing_index(database: Database, statement: Statement) -> MissingIndex | No
     columns = list(dict.fromkeys([*equal, *([order] if order and not _is_text(table, order) else [])]))
     if not (step and columns) or any(_serves(index, columns, len(equal)) for index in table.indexes.values()):
         return None
-    return MissingIndex(table, read, step, columns)
+    return MissingIndex(table, step, columns)
 
 
 def _serves(index: list[str], columns: list[str], equal: int) -> bool:

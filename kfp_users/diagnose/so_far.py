@@ -4,6 +4,7 @@ from msgspec import structs
 
 from kfp_users.diagnose.case import case_of
 from kfp_users.diagnose.causes import causes_of
+from kfp_users.results.judge import is_run
 from kfp_users.results.model import Cause, Judgement, Result
 
 _MOST_CAUSES = 3
@@ -11,7 +12,7 @@ _MOST_CAUSES = 3
 
 def too_early(judgement: Judgement) -> bool:
     """Runs that are still going count against these until they end."""
-    on_runs = judgement.subject.partition(".")[0] == "run"
+    on_runs = is_run(judgement.subject)
     return judgement.measured is None or (on_runs and judgement.text.startswith(("unfinished", "succeeded", "ok")))
 
 

@@ -69,8 +69,7 @@ def waiting_note(result: Result) -> str | None:
 
 
 def _requeue(result: Result) -> float | None:
-    setting = result.installation.setting("workflow-controller", _SETTING) if result.installation else None
-    return states.go_seconds(setting.value) if setting and setting.value else None
+    return result.installation.requeue_s if result.installation else None
 
 
 def _evidence(result: Result, part: str) -> str:

@@ -53,7 +53,7 @@ class Drain:
         tracker = self._test.tracker
         return Pending(
             calls=self._test.prepared.measurements.in_flight,
-            runs=len(self._active_runs() - self._observations.stuck_runs - self._timed_out),
+            runs=len(tracker.poller.active_ids("load") - self._observations.stuck_runs - self._timed_out),
             schedules=tracker.schedules.open,
             follow_ups=tracker.has_follow_ups,
         )
@@ -116,12 +116,8 @@ class Drain:
                 "To give runs longer, raise `drain`."
             )
 
-    def _active_runs(self) -> set[str]:
-        active = self._test.tracker.poller.active
-        return {run_id for run_id, (request, _) in active.items() if request.purpose == "load"}
-
     def _end_wait(self, *, timed_out: bool) -> None:
-        active = self._active_runs()
+        active = self._test.tracker.poller.active_ids("load")
         self._skipped_again |= active & self._timed_out
         if stuck := active & self._observations.stuck_runs:
             self._skipped_stuck |= stuck

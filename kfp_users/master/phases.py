@@ -11,7 +11,7 @@ import gevent
 
 from kfp_users import text
 from kfp_users.api.failures import BROKEN_OFF
-from kfp_users.api.known_errors import remedy_for
+from kfp_users.api.known_errors import why_unlisted
 from kfp_users.clock import SYSTEM_CLOCK, Clock
 from kfp_users.errors import KfpLoadError
 from kfp_users.master.control import QuestionControl
@@ -179,8 +179,8 @@ class LoadTest:
             )
         if (why := tracker.metrics.limit.why_unavailable) and tracker.metrics.in_use:
             head.notes.append(f"Seeding metrics is not available: {why}. Lists show only what the pipelines wrote.")
-        if remedy := remedy_for(failure := tracker.poller.last_failure):
-            head.notes.append(f"Runs could not be listed ({text.one_line(str(failure), 150)}). {remedy}")
+        if unlisted := why_unlisted(tracker.poller.last_failure):
+            head.notes.append(unlisted)
         return self.builder.finish(tracker.metrics.limit)
 
     def _clean_up(self, result: Result | None) -> None:

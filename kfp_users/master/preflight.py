@@ -52,6 +52,17 @@ class TestRequest(Struct, kw_only=True):
     scale: float | None = None
 
 
+def request_of(options: TestOptions) -> TestRequest:
+    return TestRequest(
+        scenario=options.scenario,
+        host=options.host,
+        users=options.users,
+        spawn_rate=options.spawn_rate,
+        run_time=options.run_time,
+        classes=options.classes,
+    )
+
+
 class PreparedTest(Struct, kw_only=True):
     test_id: str
     scenario: Scenario

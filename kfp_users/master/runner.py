@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import gevent
 from gevent.event import Event
 from locust.env import Environment
+from msgspec import structs
 
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.master.changes import refuse_rates_over_limit, why_scale_is_fixed, why_users_are_fixed
@@ -16,7 +17,7 @@ from kfp_users.master.events import test_judged, test_prepared
 from kfp_users.master.options import TestOptions
 from kfp_users.master.past_tests import PastTest, past_test
 from kfp_users.master.phases import LoadTest
-from kfp_users.master.preflight import PreparedTest, TestRequest, prepare
+from kfp_users.master.preflight import PreparedTest, TestRequest, prepare, request_of
 from kfp_users.master.shape import ShapeFollower
 from kfp_users.master.simulator import SIMULATED
 from kfp_users.master.stages import SCALE_LEAD
@@ -83,16 +84,7 @@ class TestRunner:
 
     def request(self, **changes: Any) -> TestRequest:
         """What the command line asked for, with the web form's changes."""
-        options = self.options
-        given: dict[str, Any] = {
-            "scenario": options.scenario,
-            "host": options.host,
-            "users": options.users,
-            "spawn_rate": options.spawn_rate,
-            "run_time": options.run_time,
-            "classes": options.classes,
-        }
-        return TestRequest(**given | changes, test_id=self._test_id)
+        return structs.replace(request_of(self.options), **changes, test_id=self._test_id)
 
     def prepare(self, request: TestRequest) -> PreparedTest:
         """Runs the preflight, which Stop cancels. Raises KfpLoadError. The next start runs this test."""

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from kfp_users.results.installation import kubectl_command
+
 _REFUSED_USER = re.compile(r'User "([^"]+)" cannot ')
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
@@ -18,8 +20,8 @@ def grant_command(
     user = match[1] if (match := _REFUSED_USER.search(refusal)) else "YOUR_USER"
     is_account = user.startswith(_SERVICE_ACCOUNT)
     subject = f"--serviceaccount={user.removeprefix(_SERVICE_ACCOUNT)}" if is_account else f"--user={user}"
-    kubectl = ["kubectl", *(["--context", context] if context else []), *(["-n", namespace] if namespace else [])]
+    kubectl = kubectl_command(context, namespace)
     kind, name = "role" if namespace else "clusterrole", f"kfp-load-{purpose}"
-    role = [*kubectl, "create", kind, name, f"--verb={','.join(verbs)}", f"--resource={','.join(resources)}"]
-    binding = [*kubectl, "create", f"{kind}binding", name, f"--{kind}={name}", subject]
-    return f"{shlex.join(role)} && {shlex.join(binding)}"
+    role = ["create", kind, name, f"--verb={','.join(verbs)}", f"--resource={','.join(resources)}"]
+    binding = ["create", f"{kind}binding", name, f"--{kind}={name}", subject]
+    return f"{kubectl} {shlex.join(role)} && {kubectl} {shlex.join(binding)}"

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
+from kfp_users.observe.pod_status import Condition, ContainerStatus, PodStatus
 from kfp_users.results.run_evidence import go_seconds
 from kfp_users.text import one_line
 
@@ -44,47 +45,10 @@ class _Spec(Struct, rename="camel", gc=False):
     containers: list[ContainerSpec] = []
 
 
-class _State(Struct, rename="camel", gc=False):
-    reason: str = ""
-    message: str = ""
-    exit_code: int | None = None
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
-
-
-class _States(Struct, gc=False):
-    waiting: _State | None = None
-    running: _State | None = None
-    terminated: _State | None = None
-
-
-class _Container(Struct, rename="camel", gc=False):
-    name: str
-    state: _States = field(default_factory=_States)
-    last_state: _States = field(default_factory=_States)
-
-
-class _Condition(Struct, rename="camel", gc=False):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
-    last_transition_time: datetime | None = None
-
-
-class _Status(Struct, rename="camel", gc=False):
-    phase: str = ""
-    reason: str = ""
-    message: str = ""
-    conditions: list[_Condition] = []
-    init_container_statuses: list[_Container] = []
-    container_statuses: list[_Container] = []
-
-
 class Pod(Struct, gc=False):
     metadata: _Metadata
     spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
+    status: PodStatus = field(default_factory=PodStatus)
 
     @property
     def run_id(self) -> str:
@@ -96,7 +60,7 @@ class Pod(Struct, gc=False):
         return self.metadata.annotations.get(_NODE_NAME, "")
 
     @property
-    def containers(self) -> list[_Container]:
+    def containers(self) -> list[ContainerStatus]:
         """Init containers, then the user's, then sidecars: the order in which a failure counts."""
         own = self._user_containers()
         names = {each.name for each in own}
@@ -166,10 +130,10 @@ class Pod(Struct, gc=False):
         reason = next(filter(None, reasons), "Pending").replace("ErrImagePull", "ImagePullBackOff")
         return one_line(reason, 200)
 
-    def scheduling(self) -> _Condition | None:
+    def scheduling(self) -> Condition | None:
         return next((condition for condition in self.status.conditions if condition.type == "PodScheduled"), None)
 
-    def _user_containers(self) -> list[_Container]:
+    def _user_containers(self) -> list[ContainerStatus]:
         """Argo's `main` or Tekton's steps, without the sidecars that start before them and end after."""
         containers = self.status.container_statuses
         return (

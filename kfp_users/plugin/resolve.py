@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from locust.env import Environment
 
 from kfp_users.master.options import TestOptions
-from kfp_users.master.preflight import TestRequest, choose_load
+from kfp_users.master.preflight import choose_load, request_of
 from kfp_users.plugin import patches
 from kfp_users.plugin.options import add_options, read_options
 from kfp_users.scenario.model import Scenario
@@ -20,13 +20,5 @@ def resolve(arguments: Sequence[str], run_time: float | None) -> tuple[TestOptio
     parsed.named_classes = patches.take_class_names(parsed)
     parsed.run_time = run_time or parsed.run_time
     options = read_options(parsed)
-    request = TestRequest(
-        scenario=options.scenario,
-        host=options.host,
-        users=options.users,
-        spawn_rate=options.spawn_rate,
-        run_time=options.run_time,
-        classes=options.classes,
-    )
-    scenario, _, _ = choose_load(Environment(parsed_options=parsed), options, request)
+    scenario, _, _ = choose_load(Environment(parsed_options=parsed), options, request_of(options))
     return options, scenario

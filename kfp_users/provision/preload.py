@@ -10,7 +10,7 @@ from typing import Literal
 from kfp_users import text
 from kfp_users.api.client import Launch
 from kfp_users.api.failures import UNANSWERED, CallFailed
-from kfp_users.api.known_errors import remedy_for
+from kfp_users.api.known_errors import remedy_for, why_unlisted
 from kfp_users.api.names import prefix_of, stored_prefix
 from kfp_users.api.ownership import owned
 from kfp_users.api.paging import every
@@ -26,7 +26,7 @@ from kfp_users.results.model import Stored
 from kfp_users.results.observations import Observations
 from kfp_users.scenario.model import Preload, Scenario
 from kfp_users.scenario.operations import Trait
-from kfp_users.scenario.requirements import runs_to_act_on, runs_to_retry, runs_with_metrics
+from kfp_users.scenario.requirements import last_preloaded_pipeline, runs_to_act_on, runs_to_retry, runs_with_metrics
 from kfp_users.tracking.run_request import RunRequest
 from kfp_users.tracking.tracker import RunTracker
 
@@ -109,7 +109,7 @@ class Preloader:
         return stored
 
     def narrow_metrics_limit(self, fixture: Fixture) -> None:
-        pipeline = next((each.pipeline for each in reversed(self._scenario.preloads) if each.runs), Preload().pipeline)
+        pipeline = last_preloaded_pipeline(self._scenario)
         launch = launch_of(self._packages[pipeline], fixture.versions.get(pipeline))
         with suppress(CallFailed):
             if run_id := self._try_run(fixture, pipeline, launch, "setup", "limit"):
@@ -259,7 +259,7 @@ class Preloader:
                 failure = poller.last_failure
                 raise ServerError(f"Preload failed: its runs can't be polled ({failure}). {remedy_for(failure)}")
             if stuck := self._observations.stuck_runs:
-                awaited = {run_id for run_id, (request, _) in poller.active.items() if request.purpose in purposes}
+                awaited = poller.active_ids(*purposes)
                 if awaited and awaited <= stuck:
                     raise self._gave_up(
                         f"it waits for {text.plural(len(awaited), 'run')} that can't progress "
@@ -275,6 +275,4 @@ class Preloader:
 
     def _gave_up(self, why: str, advice: str) -> ServerError:
         # A run that the server can't read never ends, and only the polls that list it say why.
-        if remedy := remedy_for(failure := self._tracker.poller.last_failure):
-            advice = f"Runs could not be listed ({text.one_line(str(failure), 150)}). {remedy}"
-        return ServerError(f"Preload failed: {why}. {advice}")
+        return ServerError(f"Preload failed: {why}. {why_unlisted(self._tracker.poller.last_failure) or advice}")

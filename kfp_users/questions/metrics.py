@@ -6,8 +6,8 @@ from kfp_users import text
 from kfp_users.questions import Control, Details, Question
 from kfp_users.results.checks import MetricsLimit
 from kfp_users.results.model import Finding, Result, StageResult
-from kfp_users.scenario.model import Preload
 from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.requirements import last_preloaded_pipeline
 
 
 class Metrics(Question):
@@ -16,7 +16,7 @@ class Metrics(Question):
 
     def extra_runs(self) -> dict[str, int]:
         """One, on which the limit is narrowed down."""
-        return {next((each for each in reversed(self.scenario.preloads) if each.runs), Preload()).pipeline: 1}
+        return {last_preloaded_pipeline(self.scenario): 1}
 
     def after_stage(self, test: Control) -> bool:
         limit = test.read_metrics_back()

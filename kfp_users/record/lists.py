@@ -10,7 +10,7 @@ from kfp_users.api.server import Server
 from kfp_users.api.transport import Caller, Request
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
-from kfp_users.api.wire import Where, decoder, escaped, page_decoder
+from kfp_users.api.wire import Where, decoder, page_decoder
 from kfp_users.record.period import Period
 
 T = TypeVar("T")
@@ -52,12 +52,9 @@ class Lists(Kfp):
 
     def versions(self, pipeline_id: str, period: Period) -> tuple[int, int | None]:
         """How many a pipeline got, and the size of the first one's spec."""
-        scope: dict[str, str | int] = {}
-        path, key = f"/pipelines/{escaped(pipeline_id)}/versions", "pipeline_versions"
-        if isinstance(self, KfpV1):
-            path, key = "/pipeline_versions", "versions"
-            scope = {"resource_key.type": "PIPELINE", "resource_key.id": pipeline_id}
-        page = self._list("list_versions", path, page_decoder(key, _Version), scope, _created(period), page_size=1)
+        route, key, scope = self._versions_route(pipeline_id)
+        decode = page_decoder(key, _Version)
+        page = self._list("list_versions", f"/{route}", decode, scope, _created(period), page_size=1)
         return page.total_size, next((len(version.pipeline_spec) or None for version in page.items), None)
 
     def spec_size(self, pipeline_id: str, version_id: str) -> int | None:

@@ -14,8 +14,9 @@ from msgspec import Raw, Struct, field
 from kfp_users.api.names import maker_of
 from kfp_users.api.objects import State, VersionRef, unix_time
 from kfp_users.api.tasks import Task, parse_tasks
-from kfp_users.api.v1 import ResourceType
+from kfp_users.api.v1 import Reference, referred_ids
 from kfp_users.api.wire import decoder
+from kfp_users.results.pods import covered, peak
 
 # The node of one iteration of a loop, `name(3:item)`, and not that of its attempt, `name(3:item)(0)`.
 _ITERATION = re.compile(r"[^(]*\(\d+:.*\)(?<!\)\(\d\))", re.DOTALL)
@@ -75,15 +76,6 @@ class _Details(Struct):
     task_details: list[_Node] = []
 
 
-class _Key(Struct):
-    type: ResourceType = ""
-    id: str = ""
-
-
-class _Reference(Struct):
-    key: _Key = field(default_factory=_Key)
-
-
 class _Row(Struct):
     """A run in a list of either API version."""
 
@@ -97,7 +89,7 @@ class _Row(Struct):
     finished_at: str = ""
     pipeline_version_reference: VersionRef | None = None
     pipeline_spec: Raw = Raw()
-    resource_references: list[_Reference] = []
+    resource_references: list[Reference] = []
     run_details: _Details = field(default_factory=_Details)
 
 
@@ -110,7 +102,7 @@ def read_run(data: bytes, namespace: str) -> SiteRun | None:
     created, finished = unix_time(row.created_at), unix_time(row.finished_at)
     if created is None:
         return None
-    referred = {reference.key.type: reference.key.id for reference in row.resource_references}
+    referred = referred_ids(row.resource_references)
     version = row.pipeline_version_reference
     if version_id := referred.get("PIPELINE_VERSION"):
         version = VersionRef("", version_id)
@@ -153,8 +145,8 @@ def _steps(tasks: Sequence[Task], iterations: Sequence[Task] | None, overhead: f
     """`iterations` is None where the reply doesn't show loops."""
     count = len(tasks)
     # On a busy cluster, short steps of a loop seldom overlap, although their iterations do.
-    width = min(count, max(1, _most_at_once(tasks), _most_at_once(iterations or [])))
-    busy = _busy_seconds(tasks)
+    width = min(count, max(1, peak(tasks), peak(iterations or [])))
+    busy = covered(tasks)
     overlap = sum(task.end - task.start for task in tasks) / busy if busy else 0.0
     depth, side_by_side = count / overlap if overlap else count, overlap >= _OVERLAP
     if iterations is None:
@@ -184,21 +176,7 @@ def _timed(nodes: Iterable[_Node]) -> list[Task]:
     return tasks
 
 
-def _most_at_once(tasks: Sequence[Task]) -> int:
-    changes = sorted(change for task in tasks for change in ((task.start, 1), (task.end, -1)))
-    return max(accumulate(step for _, step in changes), default=0)
-
-
 def _count_within(tasks: Sequence[Task], spans: Sequence[Task]) -> int:
     spans = sorted(spans, key=lambda span: span.start)
     starts, reached = [span.start for span in spans], [0.0, *accumulate((span.end for span in spans), max)]
     return sum(task.end <= reached[bisect_right(starts, task.start)] for task in tasks)
-
-
-def _busy_seconds(tasks: Sequence[Task]) -> float:
-    """During which at least one was running."""
-    total = reached = 0.0
-    for task in sorted(tasks, key=lambda task: task.start):
-        total += max(0.0, task.end - max(task.start, reached))
-        reached = max(reached, task.end)
-    return total

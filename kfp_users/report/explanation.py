@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from kfp_users import text
 from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search
-from kfp_users.results.model import Cause, ErrorGroup, Finding, Judgement, Result
+from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, ErrorGroup, Finding, Judgement, Result
 from kfp_users.results.run_evidence import RunProblem
 from kfp_users.results.verdict import describe
 
-NOT_KNOWN = "The cause is not known."
 # Long enough that no command is cut.
 LONGEST_ADVICE = 8000
 _COMMAND = re.compile(": (?=kubectl |CREATE INDEX |SET PERSIST |GRANT )")
@@ -39,7 +38,7 @@ def advice(step: str) -> Advice:
 def finding_shown(finding: Finding, result: Result) -> Finding:
     """Without what the causes and the verdict's reasons already say."""
     headline = finding.headline
-    for sentence in [cause.summary for cause in result.causes] + [NOT_KNOWN] * bool(result.unexplained):
+    for sentence in [cause.summary for cause in result.causes] + [CAUSE_NOT_KNOWN] * bool(result.unexplained):
         headline = headline.removesuffix(f" {sentence}").replace(f" {sentence} ", " ")
     said = {*result.reasons, *_evidence(result), *(cause.summary for cause in result.causes)}
     return Finding(

@@ -217,7 +217,7 @@ def _replicas(workload: Workload) -> str:
 
 def _nodes(nodes: list[Node], count: int | None) -> Section:
     """Alike nodes share a row."""
-    kinds = Counter(map(_node_text, nodes)).most_common()
+    kinds = Counter(map(node_text, nodes)).most_common()
     rows = [(text.plural(number, "node"), kind) for kind, number in kinds[:_MAX_NODE_KINDS]]
     if rest := sum(number for _, number in kinds[_MAX_NODE_KINDS:]):
         rows.append((text.plural(rest, "node"), "of other sizes"))
@@ -225,7 +225,7 @@ def _nodes(nodes: list[Node], count: int | None) -> Section:
     return Section("Nodes", total if count == len(nodes) else f"the first {len(nodes)} of {total}", rows)
 
 
-def _node_text(node: Node) -> str:
+def node_text(node: Node) -> str:
     cpu, memory, pods = (parse_quantity(node.allocatable.get(name)) for name in ("cpu", "memory", "pods"))
     parts = [f"cpu {text.number(cpu)}", f"memory {text.size(memory)}", f"pods {text.number(pods)}", node.version]
     return ", ".join(filter(None, [*parts, "" if node.schedulable else "cordoned"]))

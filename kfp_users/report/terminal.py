@@ -15,7 +15,7 @@ from kfp_users.report import explanation, words
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
 from kfp_users.results.judge import TOLERATED
-from kfp_users.results.model import Cleanup, Judgement, Result
+from kfp_users.results.model import CAUSE_NOT_KNOWN, Cleanup, Judgement, Result
 from kfp_users.results.run_evidence import PART_NAMES
 
 SIMULATED = "SIMULATED: the target is a simulator, so these figures say nothing about KFP."
@@ -146,7 +146,7 @@ def _causes(result: Result) -> Iterator[Text]:
         yield from _evidence(cause.evidence)
         yield from _next_step(cause.advice)
     if result.unexplained and not result.causes:
-        yield Text(explanation.NOT_KNOWN, "bold")
+        yield Text(CAUSE_NOT_KNOWN, "bold")
         yield from _evidence(result.unexplained)
 
 

@@ -1,11 +1,13 @@
 """What a result records of the installation under test. It holds no secret's value. None means "could not be read"."""
 
 import re
+import shlex
 from typing import Literal
 
 from msgspec import Struct
 
 from kfp_users.results.database import Database, TimedList
+from kfp_users.results.run_evidence import go_seconds
 
 # The parts of KFP that are recognised. Any other workload beside them has the role "other".
 Role = Literal[
@@ -32,6 +34,12 @@ def parse_quantity(quantity: str | None) -> float | None:
     """A Kubernetes quantity, such as 500m or 2Gi, as a number. None if it is anything else."""
     match = re.fullmatch(r"(\d+\.?\d*(?:[eE][-+]?\d{1,2})?|\.\d+)([a-zA-Z]*)", quantity or "")
     return float(match[1]) * _FACTORS[match[2]] if match and match[2] in _FACTORS else None
+
+
+def kubectl_command(context: str | None, namespace: str, *words: str) -> str:
+    """A command for people to run."""
+    scope = [*(["--context", context] if context else []), *(["-n", namespace] if namespace else [])]
+    return shlex.join(["kubectl", *scope, *words])
 
 
 class Setting(Struct, frozen=True):
@@ -120,6 +128,11 @@ class Installation(Struct, kw_only=True):
     def setting(self, role: Role, name: str) -> Setting | None:
         workload = self.workload(role)
         return workload.settings.get(name) if workload else None
+
+    @property
+    def requeue_s(self) -> float | None:
+        setting = self.setting("workflow-controller", "DEFAULT_REQUEUE_TIME")
+        return go_seconds(setting.value or "") if setting else None
 
 
 class Fault(Struct, kw_only=True):

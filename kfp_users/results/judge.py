@@ -77,14 +77,14 @@ def samples_needed(metric: str) -> int:
 def concerns(expectation: Expectation, evidence: Evidence) -> bool:
     """Whether the stage had any calls or runs of the expectation's subject."""
     subject = expectation.subject
-    if _is_run(subject):
+    if is_run(subject):
         return _runs(subject, evidence).accepted > 0
     return _calls(subject, evidence).scheduled > 0
 
 
 def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
     subject, metric = expectation.subject, expectation.metric
-    if _is_run(subject):
+    if is_run(subject):
         runs = _runs(subject, evidence)
         if metric == "peak_pods":
             # Every run has to meet it, so the worst one is judged.
@@ -106,7 +106,7 @@ def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
     return _reading(metric, sorted(evidence.readings.get(subject, ())))
 
 
-def _is_run(subject: str) -> bool:
+def is_run(subject: str) -> bool:
     return subject == "run" or subject.startswith("run.")
 
 

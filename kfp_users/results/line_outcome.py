@@ -6,11 +6,9 @@ from msgspec import structs
 
 from kfp_users.results.judge import TOLERATED, Evidence, judge
 from kfp_users.results.model import Judgement, Result
-from kfp_users.results.stages import BACKLOG
+from kfp_users.results.stages import BACKLOG, FEWEST_FOR_A_MEDIAN
 from kfp_users.scenario.model import Expectation, Load
 from kfp_users.scenario.operations import ADDS_RUNS
-
-_FEWEST_FOR_A_MEDIAN = 3
 
 
 class LineOutcome(NamedTuple):
@@ -24,7 +22,7 @@ def outcome_of(result: Result, index: int, load: Load) -> LineOutcome | None:
     calls = stage.operations.get(load.name)
     if calls is None or stage.verdict == "invalid":
         return None
-    missed = [each for each in result.expectations if not each.passed and (each.stage or 0) == index]
+    missed = result.missed_in(index)
     if symptom := _symptom(result, index, load, missed):
         return LineOutcome(symptom)
     cut_short = stage.overloaded_at or (index == len(result.stages) - 1 and result.ended_by in ("stopped", "aborted"))
@@ -92,4 +90,4 @@ def _clearly_missed(result: Result, index: int, load: Load, expectation: Expecta
     if not judgement.note:
         return True
     median = judge(structs.replace(expectation, metric="p50"), _evidence(result, index, load))
-    return judgement.samples >= _FEWEST_FOR_A_MEDIAN and not median.passed
+    return judgement.samples >= FEWEST_FOR_A_MEDIAN and not median.passed

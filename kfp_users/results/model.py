@@ -39,6 +39,7 @@ Component = Literal[
 Kind = Literal["bug", "configured limit", "resources", "generator", "unavailable"]
 Unit = Literal["seconds", "bytes", "cores", "number", "share"]
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "invalid": 3}
+CAUSE_NOT_KNOWN = "The cause is not known."
 
 
 class ServerInfo(Struct, kw_only=True):
@@ -399,3 +400,6 @@ class Result(Struct, kw_only=True):
     missing_access: list[MissingAccess] = []
     generator: Generator = field(default_factory=Generator)
     cleanup: Cleanup = field(default_factory=Cleanup)
+
+    def missed_in(self, stage: int) -> list[Judgement]:
+        return [each for each in self.expectations if not each.passed and (each.stage or 0) == stage]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -14,6 +15,13 @@ STARTING = "scheduled to started"
 REPORTING = "started to seen running"
 
 _MOST_REASONS = 10
+
+
+class Timed(Protocol):
+    @property
+    def start(self) -> float: ...
+    @property
+    def end(self) -> float: ...
 
 
 class PodRecord(Struct, kw_only=True):
@@ -104,7 +112,7 @@ def pending_or_running_spans(records: Iterable[PodRecord]) -> list[Span]:
     return [Span(pod.name, pod.created, now if pod.finished is None else pod.finished) for pod in pods if pod.user_task]
 
 
-def peak(spans: Iterable[Span]) -> int:
+def peak(spans: Iterable[Timed]) -> int:
     """The most that ran at once.
 
     An end goes before a start with the same timestamp. With whole seconds that gives the exact count at each
@@ -122,7 +130,7 @@ def peak(spans: Iterable[Span]) -> int:
     return most
 
 
-def busy_periods(spans: Iterable[Span]) -> list[tuple[float, float]]:
+def busy_periods(spans: Iterable[Timed]) -> list[tuple[float, float]]:
     """The stretches in which any task ran, in order."""
     periods: list[tuple[float, float]] = []
     for start, end in sorted((span.start, max(span.start, span.end)) for span in spans):
@@ -133,7 +141,7 @@ def busy_periods(spans: Iterable[Span]) -> list[tuple[float, float]]:
     return periods
 
 
-def covered(spans: Iterable[Span]) -> float:
+def covered(spans: Iterable[Timed]) -> float:
     """The seconds in which any task ran."""
     return sum((end - start for start, end in busy_periods(spans)), 0.0)
 

@@ -15,7 +15,7 @@ from kfp_users.scenario.model import Expectation, Scenario
 from kfp_users.scenario.operations import Trait
 
 BACKLOG = "backlog"
-_FEWEST_FOR_A_MEDIAN = 3
+FEWEST_FOR_A_MEDIAN = 3
 
 
 class Observed(Struct, kw_only=True):
@@ -127,7 +127,7 @@ def _leave_out_thin_percentiles(stage: JudgedStage, expectations: Sequence[Expec
     for judgement in [each for each in stage.judgements if each.note]:
         expectation = by_name[judgement.subject, judgement.text]
         median = judge(structs.replace(expectation, metric="p50"), stage.evidence)
-        if judgement.samples >= _FEWEST_FOR_A_MEDIAN and not (median.passed or judgement.passed):
+        if judgement.samples >= FEWEST_FOR_A_MEDIAN and not (median.passed or judgement.passed):
             judgement.measured, judgement.shown, judgement.note = median.measured, f"{median.shown} at the median", ""
         else:
             stage.judgements.remove(judgement)

@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from kfp_users import text
 from kfp_users.results import figures, health
 from kfp_users.results.histogram import Histogram
-from kfp_users.results.judge import concerns, judge
+from kfp_users.results.judge import concerns, is_run, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
@@ -118,7 +118,7 @@ def _notes(result: Result) -> list[str]:
         notes.append(f"No call of {', '.join(idle)} was scheduled during the test.")
     if sign := health.strain(result.generator):
         notes.append(f"{sign}. The highest latencies may come from it, not from the server.")
-    judged = {each.metric for each in result.scenario.expect if each.subject.partition(".")[0] == "run"}
+    judged = {each.metric for each in result.scenario.expect if is_run(each.subject)}
     for outcome, happened in (
         ("failed", "failed"),
         ("unfinished", "had not finished when the wait for runs (`drain`) ended"),

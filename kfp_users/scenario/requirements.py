@@ -2,7 +2,7 @@
 
 from math import ceil
 
-from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.model import Preload, Scenario
 from kfp_users.scenario.operations import Trait
 
 # report_metrics spreads over these, so that no one run grows heavy.
@@ -16,6 +16,10 @@ def wants_tasks(scenario: Scenario) -> bool:
     """Whether each run's task times are fetched when it ends, which costs a call."""
     judged = any(expectation.metric == "peak_pods" for expectation in scenario.expect)
     return judged or scenario.observe.tasks
+
+
+def last_preloaded_pipeline(scenario: Scenario) -> str:
+    return next((each for each in reversed(scenario.preloads) if each.runs), Preload()).pipeline
 
 
 def runs_to_act_on(scenario: Scenario) -> int:

@@ -33,9 +33,9 @@ class MetricsCheck:
         # Whether the scenario does anything with metrics.
         self.in_use = bool(scenario.lines_with(Trait.LISTS_METRICS | Trait.WRITES_METRICS))
 
-    def add_run(self, namespace: str, run_id: str, seeded: int = 0) -> None:
+    def add_run(self, namespace: str, run_id: str) -> None:
         self._namespaces[run_id] = namespace
-        self._seeded.setdefault(run_id, seeded)
+        self._seeded.setdefault(run_id, 0)
 
     def forget(self, run_id: str) -> None:
         self._namespaces.pop(run_id, None)

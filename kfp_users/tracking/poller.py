@@ -92,6 +92,9 @@ class RunPoller:
     def count(self, *purposes: str) -> int:
         return sum(request.purpose in purposes for request, _ in self.active.values())
 
+    def active_ids(self, *purposes: str) -> set[str]:
+        return {run_id for run_id, (request, _) in self.active.items() if request.purpose in purposes}
+
     def admit(self, request: RunRequest, *, wait: bool = False) -> bool:
         """Asks for a slot under the run limit. A caller that gets one must then call `created` or `failed`."""
         asked = self._test_time()

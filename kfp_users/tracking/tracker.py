@@ -108,8 +108,7 @@ class RunTracker:
         self.stop_polling()
         self._background.kill()
         poller = self.poller
-        unseen = [each for each, (request, _) in poller.active.items() if request.purpose == "load"]
-        if count := len(set(unseen) - poller.confirmed):
+        if count := len(poller.active_ids("load") - poller.confirmed):
             why = f" ({poller.last_failure})" if poller.last_failure else ""
             self._measurements.checks[checks.VANISHED].miss(
                 f"the state of {text.plural(count, 'run')} could not be read at the end{why}"

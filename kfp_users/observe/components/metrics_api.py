@@ -1,6 +1,5 @@
 """Figures from the replies of metrics.k8s.io. Each function raises msgspec.DecodeError for any other reply."""
 
-import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -9,8 +8,7 @@ from msgspec import Struct
 
 from kfp_users.observe.components.figures import Capacity, Component, Figure
 from kfp_users.results.installation import parse_quantity
-
-_SECONDS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+from kfp_users.results.run_evidence import go_seconds
 
 
 class _Metadata(Struct):
@@ -34,7 +32,7 @@ class _Metrics(Struct):
 
     @property
     def window_s(self) -> float:
-        return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"(\d+\.?\d*)(ms|[hms])", self.window))
+        return go_seconds(self.window) or 0.0
 
 
 class _List(Struct):

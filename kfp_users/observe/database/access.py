@@ -6,7 +6,7 @@ from collections.abc import Collection
 from kfp_users.api.client import Kfp
 from kfp_users.database.connection import KFP_SCHEMA, METADATA_SCHEMA, VARIABLE, Address, Connection, DatabaseError
 from kfp_users.database.reading import Reader, holds_experiments
-from kfp_users.results.installation import Installation, MissingAccess
+from kfp_users.results.installation import Installation, MissingAccess, kubectl_command
 
 
 def open_reader(address: Address, kfp: Kfp) -> Reader:
@@ -33,8 +33,7 @@ def not_set(installation: Installation | None) -> MissingAccess:
     export = f"export {VARIABLE}=mysql://kfp_load:PASSWORD@"
     fix = f"In MySQL, run: {sql}. Then: {export}HOST:3306"
     if installation and (workload := installation.workload("database")):
-        context = ["--context", installation.context] if installation.context else []
-        kubectl = shlex.join(["kubectl", *context, "-n", workload.namespace])
+        kubectl = kubectl_command(installation.context, workload.namespace)
         name = shlex.quote(f"{workload.kind.lower()}/{workload.name}")
         forward = f"({kubectl} port-forward {name} 3306 &)"
         fix = f'{kubectl} exec {name} -- mysql -e "{sql}" && {forward} && {export}127.0.0.1:3306'

@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, field
 
+from kfp_users.observe.pod_status import Condition, ContainerStatus, PodStatus
+
 T = TypeVar("T")
 
 
@@ -28,14 +30,6 @@ class Metadata(_Json, frozen=True):
     uid: str = ""
     labels: dict[str, str] = {}
     deletion_timestamp: datetime | None = None
-
-
-class Condition(_Json, frozen=True):
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
-    last_transition_time: datetime | None = None
 
 
 class Reference(_Json, frozen=True):
@@ -121,36 +115,6 @@ class WorkloadObject(_Json, frozen=True):
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
     # The items of a list have none, so the reader sets it.
     kind: str = "Deployment"
-
-
-class StateDetail(_Json, frozen=True):
-    reason: str = ""
-    message: str = ""
-    exit_code: int = 0
-    started_at: datetime | None = None
-    finished_at: datetime | None = None
-
-
-class State(_Json, frozen=True):
-    waiting: StateDetail | None = None
-    running: StateDetail | None = None
-    terminated: StateDetail | None = None
-
-
-class ContainerStatus(_Json, frozen=True):
-    name: str
-    restart_count: int = 0
-    state: State = State()
-    last_state: State = State()
-
-
-class PodStatus(_Json, frozen=True):
-    phase: str = ""
-    reason: str = ""
-    message: str = ""
-    conditions: list[Condition] = []
-    init_container_statuses: list[ContainerStatus] = []
-    container_statuses: list[ContainerStatus] = []
 
 
 class Pod(_Json, frozen=True):

@@ -22,7 +22,7 @@ from kfp_users.observe.runs.store import RunState, RunStore
 from kfp_users.observe.runs.timings import Timings
 from kfp_users.observe.runs.watches import Watches, covers
 from kfp_users.results.model import Result, RunRecord, Unit
-from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S, go_seconds
+from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S
 
 _LAG, _BACKLOG = "persistence-agent/all/lag", "workflow-controller/all/backlog"
 SERIES: dict[str, tuple[str, Unit]] = {
@@ -155,8 +155,7 @@ class RunObserver(Observer):
         monitor, watches, seen = self._monitor, self.watches, self.context.observations
         self._runs.forget_others()
         self._pods.forget_others()
-        setting = seen.installation and seen.installation.setting("workflow-controller", "DEFAULT_REQUEUE_TIME")
-        monitor.requeue = (setting and go_seconds(setting.value or "")) or DEFAULT_REQUEUE_S
+        monitor.requeue = (seen.installation and seen.installation.requeue_s) or DEFAULT_REQUEUE_S
         if watches and watches.broken and seen.run_namespaces:
             monitor.pause()
         else:

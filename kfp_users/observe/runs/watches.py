@@ -10,13 +10,13 @@ from kfp_users.kube.watch import Sink, Watch
 from kfp_users.observe.access import grant_command
 from kfp_users.observe.base import Context
 from kfp_users.observe.installation.discovery import namespace_in
+from kfp_users.observe.installation.source import EVERYWHERE
 from kfp_users.observe.pod_json import RUN_LABEL, Event, Pod
 from kfp_users.observe.pod_store import PodStore
 from kfp_users.observe.runs.store import RunStore
 from kfp_users.observe.runs.workflow_json import Workflow
 from kfp_users.results.installation import MissingAccess
 
-_EVERYWHERE = ""
 _REFUSED = (401, 403)
 _OURS = {"labelSelector": RUN_LABEL}
 # A field selector has no "or", so this leaves out the frequent events that we don't use.
@@ -76,8 +76,8 @@ class Watches:
             return {scope: error for scope, error in errors if isinstance(error, KubeError)}
 
         # A single-user server doesn't say which namespace its runs are in.
-        refusals = watch_each(self._context.namespaces or [_EVERYWHERE])
-        if _EVERYWHERE in refusals and refusals[_EVERYWHERE].status == 403:
+        refusals = watch_each(self._context.namespaces or [EVERYWHERE])
+        if EVERYWHERE in refusals and refusals[EVERYWHERE].status == 403:
             server = self._context.cluster.server
             names = [namespace_in(server.host) if server else "", "kubeflow", self.kube.namespace]
             likely = list(dict.fromkeys(filter(None, names)))
@@ -150,7 +150,7 @@ class Watches:
 
 
 def covers(watches: dict[str, Watch], namespace: str) -> bool:
-    return _EVERYWHERE in watches or namespace in watches
+    return EVERYWHERE in watches or namespace in watches
 
 
 class _Workflows:

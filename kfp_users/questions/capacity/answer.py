@@ -10,7 +10,7 @@ from kfp_users.diagnose.causes import causes_of
 from kfp_users.questions.capacity.failing_line import first_to_fail
 from kfp_users.questions.capacity.headroom import add_each_line, headroom, is_mix, multiple_of, times
 from kfp_users.results.forecast import add_forecast
-from kfp_users.results.model import Cause, Finding, Result, StageResult
+from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, Finding, Result, StageResult
 from kfp_users.results.stages import BACKLOG
 from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.operations import Trait
@@ -160,7 +160,7 @@ def _failing(result: Result, index: int, finding: Finding, *, first: bool) -> st
     finding.cause = _stored_kind(cause) if cause else "can't tell"
     finding.advice = cause.advice if cause else None
     opening = "No rate was sustained. Even at" if first else "At"
-    why = cause.summary if cause else "The cause is not known."
+    why = cause.summary if cause else CAUSE_NOT_KNOWN
     load_there = load_of(result.scenario, rates)
     if is_mix(result.scenario):
         load_there = f"{times(multiple_of(result, index))} the load ({load_there})"
@@ -168,7 +168,7 @@ def _failing(result: Result, index: int, finding: Finding, *, first: bool) -> st
 
 
 def _symptom(result: Result, index: int) -> str:
-    missed = [each for each in result.expectations if not each.passed and (each.stage or 0) == index]
+    missed = result.missed_in(index)
     if stated := next((each for each in missed if each.subject != BACKLOG), None):
         return f"{stated.subject} missed {stated.text} (measured: {stated.shown})"
     return "the queue grew" if missed else "the test was not valid"

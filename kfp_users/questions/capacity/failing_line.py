@@ -14,7 +14,7 @@ _FEWEST_CALLS, _MOST_CALLS, _LONGEST = 3, 10, 60.0
 def first_to_fail(result: Result, index: int) -> Load | None:
     stage = result.stages[index]
     lines = {load.name: load for load in result.scenario.load if load.rate and load.name in stage.operations}
-    subjects = [each.subject for each in result.expectations if not each.passed and (each.stage or 0) == index]
+    subjects = [each.subject for each in result.missed_in(index)]
     if BACKLOG in subjects:
         subjects += list(stage.backlog_growth_s) or ["run"]
     suspects = [subject for subject in subjects if subject in lines]

@@ -139,7 +139,7 @@ class CapacitySearch(Question):
     def _fails_alone(self, test: Control, result: Result, allowance_left: float) -> bool:
         """Tries the line that failed first, unless it only queued or is known to work. If it fails, it is set aside."""
         index = len(result.stages) - 1
-        missed = {each.subject for each in result.expectations if not each.passed and (each.stage or 0) == index}
+        missed = {each.subject for each in result.missed_in(index)}
         load = first_to_fail(result, index)
         if load is None or load.name in self._tried_alone or missed == {BACKLOG} or result.stages[-1].overloaded_at:
             return False

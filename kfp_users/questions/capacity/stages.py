@@ -18,9 +18,7 @@ class CapacityStages(Question):
     def after_stage(self, test: Control) -> bool:
         result = test.result_so_far()
         stage, stages = result.stages[-1], self.scenario.stages
-        missed = [
-            each for each in result.expectations if not each.passed and (each.stage or 0) == len(result.stages) - 1
-        ]
+        missed = result.missed_in(len(result.stages) - 1)
         # A rare operation may have its first call in a later stage.
         if not stage.saturation and all(each.shown == NO_SAMPLES for each in missed):
             return False
