@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import inf
 from statistics import fmean
 from typing import NamedTuple
@@ -75,7 +76,7 @@ class Case:
     def runs(self) -> list[RunRecord]:
         return [run for run in self.result.run_sample if run.stage == self.index]
 
-    @property
+    @cached_property
     def end(self) -> float:
         """When its last run ended, or else when the next stage began."""
         later = self.result.stages[self.index + 1 :]

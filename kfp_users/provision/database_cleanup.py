@@ -30,9 +30,10 @@ class DatabaseCleanup:
     def clean_metadata(self, run_ids: Collection[str], *, only_deleted: bool) -> int | None:
         """Removes these runs' metadata, if it may. Returns the rows that stay, or None if that isn't known."""
         ids, rows = list(run_ids), 0
-        connection = open_for_writing(self._address).connection if self.may_write else Connection(self._address)
+        writable = open_for_writing(self._address) if self.may_write else None
+        connection = writable.connection if writable else Connection(self._address)
         with closing(connection):
-            schema, contexts = Schema(connection), list[int]()
+            schema, contexts = writable or Schema(connection), list[int]()
             for first in range(0, len(ids), _RUNS_AT_ONCE):
                 batch = ids[first : first + _RUNS_AT_ONCE]
                 stored = f"SELECT UUID FROM {schema.name('run_details')} WHERE UUID IN %s"
