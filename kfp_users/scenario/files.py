@@ -55,7 +55,9 @@ def read_text(path: Path, limit: int) -> str:
 
 def decode_text(data: bytes, where: str, declared: str | None = None) -> str:
     """Text with `\\n` line ends, from the `declared` encoding or else from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    readings = from_bytes(data, cp_isolation=[declared] if declared else _ENCODINGS, threshold=inf)
+    encodings = [declared] if declared else _ENCODINGS
+    # Preemption would take an `encoding: cp1252` among the file's values for the file's own.
+    readings = from_bytes(data, cp_isolation=encodings, threshold=inf, preemptive_behaviour=False)
     # Not best(), which ranks by likeness to prose and so misreads short files. A wrong reading is longer as UTF-8.
     text = min(map(str, readings), key=lambda reading: len(reading.encode()), default=None)
     # DOS tools end a file with Ctrl-Z.

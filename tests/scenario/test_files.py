@@ -15,6 +15,12 @@ def test_a_short_file_that_is_not_prose_is_read_exactly(text, encoding):
     assert decode_text(text.encode(encoding), "f") == text
 
 
+@pytest.mark.parametrize("mention", ["encoding: cp1252", "charset: windows-1252", "coding=latin-1"])
+def test_an_encoding_that_the_text_mentions_is_not_taken_for_its_own(mention):
+    text = f"description: caf\u00e9\npipelines:\n  p: {{source: a.yaml, params: {{{mention}}}}}\n"
+    assert decode_text(text.encode(), "f") == text
+
+
 def test_reading_stops_at_the_limit(tmp_path):
     (tmp_path / "f").write_text("12345")
     assert read_text(tmp_path / "f", 5) == "12345"
