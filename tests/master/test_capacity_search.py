@@ -9,7 +9,7 @@ from kfp_users.questions import question_of
 from kfp_users.schedule.mix import choose
 from tests.support import fake_master
 from tests.support.fake_master import FakeMaster
-from tests.support.tracked import load_request
+from tests.support.tracked import load_request, scenario_of
 
 SCENARIO = {
     "find": "capacity",
@@ -69,6 +69,18 @@ def test_a_mix_of_short_and_long_pipelines_is_no_queue(tmp_path, monkeypatch, sl
     result = search_mix(tmp_path, monkeypatch, slots, mix, lambda pipeline, _: lengths[pipeline])
     capacity = slots * sum(weights) / sum(lengths[name] * weight for name, weight in mix.items())
     assert 0.75 <= result.findings[0].figures["sustained_rate"] / capacity <= 1.15
+
+
+def test_runs_that_only_a_custom_operation_starts_are_searched_too(tmp_path, monkeypatch):
+    def with_custom_operation(**keys):
+        scenario, packages = scenario_of(**keys)
+        load = [structs.replace(each, replaces_built_in=True) for each in scenario.load]
+        return structs.replace(scenario, load=load), packages
+
+    monkeypatch.setattr(fake_master, "scenario_of", with_custom_operation)
+    _, result = search(tmp_path, 3, run_seconds=2)
+    assert result.ended_by == "answer found", result.reasons
+    assert 0.75 <= result.findings[0].figures["sustained_rate"] / (3 / 2) <= 1.15
 
 
 def test_an_overloaded_trial_ends_early(tmp_path):

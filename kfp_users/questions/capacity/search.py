@@ -178,8 +178,10 @@ class CapacitySearch(Question):
         index, stage = len(result.stages) - 1, result.stages[-1]
         ends = sorted(run.end for run in result.run_sample if run.stage == index and run.end is not None)
         offered = runs_per_second(self.scenario)
-        whole = len(ends) == stage.runs.accepted
-        return (len(ends) - 1) / (ends[-1] - ends[0]) / offered if whole and ends and ends[-1] > ends[0] else None
+        # Nothing is known to be offered when only custom operations start runs.
+        if not (offered and ends and len(ends) == stage.runs.accepted and ends[-1] > ends[0]):
+            return None
+        return (len(ends) - 1) / (ends[-1] - ends[0]) / offered
 
     def _allowance(self) -> float:
         """The most that the trials may add up to, in seconds at a scale of 1."""
