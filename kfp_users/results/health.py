@@ -1,14 +1,13 @@
-"""Signs of trouble that no expectation covers: a saturated generator, a growing backlog, a failing server."""
+"""Signs of trouble that no expectation covers: a saturated generator, or a failing server."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
-from statistics import median
+from collections.abc import Mapping
 
 from kfp_users import text
 from kfp_users.errors import NO_MEMORY
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import TOLERATED
-from kfp_users.results.model import Generator, RunRecord, Timeline
+from kfp_users.results.model import Generator
 from kfp_users.results.tally import NO_FILES, NO_MASTER, TOO_LATE, CallTally
 from kfp_users.scenario.model import Abort
 
@@ -24,10 +23,6 @@ _OWN_DROPS = {
 }
 _FROZEN = "it was frozen"
 _STALL, _WHOLE_CORE = 0.5, 0.9
-# A backlog grows when each second of load adds this much waiting.
-_GROWTH = 0.05
-# Smaller differences are noise for calls, and below the resolution of polling for runs.
-_CALL_NOISE, _RUN_NOISE = 0.25, 3.0
 _ENOUGH_FAILURES = 5
 
 
@@ -67,48 +62,6 @@ def strain(generator: Generator) -> str | None:
     if (cpu := max((worker.peak_cpu or 0.0 for worker in generator.workers), default=0.0)) >= _WHOLE_CORE:
         return f"The load generator was short of CPU: one process used {text.percent(cpu)} of a core"
     return None
-
-
-def backlogs(timeline: Timeline, runs: Iterable[RunRecord], start: float, end: float) -> dict[str, float] | None:
-    """How much longer each operation, and `run`, waited at the end of a stage than at its start, where that grew.
-
-    None when there is too little to tell. Waiting is used, not the number of active runs, because that number
-    rises for a whole run's length even on an idle server.
-    """
-    times: dict[str, list[tuple[float, float]]] = {}
-    for index, step in enumerate(timeline.steps):
-        if start <= (middle := (index + 0.5) * timeline.step_s) < end:
-            for operation, calls in step.operations.items():
-                if (typical := calls.latency.percentile(50)) is not None:
-                    times.setdefault(operation, []).append((middle, typical))
-    times["run"] = [(began, delay) for began, delay in _run_delays(runs) if start <= began < end]
-    growth = {
-        name: _growth(sorted(points), _RUN_NOISE if name == "run" else _CALL_NOISE) for name, points in times.items()
-    }
-    if all(grown is None for grown in growth.values()):
-        return None
-    return {name: grown for name, grown in growth.items() if grown}
-
-
-def _run_delays(runs: Iterable[RunRecord]) -> list[tuple[float, float]]:
-    """Each run's start, and how much longer it took than its pipeline's fastest. A mix has long and short ones."""
-    by_pipeline: dict[str, list[tuple[float, float]]] = {}
-    for run in runs:
-        if run.end_to_end_s:
-            by_pipeline.setdefault(run.pipeline, []).append((run.start, run.end_to_end_s))
-    delays = []
-    for times in by_pipeline.values():
-        fastest = min(seconds for _, seconds in times)
-        delays += [(began, seconds - fastest) for began, seconds in times if len(times) > 1]
-    return delays
-
-
-def _growth(points: Sequence[tuple[float, float]], noise: float) -> float | None:
-    if len(points) < 3:
-        return None
-    third = len(points) // 3
-    (then, before), (now, after) = (map(median, zip(*part, strict=True)) for part in (points[:third], points[-third:]))
-    return after - before if after - before > max(noise, _GROWTH * (now - then)) else 0.0
 
 
 class FailureWatch:

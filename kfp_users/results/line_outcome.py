@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.judge import TOLERATED, Evidence, judge
 from kfp_users.results.model import Judgement, Result
-from kfp_users.results.stages import BACKLOG, FEWEST_FOR_A_MEDIAN
+from kfp_users.results.stages import FEWEST_FOR_A_MEDIAN
 from kfp_users.scenario.model import Expectation, Load
 from kfp_users.scenario.operations import ADDS_RUNS
 

@@ -168,6 +168,10 @@ class StageResult(Struct, kw_only=True):
     end: float
     # A trial of one operation alone, at a low rate. It is evidence, and no part of the verdict.
     probe: bool = False
+    # A search chose it. The search decides what its outcome means for the verdict.
+    trial: bool = False
+    # A trial of the scenario's bursts, and not of its rates.
+    burst: bool = False
     stored: Stored = field(default_factory=Stored)
     operations: dict[str, OperationResult] = {}
     runs: RunsResult = field(default_factory=RunsResult)
@@ -177,8 +181,12 @@ class StageResult(Struct, kw_only=True):
     backlog_growth_s: dict[str, float] = {}
     # When its warm-up ended, if it had one.
     measured_from: float | None = None
-    # How many runs were active, if a search ended this trial early for that.
+    # How many runs and calls were unfinished, if a search held this trial's load back for that.
     overloaded_at: int | None = None
+    # For how long it did, after the warm-up.
+    held_back_s: float = 0.0
+    # Runs that succeeded per second, while the load was held back.
+    throughput: float | None = None
     # The expectations that a trial had too few samples for.
     not_judged: list[str] = []
     # Why the generator did not keep up, if it didn't.

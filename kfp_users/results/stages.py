@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from kfp_users import text
 from kfp_users.results import figures, health
+from kfp_users.results.backlog import add_backlog, judge_backlog
 from kfp_users.results.judge import Evidence, concerns, judge, with_defaults
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Judgement, PodsResult, StageResult
@@ -14,7 +14,6 @@ from kfp_users.results.tally import CallTally
 from kfp_users.scenario.model import Expectation, Scenario
 from kfp_users.scenario.operations import Trait
 
-BACKLOG = "backlog"
 FEWEST_FOR_A_MEDIAN = 3
 
 
@@ -49,8 +48,8 @@ def judge_stages(
         if measurements.stages[stage.index].trial:
             _leave_out_thin_percentiles(stage, scenario.expect)
         if level and not stage.result.probe and stage.result.backlog_flat is not None:
-            stage.judgements.append(_backlog(stage.result))
-        if len(stages) > 1:
+            stage.judgements.append(judge_backlog(stage.result))
+        if len(stages) > 1 or stage.result.trial:
             for judgement in stage.judgements:
                 judgement.stage = stage.index
         stage.result.verdict = "invalid" if stage.result.saturation else "failed" if stage.broken else "passed"
@@ -66,25 +65,19 @@ def _measured(
         return key.stage == index
 
     operations = figures.operations(measurements, ours, range(index, index + 1), scenario.bursts)
-    backlogs = (
-        None
-        if quick
-        else health.backlogs(measurements.timeline, measurements.run_sample, window.measured_from, window.end)
-    )
     result = StageResult(
         scale=window.scale,
         verdict="passed",
         start=round(window.start, 3),
         end=round(window.end, 3),
         probe=window.probe,
+        trial=window.trial,
         stored=window.stored,
         operations=operations,
         runs=figures.runs(measurements, ours),
-        backlog_flat=False if window.overloaded_at else None if backlogs is None else not backlogs,
-        backlog_growth_s={name: round(growth, 3) for name, growth in (backlogs or {}).items()},
         measured_from=round(window.measured_from, 3) if window.measured_from > window.start else None,
-        overloaded_at=window.overloaded_at,
     )
+    add_backlog(result, window, measurements, quick=quick)
     evidence = Evidence(
         calls={load.name: CallTally() for load in scenario.load} | {n: o.measured for n, o in operations.items()},
         runs={name: runs.measured for name, runs in figures.runs_by_pipeline(measurements, ours).items()},
@@ -132,15 +125,3 @@ def _leave_out_thin_percentiles(stage: JudgedStage, expectations: Sequence[Expec
         else:
             stage.judgements.remove(judgement)
             stage.result.not_judged.append(f"{judgement.subject}: {judgement.text} ({judgement.note})")
-
-
-def _backlog(stage: StageResult) -> Judgement:
-    signs = [
-        f"{'runs' if name == 'run' else name} took {text.duration(growth)} longer at its end than at its start"
-        for name, growth in stage.backlog_growth_s.items()
-    ]
-    if stage.overloaded_at:
-        signs.insert(0, f"{text.plural(stage.overloaded_at, 'run')} unfinished at once, so it was ended early")
-    return Judgement(
-        subject=BACKLOG, text="no growth", passed=not signs, shown="; ".join(signs) or "none", default=True
-    )

@@ -95,12 +95,16 @@ def _verdict(
     if not result.complete:
         return "invalid", ["The test had not ended when this was saved.", *incidents.invalid]
     invalid = list(incidents.invalid)
-    if why := next((stage.result.saturation for stage in stages if stage.result.saturation), None):
+    # A search fails trials on purpose, and reports what they mean as incidents.
+    trials = {stage.index for stage in stages if stage.result.trial}
+    if why := next(
+        (each.result.saturation for each in stages if each.result.saturation and not each.result.trial), None
+    ):
         invalid.append(f"The load generator could not keep up: {why}. {health.remedy(why)}")
     if in_flight := measurements.in_flight:
         invalid.append(f"The results are incomplete: no outcome was reported for {text.plural(in_flight, 'call')}.")
     failed = [incidents.aborted, *incidents.failed] if incidents.aborted else list(incidents.failed)
-    failed += [describe(judgement) for judgement in result.expectations if not judgement.passed]
+    failed += [describe(each) for each in result.expectations if not each.passed and each.stage not in trials]
     failed += [f"Check failed ({check.description}): {check.detail}" for check in result.checks if check.violations]
     if not any(operation.measured.scheduled for operation in result.operations.values()):
         failed.append("No call was made after the warm-up, so nothing was measured.")

@@ -27,13 +27,15 @@ class Rate(Struct, frozen=True):
 
 
 class Load(Struct, frozen=True, kw_only=True):
-    """One line of `load`: a rate, or a burst of `count` calls at second `at`."""
+    """One line of `load`: a rate, or a burst of `count` calls from second `at`."""
 
     name: str
     do: str
     rate: Rate | None = None
     count: int = 0
     at: float = 0.0
+    # The seconds over which a burst is spread evenly.
+    over: float = 0.0
     # Names in Scenario.pipelines with their weights; empty for an operation that takes no pipeline.
     pipeline: dict[str, float] = {}
     # Keyword arguments of the operation's method, such as page_size.

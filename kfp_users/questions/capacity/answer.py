@@ -9,9 +9,9 @@ from kfp_users.diagnose.case import case_of
 from kfp_users.diagnose.causes import causes_of
 from kfp_users.questions.capacity.failing_line import first_to_fail
 from kfp_users.questions.capacity.headroom import add_each_line, headroom, is_mix, multiple_of, times
+from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.forecast import add_forecast
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, Finding, Result, StageResult
-from kfp_users.results.stages import BACKLOG
 from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.operations import Trait
 

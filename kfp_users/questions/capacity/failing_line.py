@@ -2,8 +2,8 @@
 
 import re
 
+from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.model import Result, StageResult, Timeline
-from kfp_users.results.stages import BACKLOG
 from kfp_users.scenario.model import Load, Scenario
 from kfp_users.scenario.operations import Trait
 from kfp_users.schedule.periods import Trial

@@ -10,8 +10,8 @@ from kfp_users.questions.capacity import trials
 from kfp_users.questions.capacity.answer import explain_capacity, load_of, nominal_rates, trial_line
 from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.questions.capacity.failing_line import first_to_fail, probe
+from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.model import Finding, Result
-from kfp_users.results.stages import BACKLOG
 from kfp_users.scenario.model import Load, Scenario, Stage
 from kfp_users.scenario.operations import Trait
 from kfp_users.schedule.periods import Trial
