@@ -4,10 +4,7 @@ from kfp_users.errors import InputError
 from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.quantities import MAX_RATE
 from kfp_users.scenario.words import quote
-
-
-def follows_users(scenario: Scenario) -> bool:
-    return any(load.rate and load.rate.per_user for load in scenario.load)
+from kfp_users.schedule.ramp import follows_users
 
 
 def why_scale_is_fixed(scenario: Scenario) -> str | None:

@@ -1,16 +1,18 @@
 """What a scenario will ask of a cluster, worked out before it runs."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from math import ceil
 
 from msgspec import Struct, structs
 
+from kfp_users import text
 from kfp_users.pipelines.package import Package
 from kfp_users.scenario.model import Load, Preload, Scenario, Stage
 from kfp_users.scenario.operations import ADDS_RUNS, Trait
 from kfp_users.scenario.requirements import runs_to_act_on, runs_to_retry, runs_with_metrics
+from kfp_users.schedule.ramp import follows_users, ramp_during_load
 
 
 class Estimate(Struct):
@@ -27,13 +29,18 @@ class Estimate(Struct):
 
 
 def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
-    """With all users there from the start, and nothing dropped."""
+    """With nothing dropped. Rates per user rise as the users start."""
     scaled_seconds, length = sum(stage.duration * stage.scale for stage in stages), sum(s.duration for s in stages)
+    ramp, spans = ramp_during_load(scenario), pairwise(accumulate((s.duration for s in stages), initial=0.0))
+    user_seconds = sum(
+        stage.scale * (ramp.user_seconds(end) - ramp.user_seconds(start))
+        for stage, (start, end) in zip(stages, spans, strict=True)
+    )
 
     def calls(load: Load) -> int:
         if load.rate is None:
             return load.count if load.at < length else 0
-        return ceil(round(load.rate.total(scenario.users) * scaled_seconds, 6))
+        return ceil(round(load.rate.per_second * (user_seconds if load.rate.per_user else scaled_seconds), 6))
 
     found = Estimate({load.name: calls(load) for load in scenario.load}, Counter(), Counter())
     for load in scenario.load:
@@ -50,10 +57,20 @@ def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
     return found
 
 
+def describe_ramp(scenario: Scenario, stages: Sequence[Stage]) -> Iterator[str]:
+    """For `plan`, when the rates take a while to reach what the scenario says."""
+    ramp, length = ramp_during_load(scenario), sum(stage.duration for stage in stages)
+    if not (follows_users(scenario) and ramp.seconds):
+        return
+    yield f"The users take {text.duration(ramp.seconds)} to start, and the rates per user rise with them."
+    if (started := ramp.started_within(length)) < ramp.users:
+        yield f"Only {started:,} will have started by the end, so the test can't pass. Raise the spawn rate (-r)."
+
+
 def runs_per_second(scenario: Scenario) -> float:
     """That the rates of `load` cause at a scale of 1, with the runs that operations start to act on."""
     seconds = 1e6
-    rated = structs.replace(scenario, load=[load for load in scenario.load if load.rate])
+    rated = structs.replace(scenario, spawn_rate=None, load=[load for load in scenario.load if load.rate])
     short, long = (estimate(rated, [Stage(duration=length)]) for length in (seconds, 2 * seconds))
     return ((long.runs + long.other_runs).total() - (short.runs + short.other_runs).total()) / seconds
 

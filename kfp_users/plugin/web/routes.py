@@ -11,7 +11,7 @@ from flask import Blueprint, Response, jsonify, request, send_file
 from locust.web import WebUI
 
 from kfp_users.errors import InputError, KfpLoadError
-from kfp_users.master.changes import follows_users, why_scale_is_fixed, why_users_are_fixed
+from kfp_users.master.changes import why_scale_is_fixed, why_users_are_fixed
 from kfp_users.master.preflight import choose_load
 from kfp_users.plugin.web.controls import Controls
 from kfp_users.plugin.web.origin import BLUEPRINT
@@ -21,6 +21,7 @@ from kfp_users.report.exporter import CONTENT_TYPE, render_metrics
 from kfp_users.report.plan import demand
 from kfp_users.report.progress import present_scale
 from kfp_users.results.folder import REPORT_FILE
+from kfp_users.schedule.ramp import follows_users
 
 Json = dict[str, Any]
 View = Callable[..., Any]
