@@ -27,6 +27,7 @@ from kfp_users.results.checks import MetricsLimit
 from kfp_users.results.exports import junit_xml, run_row
 from kfp_users.results.folder import JUNIT_FILE, REPORT_FILE, Folder
 from kfp_users.results.model import Cleanup, Result, RunRecord, ServerInfo, Span
+from kfp_users.results.shortfall import missing_answer, missing_users, rule_out_pass
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
 from kfp_users.results.store import RESULT_FILE, result_json
 from kfp_users.results.verdict import Incidents, assemble
@@ -52,6 +53,8 @@ class ResultBuilder:
         server = test.session.server
         self.zero = inf
         self.incidents = Incidents()
+        # Whether the scenario's number of users is the one to reach: no load shape or web UI has set another.
+        self.users_as_planned = False
         # Whether the latest save worked, and whether the result of the ended test has been written.
         self.saved = self.has_verdict = False
         self._warnings: list[str] = []
@@ -161,6 +164,8 @@ class ResultBuilder:
             self.incidents.failed += failures_in_locust(self._environment)
         stages = self.judged()
         result = self._assembled(stages)
+        if self.users_as_planned:
+            rule_out_pass(result, missing_users(result, plain_tasks=any(each.tasks for each in self._test.classes)))
         if self._observations.pods:
             result.pods = pods.summarise_pods(pod for run in self._runs.values() for pod in self._measured_pods(run))
         self.save(result)
@@ -173,6 +178,7 @@ class ResultBuilder:
             result.findings = list(filter(None, [self._test.question.answer(result, details)]))
         with self._optional("The diagnosis", result):
             add_causes(result)
+        rule_out_pass(result, missing_answer(result))
         self.save(result, pages=True)
         return result
 

@@ -27,6 +27,8 @@ from kfp_users.report import terminal
 from kfp_users.report.live import Display
 from kfp_users.report.progress import present_scale
 from kfp_users.results.model import EXIT_CODES, Result, ScaleChange
+from kfp_users.schedule.ramp import Ramp, waits_for_all_users
+from kfp_users.text import duration
 
 NOTHING_MEASURED = 2
 _SAVE_SECONDS = 5.0
@@ -142,15 +144,19 @@ class TestRunner:
             self._running.join()
 
     def spawn(self) -> None:
-        """Starts Locust's users, and waits for the first of them."""
+        """Starts Locust's users, and waits for the first of them, or for all if a question rests on them."""
+        assert self.test is not None
         if self._shape:
             self._users_and_rate = self._shape.first_users()
         self._locust.mark_ready()
         self.adjustable = True
         self._spawn_users()
-        users, rate = self._users_and_rate
-        deadline = monotonic() + 2
-        while self.count() < min(users, max(1, int(rate))) and monotonic() < deadline:
+        ramp = Ramp(*self._users_and_rate)
+        wanted, deadline = ramp.batch, monotonic() + 2
+        if waits_for_all_users(self.test.prepared.scenario) and not self._shape and ramp.seconds:
+            self._say(f"The load begins when all {ramp.users:,} users have started, in {duration(ramp.seconds)}.")
+            wanted, deadline = ramp.users, deadline + 2 * ramp.seconds
+        while self.count() < wanted and monotonic() < deadline and not self.test.stop.requested.is_set():
             gevent.sleep(0.002)
         if self._shape:
             self._shape.follow(self._start)
@@ -189,7 +195,8 @@ class TestRunner:
             self.said.clear()
             self.concluded = False
             self._running = gevent.spawn(self._run_to_end)
-        elif self.adjustable:
+        elif self.adjustable and self.test:
+            self.test.builder.users_as_planned = False
             self._spawn_users()
 
     def _stop(self, *args: Any, **kwargs: Any) -> None:
@@ -233,6 +240,7 @@ class TestRunner:
         length, cluster = test.current_status().length, prepared.cluster.description
         shape = self._environment.shape_class
         self._shape = ShapeFollower(shape, test) if shape else None
+        test.builder.users_as_planned = shape is None
         self._display.begin(terminal.opening(test.builder.head, length, prepared.timed, cluster, shape))
         progress = gevent.spawn(self._show_and_save_progress, test)
         try:

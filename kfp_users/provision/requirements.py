@@ -6,6 +6,7 @@ from kfp_users.api.server import Server
 from kfp_users.errors import InputError, ServerError
 from kfp_users.pipelines.loader import load_package
 from kfp_users.pipelines.package import Package
+from kfp_users.provision.answerable import why_unanswerable
 from kfp_users.scenario.model import Format, Scenario
 from kfp_users.scenario.operations import Trait
 from kfp_users.scenario.requirements import pipelines_run
@@ -30,7 +31,7 @@ def load_packages(scenario: Scenario, server: Server | None) -> dict[str, Packag
 
 
 def refuse_what_it_lacks(scenario: Scenario, server: Server) -> None:
-    if problems := list(_lacks(scenario, server)):
+    if problems := [*_lacks(scenario, server), *why_unanswerable(scenario, server)]:
         raise ServerError("\n".join(problems))
 
 
