@@ -87,6 +87,8 @@ class Quota(Struct, kw_only=True):
     used: dict[str, str] = {}
     # Whether it counts only some pods, such as those of one priority class.
     scoped: bool = False
+    # What the namespace's pods take that belong to no run, by the names in `hard`.
+    used_by_others: dict[str, float] | None = None
 
     def used_share(self) -> float | None:
         """Of its fullest resource."""
@@ -106,6 +108,10 @@ class Node(Struct, kw_only=True):
     # What pods may use: {"cpu": "2", "memory": "24Gi", "pods": "110"}.
     allocatable: dict[str, str] = {}
     schedulable: bool = True
+    # Whether it takes only pods that tolerate its taints.
+    tainted: bool = False
+    # What its pods ask for that belong to no run, by the names in `allocatable`.
+    used_by_others: dict[str, float] | None = None
 
 
 class Installation(Struct, kw_only=True):
@@ -121,6 +127,8 @@ class Installation(Struct, kw_only=True):
     # Of a large cluster, only some.
     nodes: list[Node] | None = None
     node_count: int | None = None
+    # Namespaces in which runs execute, and whose quotas are missing from `quotas`.
+    quotas_unread: list[str] = []
 
     def workload(self, role: Role) -> Workload | None:
         return next((each for each in self.workloads or () if each.role == role), None)

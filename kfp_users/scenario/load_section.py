@@ -28,6 +28,7 @@ LOAD_KEYS: Keys = {
     "rate": fields.scalar(quantities.rate),
     "count": fields.whole(1, MAX_BURST),
     "at": fields.seconds,
+    "over": fields.seconds,
 }
 _IN_FLIGHT: Keys = {"in_flight": fields.whole(1, 1_000_000)}
 # Not `runs` or `metrics`, which may be meant as a line's name.
@@ -142,6 +143,11 @@ class LoadSection:
             key.report(f"{name}: it has neither `rate` nor `count`. Add one, such as `rate: 10/min`.")
         elif "rate" in given and "at" in given:
             given["at"].report("at: only a burst has a time. Remove it, or write `count` instead of `rate`.")
+        elif "rate" in given and "over" in given:
+            given["over"].report("over: only a burst is spread. Remove it, or write `count` instead of `rate`.")
         elif self.length is not None and (at := found.values.get("at", 0)) >= self.length:
             cause = f"{duration(at)} isn't before the end of the test, at {duration(self.length)}"
             given["at"].report(f"at: {cause}. Move the burst earlier, or lengthen the test.")
+        elif self.length is not None and (end := found.values.get("at", 0) + found.values.get("over", 0)) > self.length:
+            cause = f"the burst lasts until {duration(end)}, and the test ends at {duration(self.length)}"
+            given["over"].report(f"over: {cause}. Shorten the burst, or lengthen the test.")

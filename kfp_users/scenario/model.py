@@ -49,10 +49,31 @@ class Load(Struct, frozen=True, kw_only=True):
     def built_in(self) -> Operation | None:
         return None if self.replaces_built_in else operation_of(self.do, self.options)
 
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of its calls, by pipeline."""
+        whole = sum(self.pipeline.values())
+        return {name: weight / whole for name, weight in self.pipeline.items()}
+
     def has(self, traits: Trait) -> bool:
         """Whether its operation has any of these."""
         operation = self.built_in
         return bool((operation.traits if operation else Trait.CUSTOM) & traits)
+
+
+class RecordedRun(Struct, frozen=True, kw_only=True):
+    """The mean of the site's runs that a pipeline stands in for. None means "not known"."""
+
+    # How long it holds one of Argo's slots, so without its wait for one.
+    run_time: float
+    # KFP's drivers included.
+    pods: float | None = None
+    # The lives of all its pods added up, and the part of that in which its steps did their own work.
+    pod_time: float | None = None
+    step_time: float | None = None
+    # Of a step's pod, in cores, bytes or devices. A resource that is left out is not asked for.
+    requests: dict[str, float] | None = None
+    limits: dict[str, float] | None = None
 
 
 class Pipeline(Struct, frozen=True, kw_only=True):
@@ -71,6 +92,7 @@ class Pipeline(Struct, frozen=True, kw_only=True):
     image: str | None = None
     resources: dict[str, int] = {}
     format: Format | None = None
+    recorded: RecordedRun | None = None
     # Where the scenario defines or first uses it, as "file:line", for messages.
     origin: str = ""
 
@@ -160,6 +182,10 @@ class Recorded(Struct, frozen=True, kw_only=True):
     date: str | None = None
     stored_runs: int | None = None
     new_runs_per_day: float | None = None
+    # The bursts of `load` come once in this time, on top of its rates. None if the rates include them.
+    bursts_every: float | None = None
+    # The share of the runs that the busiest namespace had.
+    busiest_namespace: float | None = None
 
 
 class Scenario(Struct, frozen=True, kw_only=True):

@@ -15,6 +15,8 @@ from kfp_users.scenario.model import Observe, Scenario, Stage
 from kfp_users.scenario.paths import existing_file
 from kfp_users.scenario.pipelines_section import MAX_WIDTH, PipelinesSection, read_format, word
 from kfp_users.scenario.questions import QUESTIONS
+from kfp_users.scenario.recorded_section import read_recorded
+from kfp_users.scenario.sustained import sustained
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid
 from kfp_users.text import duration
@@ -48,7 +50,7 @@ SCENARIO_KEYS: Keys = {
     "find": fields.one_of(*QUESTIONS),
     "search": sections.read_search,
     "cleanup": sections.read_cleanup,
-    "recorded": sections.read_recorded,
+    "recorded": read_recorded,
 }
 
 
@@ -95,7 +97,9 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
 
     root.source.raise_problems()
     rest: dict[str, Any] = {"load": demand.loads, "pipelines": catalog.pipelines, "observe": observe, "expect": expect}
-    return Scenario(name=root.source.path.stem, path=str(root.source.path), **values, **rest)
+    scenario = Scenario(name=root.source.path.stem, path=str(root.source.path), **values, **rest)
+    # A trial of a search is too short for the bursts to recur in it.
+    return sustained(scenario) if scenario.find == "capacity" and not stages else scenario
 
 
 def _length(top: Fields, stages: list[Stage | None]) -> float | None:

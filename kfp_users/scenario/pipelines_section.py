@@ -12,6 +12,7 @@ from kfp_users.scenario.fields import Keys, attempt, entries, read_fields, text
 from kfp_users.scenario.model import MAX_UPLOAD, Format, Pipeline
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 from kfp_users.scenario.paths import existing_file, locate, source_name, split_function
+from kfp_users.scenario.recorded_section import read_recorded_run
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, fold, match, own_name, quote, suggest
 
@@ -89,6 +90,7 @@ PIPELINE_KEYS: Keys = {
     "image": word,
     "resources": _resources,
     "format": read_format,
+    "recorded": read_recorded_run,
 }
 
 

@@ -66,6 +66,7 @@ def _timing() -> dict[str, Schema]:
         "rate": _ref("rate", "How often the operation is called."),
         "count": _whole("The size of a burst, instead of a rate.", 1),
         "at": _ref("time", "When the burst is sent; at the start by default."),
+        "over": _ref("time", "The time over which the burst is spread evenly; all at once by default."),
         "in_flight": _whole("The most calls of this line awaiting a reply.", 1),
     }
 
@@ -85,7 +86,7 @@ def _option(option: Option) -> Schema:
 def _line(description: str, keys: dict[str, Schema], *, others: bool) -> Schema:
     mapping = _object(description, _timing() | keys, others)
     mapping["oneOf"] = [{"required": ["rate"]}, {"required": ["count"]}]
-    mapping["dependencies"] = {"at": ["count"]}
+    mapping["dependencies"] = {"at": ["count"], "over": ["count"]}
     return _either(description, _ref("rate"), mapping)
 
 
@@ -104,6 +105,19 @@ def _load() -> Schema:
     return {**_object("What to send, and how often.", lines, named), "minProperties": 1}
 
 
+def _recorded_run() -> Schema:
+    amount = {"type": ["number", "string"]}
+    keys = {
+        "run_time": _ref("time", "How long a run holds one of Argo's slots."),
+        "pods": {"description": "The pods of a run, with KFP's drivers.", "type": "number", "minimum": 0},
+        "pod_time": _ref("time", "The lives of those pods, added up."),
+        "step_time": _ref("time", "The part of pod_time in which the steps did their own work."),
+        "requests": _object("What a step's pod requests: cpu, memory or a device.", {}, amount),
+        "limits": _object("The limits of a step's pod.", {}, amount),
+    }
+    return {**_object("The mean of the site's runs that this pipeline stands in for.", keys), "required": ["run_time"]}
+
+
 def _pipeline() -> Schema:
     keys = {
         "source": _ref("source"),
@@ -120,6 +134,7 @@ def _pipeline() -> Schema:
         "image": _text("A built-in's container image."),
         "resources": _object("Extended resources for each pod of a built-in.", {}, _whole("Devices for each pod.", 1)),
         "format": _choice("A built-in's format.", *get_args(Format)),
+        "recorded": _recorded_run(),
     }
     return _either("A pipeline.", _ref("source"), _object("A pipeline with settings.", keys))
 
@@ -199,6 +214,10 @@ def schema() -> Schema:
         _text("A PromQL query."),
     )
     condition = {**_text("A condition, such as p95 < 500ms."), "pattern": r"^[a-z][a-z0-9_.]* ?(<=?|>=?|==) ?\S"}
+    answers = {
+        "capacity": {**_text("With find: capacity, the least rate, such as >= 30/min."), "pattern": r"^>=? ?[0-9]"},
+        "headroom": {**_text("With find: capacity, the least multiple, such as >= 3."), "pattern": r"^>=? ?[0-9]"},
+    }
     workload = {"type": "string", "pattern": "^(daemonset|deployment)/[^/]+/[^/]+$"}
     keys = {
         "description": _text("What the scenario is for."),
@@ -222,7 +241,7 @@ def schema() -> Schema:
         "abort": _either("When to stop early, to protect the server.", _ref("abort"), {"const": "never"}),
         "observe": _several("What else to measure.", {"anyOf": [{"enum": ["pods", "apiserver", "tasks"]}, observers]}),
         "wait_for": _several("Workloads that must be ready first, as KIND/NAMESPACE/NAME.", workload),
-        "expect": _object("Conditions by subject.", {}, _several("Conditions that must be met.", condition)),
+        "expect": _object("Conditions by subject.", answers, _several("Conditions that must be met.", condition)),
         "checks": _flag("Check the server's responses; on by default."),
         "find": _choice("The question whose answer ends the result.", *QUESTIONS),
         "search": _object(
@@ -233,7 +252,7 @@ def schema() -> Schema:
                     "type": "number",
                     "minimum": 1,
                 },
-                "max_runs": _whole("The most runs that all trials together may start.", 1),
+                "max_runs": _whole("The most runs that the search may start, those of custom operations too.", 1),
             },
         ),
         "cleanup": _choice("Whether to delete what the test created.", "always", "never"),
@@ -244,6 +263,8 @@ def schema() -> Schema:
                 "date": _text("The day on which it was recorded, such as 2026-01-31."),
                 "stored_runs": _whole("The runs that the site had stored.", 0, 10**12),
                 "new_runs_per_day": {"description": "How fast that history grew.", "type": "number", "minimum": 0},
+                "bursts_every": _ref("time", "The bursts of load come once in this time, on top of its rates."),
+                "busiest_namespace": {**_text("Its share of the runs, such as 60%."), "pattern": f"^{_NUMBER} ?%$"},
             },
         ),
     }

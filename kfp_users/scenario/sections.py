@@ -1,32 +1,23 @@
 """The smaller sections of a scenario, each read on its own."""
 
 import re
-from datetime import date
 
 from msgspec.structs import replace
 
 from kfp_users.scenario import fields, quantities
 from kfp_users.scenario.fields import Keys, attempt, entries, listed, read_fields, report_duplicate, separated, text
 from kfp_users.scenario.load_section import subject_name
-from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Recorded, Search, Stage, Workload
+from kfp_users.scenario.model import Abort, Limits, Observe, Preload, Search, Stage, Workload
 from kfp_users.scenario.pipelines_section import PipelinesSection
 from kfp_users.scenario.scaling import read_scale
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import DNS_LABEL, Invalid, choose, fold, match, quote, suggest, tidy
-from kfp_users.text import one_line
 
 _OBSERVERS = ("pods", "apiserver", "tasks")
 _NEVER = ("never", "false", "no", "off")
 
 
 _scale = fields.scalar(read_scale)
-
-
-def _date(node: Node) -> str:
-    try:
-        return date.fromisoformat(text(node)).isoformat()
-    except ValueError:
-        raise Invalid(f"{quote(text(node))} isn't a date. Write it like `2026-01-31`.") from None
 
 
 def _abort_share(node: Node) -> float:
@@ -62,12 +53,6 @@ LIMIT_KEYS: Keys = {
 }
 SEARCH_KEYS: Keys = {"max_scale": _largest_scale, "max_runs": fields.whole(1, 1_000_000)}
 ABORT_KEYS: Keys = {"failed": _abort_share, "after": fields.positive_seconds}
-RECORDED_KEYS: Keys = {
-    "period": lambda node: one_line(text(node), 200),
-    "date": _date,
-    "stored_runs": fields.whole(0, 10**12),
-    "new_runs_per_day": lambda node: float(quantities.amount(text(node))),
-}
 
 
 class Preloads:
@@ -106,10 +91,6 @@ def read_limits(node: Node) -> Limits:
 
 def read_search(node: Node) -> Search:
     return Search(**read_fields(node, SEARCH_KEYS, "`search`").values)
-
-
-def read_recorded(node: Node) -> Recorded:
-    return Recorded(**read_fields(node, RECORDED_KEYS, "`recorded`").values)
 
 
 def read_abort(node: Node) -> Abort | str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from kfp_users.observe.installation.container import ConfigMaps, Configuration
 from kfp_users.observe.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
+from kfp_users.observe.installation.others import Use, named_as
 from kfp_users.observe.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
 from kfp_users.observe.installation.settings import read_settings
 from kfp_users.results.installation import Installation, Node, Quota, Replica, Role, Setting, Workload
@@ -43,6 +44,10 @@ class Snapshot(Struct, kw_only=True):
     quotas: list[QuotaObject] | None = None
     nodes: list[NodeObject] | None = None
     node_count: int | None = None
+    quotas_unread: list[str] = []
+    # What the pods take that belong to no run.
+    others_by_namespace: dict[str, Use] = {}
+    others_by_node: dict[str, Use] | None = None
 
 
 def find_backends(
@@ -120,9 +125,10 @@ def describe(snapshot: Snapshot) -> Installation:
         kubernetes_version=snapshot.kubernetes_version,
         context=snapshot.context,
         workloads=None if components is None else [_workload(each) for each in components],
-        quotas=None if quotas is None else [_quota(each) for each in quotas],
-        nodes=None if nodes is None else [_node(each) for each in nodes],
+        quotas=None if quotas is None else [_quota(each, snapshot.others_by_namespace) for each in quotas],
+        nodes=None if nodes is None else [_node(each, snapshot.others_by_node) for each in nodes],
         node_count=snapshot.node_count,
+        quotas_unread=snapshot.quotas_unread,
     )
 
 
@@ -149,20 +155,25 @@ def _replica(pod: Pod) -> Replica:
     return Replica(name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts)
 
 
-def _quota(quota: QuotaObject) -> Quota:
+def _quota(quota: QuotaObject, others: dict[str, Use]) -> Quota:
     return Quota(
         namespace=quota.metadata.namespace,
         name=quota.metadata.name,
         hard=quota.spec.hard,
         used=quota.status.used,
         scoped=bool(quota.spec.scopes or quota.spec.scope_selector),
+        used_by_others=named_as(quota.spec.hard, others.get(quota.metadata.namespace)),
     )
 
 
-def _node(node: NodeObject) -> Node:
+def _node(node: NodeObject, others: dict[str, Use] | None) -> Node:
     return Node(
         name=node.metadata.name,
         version=node.status.node_info.kubelet_version,
         allocatable={name: amount for name, amount in node.status.allocatable.items() if amount != "0"},
         schedulable=not node.spec.unschedulable,
+        tainted=any(taint.effect != "PreferNoSchedule" for taint in node.spec.taints),
+        used_by_others=named_as(
+            node.status.allocatable, None if others is None else others.get(node.metadata.name, {})
+        ),
     )

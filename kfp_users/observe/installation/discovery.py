@@ -17,12 +17,10 @@ from kfp_users.observe.installation.container import Configuration
 from kfp_users.observe.installation.objects import Pod, Service, WorkloadObject
 from kfp_users.observe.installation.roles import main_container, role_of, role_of_name
 from kfp_users.observe.installation.settings import argo_flag
-from kfp_users.observe.installation.source import EVERYWHERE, Source
+from kfp_users.observe.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
 from kfp_users.observe.pod_json import RUN_LABEL
 from kfp_users.results.installation import Role
 
-# Leaves out the pods of runs, of which there may be thousands.
-NOT_OF_RUNS = f"!{RUN_LABEL},!workflows.argoproj.io/workflow"
 _MAX_PAGES = 4
 _MAX_NAMESPACES = 5
 # Kubernetes and the kernel each round a start time down to a second.

@@ -79,10 +79,12 @@ class Container(_Json, frozen=True):
     env_from: list[EnvFrom] = []
     resources: Resources = field(default_factory=Resources)
     volume_mounts: list[Mount] = []
+    restart_policy: str = ""
 
 
 class PodSpec(_Json, frozen=True):
     containers: list[Container] = []
+    init_containers: list[Container] = []
     volumes: list[Volume] = []
     node_name: str = ""
 
@@ -184,8 +186,13 @@ class QuotaObject(_Json, frozen=True):
     status: QuotaStatus = field(default_factory=QuotaStatus)
 
 
+class Taint(_Json, frozen=True):
+    effect: str = ""
+
+
 class NodeSpec(_Json, frozen=True):
     unschedulable: bool = False
+    taints: list[Taint] = []
 
 
 class NodeInfo(_Json, frozen=True):
@@ -200,7 +207,7 @@ class NodeStatus(_Json, frozen=True):
 
 class NodeObject(_Json, frozen=True):
     metadata: Metadata
-    spec: NodeSpec = NodeSpec()
+    spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
 
 

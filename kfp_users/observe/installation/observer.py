@@ -29,6 +29,7 @@ class InstallationObserver(Observer):
         self._at_start: Installation | None = None
         self._history = FaultHistory()
         self._quotas: dict[tuple[str, str], Quota] = {}
+        self._quotas_unread: list[str] = []
         # Kept back until the cluster is known to be the server's.
         self._shares: list[tuple[float, Quota, float]] = []
         self._tried = Event()
@@ -53,7 +54,8 @@ class InstallationObserver(Observer):
         installation = Installation()
         if self._at_start and self.context.observations.cluster_verified:
             is_known = self._quotas or self._at_start.quotas is not None
-            installation = replace(self._at_start, quotas=list(self._quotas.values()) if is_known else None)
+            quotas = list(self._quotas.values()) if is_known else None
+            installation = replace(self._at_start, quotas=quotas, quotas_unread=self._quotas_unread)
             result.faults = [replace(fault) for fault in self._history.faults]
             if self._failures:
                 result.notes.append(f"The installation's health has gaps: {self._failures} of its readings failed.")
@@ -89,6 +91,7 @@ class InstallationObserver(Observer):
             self._at_start, self._namespace = installation, snapshot.namespace
             self._history, self._quotas, self._shares = FaultHistory(), {}, []
         self._history.add(snapshot, at, datetime.now(UTC))
+        self._quotas_unread = installation.quotas_unread
         for quota in installation.quotas or ():
             key = (quota.namespace, quota.name)
             self._quotas[key] = _with_highest_use(self._quotas.get(key, quota), quota)
@@ -125,4 +128,4 @@ def _with_highest_use(first: Quota, latest: Quota) -> Quota:
     used = dict(first.used)
     for resource, amount in latest.used.items():
         used[resource] = max(used.get(resource, amount), amount, key=lambda each: parse_quantity(each) or 0.0)
-    return replace(first, hard=latest.hard | first.hard, used=used)
+    return replace(first, hard=latest.hard | first.hard, used=used, used_by_others=latest.used_by_others)

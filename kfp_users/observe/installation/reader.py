@@ -9,9 +9,10 @@ from kfp_users import text
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, KfpServer
 from kfp_users.observe.installation.components import Component, Snapshot, components_of, find_backends, in_order
-from kfp_users.observe.installation.discovery import NOT_OF_RUNS, Location, likely_namespaces, locate
+from kfp_users.observe.installation.discovery import Location, likely_namespaces, locate
 from kfp_users.observe.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
-from kfp_users.observe.installation.source import EVERYWHERE, Source, resources_in
+from kfp_users.observe.installation.others import OtherPods
+from kfp_users.observe.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
 from kfp_users.results.installation import MissingAccess
 
 _MAX_NODES = 200
@@ -29,6 +30,7 @@ class Reader:
     def __init__(self, kube: Kube, server: KfpServer) -> None:
         self.location = Location()
         self._source, self._server = Source(kube), server
+        self._others = OtherPods(self._source)
         self._searches: list[Sequence[str]] = []
         self._version: str | None = None
         self._readings = 0
@@ -49,8 +51,13 @@ class Reader:
         snapshot = Snapshot(namespace=namespace, context=self._source.kube.context, kubernetes_version=self._version)
         if namespace:
             self._read_components(snapshot)
-        snapshot.quotas = self._read_quotas(run_namespaces or list(filter(None, [namespace])))
+        snapshot.quotas, snapshot.quotas_unread = self._read_quotas(run_namespaces or list(filter(None, [namespace])))
         snapshot.nodes, snapshot.node_count = self._read_nodes()
+        if namespace:
+            with_quota = dict.fromkeys(each.metadata.namespace for each in snapshot.quotas or ())
+            has_all_nodes = bool(snapshot.nodes) and snapshot.node_count == len(snapshot.nodes or ())
+            snapshot.others_by_namespace = self._others.read(with_quota, nodes=has_all_nodes)
+            snapshot.others_by_node = self._others.by_node
         self._readings += 1
         return snapshot
 
@@ -133,19 +140,21 @@ class Reader:
         pods = source.items("pods", namespace, Pod, labelSelector=labels or NOT_OF_RUNS)
         return components_of(workloads, pods, {}, partial(source.config_map, namespace))
 
-    def _read_quotas(self, namespaces: Sequence[str]) -> list[QuotaObject] | None:
+    def _read_quotas(self, namespaces: Sequence[str]) -> tuple[list[QuotaObject] | None, list[str]]:
+        """Also gives the namespaces that are missing."""
         self._quota_namespaces = namespaces
         if len(namespaces) > _QUOTA_REQUESTS:
             page = self._source.page("resourcequotas", EVERYWHERE, QuotaObject)
             if page and not page.metadata.next_page:
-                return [each for each in page.items or () if each.metadata.namespace in namespaces]
+                return [each for each in page.items or () if each.metadata.namespace in namespaces], []
         # Many namespaces take turns.
         for turn in range(min(len(namespaces), _QUOTA_REQUESTS)):
             name = namespaces[(self._readings * _QUOTA_REQUESTS + turn) % len(namespaces)]
             if (quotas := self._source.items("resourcequotas", name, QuotaObject)) is not None:
                 self._quotas[name] = quotas
         known = [self._quotas[name] for name in namespaces if name in self._quotas]
-        return [quota for quotas in known for quota in quotas] if known else None
+        unread = [name for name in namespaces if name not in self._quotas]
+        return [quota for quotas in known for quota in quotas] if known else None, unread
 
     def _read_nodes(self) -> tuple[list[NodeObject] | None, int | None]:
         is_due = len(self._nodes[0] or ()) <= _FEW_NODES or self._readings % 6 == 0

@@ -9,12 +9,15 @@ import msgspec
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.observe.access import grant_command
 from kfp_users.observe.installation.objects import ConfigMap, Page, Version
+from kfp_users.observe.pod_json import RUN_LABEL
 from kfp_users.results.installation import MissingAccess
 
 T = TypeVar("T")
 
 PAGE_SIZE = 500
 EVERYWHERE = ""
+# Leaves out the pods of runs, of which there may be thousands.
+NOT_OF_RUNS = f"!{RUN_LABEL},!workflows.argoproj.io/workflow"
 # The resources that are read in KFP's namespace, and where they are served.
 _ROOTS = {
     "deployments.apps": "/apis/apps/v1",

@@ -111,4 +111,5 @@ def _selected(metadata, query):
         key, _, value = term.removeprefix("!").partition("=")
         if (key in labels and value in ("", labels[key])) == term.startswith("!"):
             return False
-    return query.get("fieldSelector") in (None, f"metadata.name={metadata['name']}")
+    fields = query.get("fieldSelector", "")
+    return not fields.startswith("metadata.name=") or fields == f"metadata.name={metadata['name']}"

@@ -118,3 +118,45 @@ def test_a_reading_of_a_huge_cluster_takes_few_requests():
         latest = reader.read(teams)
         assert len(kube.paths) <= 11
     assert len(latest.quotas) == 40
+
+
+def pod(name, namespace, labels=None, phase="Running", init=(), **requests):
+    spec = {"nodeName": "n", "containers": [{"resources": {"requests": requests}}], "initContainers": list(init)}
+    return thing("Pod", name, namespace, labels, spec=spec, status={"phase": phase})
+
+
+def occupied():
+    setup = {"resources": {"requests": {"cpu": "2"}}}
+    sidecar = {"resources": {"requests": {"cpu": "100m"}}, "restartPolicy": "Always"}
+    hard = {"pods": "10", "cpu": "4", "limits.memory": "1Gi"}
+    return [
+        *(each for each in recorded() if each["kind"] != "Node"),
+        thing("Node", "n", status={"allocatable": {"cpu": "8", "pods": "110"}}),
+        thing("Node", "control", spec={"taints": [{"effect": "NoSchedule"}]}),
+        thing("ResourceQuota", "q", "team", spec={"hard": hard}, status={"used": {"pods": "3"}}),
+        pod("notebook", "team", init=[sidecar], cpu="500m"),
+        pod("step", "team", {"pipeline/runid": "a"}, cpu="1"),
+        pod("done", "team", phase="Succeeded", cpu="1"),
+        pod("kfp-load-master", "team", cpu="1"),
+        pod("web", "apps", init=[setup], cpu="1"),
+    ]
+
+
+def test_what_other_pods_take_leaves_out_the_runs_and_is_read_once():
+    kube = MockKube(occupied())
+    reader = kube.reader()
+    reader.read(["team"])
+    found = describe(reader.read(["team"]))
+    assert found.quotas[0].used_by_others == {"pods": 1, "cpu": 0.6}
+    assert [(node.tainted, node.used_by_others) for node in found.nodes] == [
+        (False, {"cpu": 2.6, "pods": 2}),
+        (True, {}),
+    ]
+    assert kube.paths.count("/api/v1/pods") == 1
+
+
+def test_without_the_whole_clusters_pods_a_quotas_own_are_read():
+    refused = [("", "pods"), ("closed", "resourcequotas")]
+    found = MockKube(occupied(), lambda *asked: asked not in refused).installation(["team", "closed"])
+    assert found.quotas[0].used_by_others == {"pods": 1, "cpu": 0.6}
+    assert (found.nodes[0].used_by_others, found.quotas_unread) == (None, ["closed"])
