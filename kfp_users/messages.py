@@ -77,6 +77,12 @@ class NotCreated(_Message):
     may_come: bool = False
 
 
+class Terminating(_Message):
+    """Sent before an operation terminates a run, whose failure is then not KFP's."""
+
+    run_id: str
+
+
 class Reserve(_Message):
     """Answered with whether limits.active_runs has room for this many runs of a schedule."""
 
@@ -100,7 +106,7 @@ class Report(_Message):
 
 
 ToWorker = Plan | Go | Finish | Answer
-ToMaster = Ready | Admit | Created | NotCreated | Reserve | Scheduled | TakeFinishedRun | Report
+ToMaster = Ready | Admit | Created | NotCreated | Terminating | Reserve | Scheduled | TakeFinishedRun | Report
 
 # Each is sent as the test's ID, a request ID that pairs it with its Answer (0 if it needs none), and the message.
 encode = msgspec.msgpack.Encoder().encode

@@ -116,7 +116,9 @@ class Case:
     def slow_runs(self) -> bool:
         drops = {reason for calls in self.stage.operations.values() for reason in calls.drops}
         explained = (each for each in self.result.run_problems if each.effect == "stuck" and each not in self.problems)
-        backed_up = self.stage.runs.unfinished > self.runs_with(explained) or drops & {ACTIVE_RUNS, STILL_WAITING}
+        # Runs whose end we could not see need not have been slow.
+        unfinished = 0 if self.stage.cut_off else self.stage.runs.unfinished
+        backed_up = unfinished > self.runs_with(explained) or drops & {ACTIVE_RUNS, STILL_WAITING}
         return bool(self.runs_queued or self.missed_run_time or self.slow_pods or backed_up)
 
     @property
@@ -207,7 +209,7 @@ def case_of(result: Result, index: int) -> Case:
         group
         for group in result.errors
         # A few failed calls that the scenario tolerates explain nothing.
-        if (judged & {group.operation, "api"} or result.ended_by == "aborted" or stage.probe)
+        if (judged & {group.operation, "api"} or result.ended_by == "aborted" or stage.probe or stage.cut_off)
         and group.operation in stage.operations
         and group.error_class in stage.operations[group.operation].errors
     ]

@@ -10,6 +10,7 @@ from kfp_users.results.model import Cause, Finding, Result
 # problem takes it, so a step that dies for want of the metadata store is never blamed on the step.
 _ROOTS_FIRST = (
     "generator",
+    "gateway",
     "quota",
     "admission",
     "image",
@@ -17,7 +18,6 @@ _ROOTS_FIRST = (
     "metadata_store",
     "object_store",
     "api_server",
-    "gateway",
     "scheduler",
     "node",
     "persistence_agent",

@@ -12,8 +12,8 @@ _MOST_CAUSES = 3
 
 def too_early(judgement: Judgement) -> bool:
     """Runs that are still going count against these until they end."""
-    on_runs = is_run(judgement.subject)
-    return judgement.measured is None or (on_runs and judgement.text.startswith(("unfinished", "succeeded", "ok")))
+    on_ends = "unfinished" in judgement.text or judgement.text.startswith(("succeeded", "ok"))
+    return judgement.measured is None or (is_run(judgement.subject) and on_ends)
 
 
 def causes_so_far(result: Result) -> list[Cause]:

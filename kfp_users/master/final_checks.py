@@ -38,6 +38,7 @@ def run_final_checks(test: RunningTest) -> None:
 
 def _check(test: RunningTest) -> None:
     tracker, prepared = test.tracker, test.prepared
+    tracker.access.try_once_more()
     tracker.schedules.disable_all()
     tracker.final_poll()
     if prepared.scenario.checks:

@@ -2,7 +2,17 @@
 
 from kfp_users import text
 from kfp_users.clock import Clock
-from kfp_users.messages import Admit, Created, NotCreated, Report, Reserve, Scheduled, TakeFinishedRun, ToMaster
+from kfp_users.messages import (
+    Admit,
+    Created,
+    NotCreated,
+    Report,
+    Reserve,
+    Scheduled,
+    TakeFinishedRun,
+    Terminating,
+    ToMaster,
+)
 from kfp_users.results.health import FailureWatch
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.tally import SETUP_FAILED
@@ -28,16 +38,22 @@ class Inbox:
         cause = (
             (worst.error_class if worst else "in their set-up") if self._failing else self._tracker.poller.last_failure
         )
+        purpose = "" if self._measurements.access.lost else " to protect the server"
         return (
-            f"Aborted to protect the server: over {text.percent(self._abort.failed)} of {what} failed "
+            f"Aborted{purpose}: over {text.percent(self._abort.failed)} of {what} failed "
             f"for {text.duration(self._abort.after)} ({cause}). The scenario's `abort` sets this rule."
         )
+
+    def ignore_failed_calls(self) -> None:
+        """In a batch, a refused pipeline is a row, whatever the status. Only failing polls then abort the test."""
+        self._watch = None
 
     def __call__(self, worker: str, message: ToMaster) -> bool | str | None:
         poller = self._tracker.poller
         match message:
             case Report(delta):
                 self._measurements.add(worker, delta)
+                self._tracker.access.reported(delta)
                 ok, failed = (sum(counts[index] for counts in delta.ended.values()) for index in (0, 1))
                 drops = (drop for calls in delta.cells.values() for drop in calls.drops.items())
                 failed += sum(count for reason, count in drops if reason.startswith(SETUP_FAILED))
@@ -48,6 +64,8 @@ class Inbox:
                 poller.created(name, run_id, submit_s)
             case NotCreated(name, may_exist, may_come):
                 poller.failed(name, may_exist=may_exist, may_come=may_come)
+            case Terminating(run_id):
+                self._tracker.note_terminating(run_id)
             case Reserve(slots):
                 return poller.run_limit.acquire(slots)
             case Scheduled(schedule):

@@ -78,6 +78,7 @@ class Watchdog:
         test, incidents = self._test, self._test.builder.incidents
         if (why := self._inbox.why_abort) and not incidents.aborted and self._measurements.stages:
             incidents.aborted = why
+            self._measurements.access.give_up()
             test.say(why)
             test.stop.ask()
 

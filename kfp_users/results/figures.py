@@ -72,6 +72,10 @@ def runs(measurements: Measurements, chosen: Selection) -> RunsResult:
     return result
 
 
+def with_warmup(tallies: Mapping[TallyKey, M], chosen: Selection, kind: type[M]) -> dict[str, M]:
+    return {name: whole for name, (whole, _) in _by_name(tallies, chosen, kind).items()}
+
+
 def _by_name(tallies: Mapping[TallyKey, M], chosen: Selection, kind: type[M]) -> dict[str, tuple[M, M]]:
     """Each name's total with the warm-up, and without it."""
     totals: defaultdict[str, tuple[M, M]] = defaultdict(lambda: (kind(), kind()))

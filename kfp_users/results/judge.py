@@ -17,7 +17,7 @@ from kfp_users.scenario.model import Expectation
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _COUNTS = ("ok", "failed", "dropped", "succeeded", "unfinished", "lost")
 NO_SAMPLES = "no samples"
-# The share of calls that may fail, or be dropped, where the scenario says nothing.
+# The share of calls or runs that may go wrong, where the scenario says nothing.
 TOLERATED = 0.01
 
 
@@ -29,6 +29,12 @@ class Evidence(Struct, kw_only=True):
     runs: Mapping[str, RunTally] = {}
     pods: PodsResult | None = None
     readings: Mapping[str, Sequence[float]] = {}
+    # With the warm-up, which excuses a run for being slow, but not for failing or never ending.
+    all_calls: Mapping[str, CallTally] = {}
+    all_runs: Mapping[str, RunTally] = {}
+
+    def __post_init__(self) -> None:
+        self.all_calls, self.all_runs = self.all_calls or self.calls, self.all_runs or self.runs
 
 
 class _Measure(NamedTuple):
@@ -36,20 +42,6 @@ class _Measure(NamedTuple):
     samples: int
     # Shown when there is no value.
     absent: str = NO_SAMPLES
-
-
-def with_defaults(given: Sequence[Expectation], evidence: Evidence) -> list[tuple[Expectation, bool]]:
-    """The scenario's expectations, then the 1% rules that it doesn't replace; each with whether it is a default."""
-    said, most = {(each.subject, each.metric) for each in given}, text.percent(TOLERATED)
-    rules = [
-        Expectation(
-            subject=name, metric=metric, comparison="<=", value=TOLERATED, unit="share", text=f"{metric} <= {most}"
-        )
-        for name, calls in evidence.calls.items()
-        for metric in ("failed", "dropped")
-        if calls.scheduled and not said & {(name, metric), ("api", metric)}
-    ]
-    return [(each, False) for each in given] + [(rule, True) for rule in rules]
 
 
 def judge(expectation: Expectation, evidence: Evidence, *, default: bool = False) -> Judgement:
@@ -78,14 +70,14 @@ def concerns(expectation: Expectation, evidence: Evidence) -> bool:
     """Whether the stage had any calls or runs of the expectation's subject."""
     subject = expectation.subject
     if is_run(subject):
-        return _runs(subject, evidence).accepted > 0
+        return _runs(expectation, evidence).accepted > 0
     return _calls(subject, evidence).scheduled > 0
 
 
 def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
     subject, metric = expectation.subject, expectation.metric
     if is_run(subject):
-        runs = _runs(subject, evidence)
+        runs = _runs(expectation, evidence)
         if metric == "peak_pods":
             # Every run has to meet it, so the worst one is judged.
             low, high = runs.peak_pods.min, runs.peak_pods.max
@@ -110,8 +102,10 @@ def is_run(subject: str) -> bool:
     return subject == "run" or subject.startswith("run.")
 
 
-def _runs(subject: str, evidence: Evidence) -> RunTally:
-    return RunTally.total(runs for name, runs in evidence.runs.items() if subject in ("run", f"run.{name}"))
+def _runs(expectation: Expectation, evidence: Evidence) -> RunTally:
+    bounds_failures = expectation.metric in ("failed", "unfinished", "lost") or expectation.unit == "share"
+    tallies = evidence.all_runs if bounds_failures else evidence.runs
+    return RunTally.total(runs for name, runs in tallies.items() if expectation.subject in ("run", f"run.{name}"))
 
 
 def _calls(subject: str, evidence: Evidence) -> CallTally:

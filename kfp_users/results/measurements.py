@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from kfp_users.results import timeline
+from kfp_users.results.access import Access
 from kfp_users.results.checks import CheckTally
 from kfp_users.results.delta import Delta, ErrorKey, Made, add_error
 from kfp_users.results.histogram import Histogram
@@ -42,6 +43,13 @@ class StageWindow(Struct, kw_only=True):
     idle_lines: frozenset[str] = frozenset()
     # How many runs were active, if that ended it early.
     overloaded_at: int | None = None
+    # A search's trial of the bursts.
+    burst: bool = False
+    # For how long a search held its load back, and the runs that ended per second meanwhile.
+    held_back_s: float = 0.0
+    throughput: float | None = None
+    # The test was stopped, or used up search.max_runs, before this trial's end.
+    cut_short: bool = False
     # Seconds for which the master stood still, before the stage's calls and runs had ended.
     frozen: float = 0.0
     stored: Stored = field(default_factory=Stored)
@@ -73,6 +81,7 @@ class Measurements:
         self.lateness: defaultdict[int, Histogram] = defaultdict(Histogram)
         self.errors: dict[ErrorKey, ErrorGroup] = {}
         self.timeline = Timeline()
+        self.access = Access()
         self.checks: defaultdict[str, CheckTally] = defaultdict(CheckTally)
         self.other_requests: Counter[str] = Counter()
         self.metrics_written: Counter[str] = Counter()
@@ -80,6 +89,8 @@ class Measurements:
         self.workers: dict[str, WorkerHealth] = {}
         self.run_sample = Sample()
         self.setup_runs = 0
+        # Those of the load's unfinished runs whose state could not be read at the end.
+        self.unread_runs = 0
         self.unanswered_creates = 0
         self._slowest: list[tuple[float, str, RunRecord]] = []
         self._made_seen: Counter[str] = Counter()
@@ -142,6 +153,7 @@ class Measurements:
         runs = self._runs_of(record)
         runs.unfinished -= 1
         setattr(runs, record.outcome, getattr(runs, record.outcome) + 1)
+        runs.terminated += record.terminated and record.outcome == "failed"
         figures: tuple[tuple[Histogram, float | None], ...] = ((runs.failed_end_to_end, record.end_to_end_s),)
         if record.outcome == "succeeded":
             figures = (

@@ -116,6 +116,8 @@ class RunRecord(Struct, kw_only=True):
     state: str = ""
     # Its create call failed, and it was found by its name.
     recovered: bool = False
+    # An operation of the scenario terminated it.
+    terminated: bool = False
     submit_s: float | None = None
     wait_s: float | None = None
     execution_s: float | None = None
@@ -136,7 +138,7 @@ class Judgement(Struct, kw_only=True):
     samples: int = 0
     # A caution, such as too few samples for the percentile.
     note: str = ""
-    # One of the 1% rules that hold unless the scenario says otherwise.
+    # One of the rules that hold unless the scenario says otherwise.
     default: bool = False
     # Counted from 0; None in a test of one stage.
     stage: int | None = None
@@ -172,6 +174,8 @@ class StageResult(Struct, kw_only=True):
     trial: bool = False
     # A trial of the scenario's bursts, and not of its rates.
     burst: bool = False
+    # The test was stopped, or used up search.max_runs, before this trial's end.
+    cut_short: bool = False
     stored: Stored = field(default_factory=Stored)
     operations: dict[str, OperationResult] = {}
     runs: RunsResult = field(default_factory=RunsResult)
@@ -191,6 +195,8 @@ class StageResult(Struct, kw_only=True):
     not_judged: list[str] = []
     # Why the generator did not keep up, if it didn't.
     saturation: str | None = None
+    # A sentence, if our login or the connection that leads to KFP gave out. The stage is then invalid.
+    cut_off: str | None = None
 
     @property
     def target_rate(self) -> float | None:
@@ -410,4 +416,7 @@ class Result(Struct, kw_only=True):
     cleanup: Cleanup = field(default_factory=Cleanup)
 
     def missed_in(self, stage: int) -> list[Judgement]:
-        return [each for each in self.expectations if not each.passed and (each.stage or 0) == stage]
+        # In a search, one without a stage is about the test as a whole.
+        sole = None if self.stages and self.stages[0].trial else 0
+        missed = (each for each in self.expectations if not each.passed)
+        return [each for each in missed if (sole if each.stage is None else each.stage) == stage]

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from kfp_users.results.installation import Installation, MissingAccess
+from kfp_users.results.installation import Fault, Installation, MissingAccess
 from kfp_users.results.pods import PodRecord
 from kfp_users.results.readings import Readings
 from kfp_users.results.run_evidence import RunProblem
@@ -27,5 +27,7 @@ class Observations(Struct, kw_only=True):
     run_nodes: set[str] = set()
     # The latest reading, with the replicas that exist now.
     installation: Installation | None = None
+    # Those seen so far, once the cluster is verified.
+    faults: list[Fault] = []
     # By the evidence that is missing.
     missing_access: dict[str, MissingAccess] = {}

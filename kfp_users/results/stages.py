@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, structs
 
 from kfp_users.results import figures, health
+from kfp_users.results.access import cut_off
 from kfp_users.results.backlog import add_backlog, judge_backlog
-from kfp_users.results.judge import Evidence, concerns, judge, with_defaults
+from kfp_users.results.defaults import judge_defaults
+from kfp_users.results.installation import Fault
+from kfp_users.results.judge import Evidence, concerns, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Judgement, PodsResult, StageResult
 from kfp_users.results.readings import Readings
-from kfp_users.results.tally import CallTally
+from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation, Scenario
 from kfp_users.scenario.operations import Trait
 
@@ -21,6 +24,7 @@ class Observed(Struct, kw_only=True):
     readings: Mapping[str, Readings] = {}
     # By stage; None when pods are not available.
     pods: Mapping[int, PodsResult] | None = None
+    faults: Sequence[Fault] = ()
 
 
 class JudgedStage(Struct, kw_only=True):
@@ -41,18 +45,23 @@ def judge_stages(
     stages = [_measured(scenario, measurements, observed, index, quick) for index in range(len(measurements.stages))]
     for stage in stages:
         stage.judgements = [
-            judge(expectation, stage.evidence, default=default)
-            for expectation, default in with_defaults(scenario.expect, stage.evidence)
+            judge(expectation, stage.evidence)
+            for expectation in scenario.expect
             if _applies(expectation, stage, stages, scenario, measurements)
         ]
         if measurements.stages[stage.index].trial:
             _leave_out_thin_percentiles(stage, scenario.expect)
-        if level and not stage.result.probe and stage.result.backlog_flat is not None:
+        stage.judgements += judge_defaults(scenario.expect, scenario.pipelines, stage.evidence, stage.judgements)
+        if level and not (stage.result.probe or stage.result.burst) and stage.result.backlog_flat is not None:
             stage.judgements.append(judge_backlog(stage.result))
         if len(stages) > 1 or stage.result.trial:
             for judgement in stage.judgements:
                 judgement.stage = stage.index
-        stage.result.verdict = "invalid" if stage.result.saturation else "failed" if stage.broken else "passed"
+        result = stage.result
+        access, last = measurements.access, stage is stages[-1]
+        result.cut_off = cut_off(access, observed.faults, result, stage.evidence, stage.broken, last=last)
+        invalid = result.saturation or result.cut_off or result.cut_short
+        result.verdict = "invalid" if invalid else "failed" if stage.broken else "passed"
     return stages
 
 
@@ -72,6 +81,8 @@ def _measured(
         end=round(window.end, 3),
         probe=window.probe,
         trial=window.trial,
+        burst=window.burst,
+        cut_short=window.cut_short,
         stored=window.stored,
         operations=operations,
         runs=figures.runs(measurements, ours),
@@ -83,6 +94,8 @@ def _measured(
         runs={name: runs.measured for name, runs in figures.runs_by_pipeline(measurements, ours).items()},
         pods=None if observed.pods is None else observed.pods.get(index, PodsResult()),
         readings={name: each.between(window.measured_from, window.end) for name, each in observed.readings.items()},
+        all_calls=figures.with_warmup(measurements.calls, ours, CallTally),
+        all_runs=figures.with_warmup(measurements.runs, ours, RunTally),
     )
     result.saturation = health.freeze(window.frozen) or health.saturation(measurements.lateness[index], evidence.calls)
     return JudgedStage(index=index, result=result, evidence=evidence)

@@ -67,6 +67,8 @@ class RunTally(Mergeable):
     failed: int = 0
     unfinished: int = 0
     lost: int = 0
+    # Those of the failed that the scenario itself terminated.
+    terminated: int = 0
     # Successful runs only, so that runs which fail fast don't flatter the figures.
     end_to_end: Histogram = field(default_factory=Histogram)
     submit: Histogram = field(default_factory=Histogram)

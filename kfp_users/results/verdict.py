@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from kfp_users import text
 from kfp_users.results import figures, health
 from kfp_users.results.histogram import Histogram
-from kfp_users.results.judge import concerns, is_run, judge
+from kfp_users.results.judge import concerns, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
@@ -21,6 +21,8 @@ class Incidents(Struct):
     aborted: str | None = None
     # Failures that no expectation covers.
     failed: list[str] = []
+    # Of the test as a whole, such as a search's capacity.
+    judgements: list[Judgement] = []
 
 
 def assemble(head: Result, measurements: Measurements, stages: Sequence[JudgedStage], incidents: Incidents) -> Result:
@@ -57,6 +59,7 @@ def assemble(head: Result, measurements: Measurements, stages: Sequence[JudgedSt
     )
     if result.complete and stages:
         result.expectations += _never_sampled(result, stages)
+    result.expectations += incidents.judgements
     _split_by_namespace(result, measurements)
     result.notes = [*head.notes, *_notes(result)]
     result.verdict, result.reasons = _verdict(result, stages, incidents, measurements)
@@ -94,7 +97,7 @@ def _verdict(
 ) -> tuple[Verdict, list[str]]:
     if not result.complete:
         return "invalid", ["The test had not ended when this was saved.", *incidents.invalid]
-    invalid = list(incidents.invalid)
+    invalid = [*dict.fromkeys(filter(None, (stage.result.cut_off for stage in stages))), *incidents.invalid]
     # A search fails trials on purpose, and reports what they mean as incidents.
     trials = {stage.index for stage in stages if stage.result.trial}
     if why := next(
@@ -104,10 +107,16 @@ def _verdict(
     if in_flight := measurements.in_flight:
         invalid.append(f"The results are incomplete: no outcome was reported for {text.plural(in_flight, 'call')}.")
     failed = [incidents.aborted, *incidents.failed] if incidents.aborted else list(incidents.failed)
-    failed += [describe(each) for each in result.expectations if not each.passed and each.stage not in trials]
+    missed = [each for each in result.expectations if not each.passed and each.stage not in trials]
+    if 0 < measurements.unread_runs == result.runs.accepted - result.runs.succeeded:
+        # They may well have ended.
+        missed = [each for each in missed if not (each.default and each.subject == "run")]
+    failed += map(describe, missed)
     failed += [f"Check failed ({check.description}): {check.detail}" for check in result.checks if check.violations]
     if not any(operation.measured.scheduled for operation in result.operations.values()):
-        failed.append("No call was made after the warm-up, so nothing was measured.")
+        # A server that broke during the warm-up has failed all the same.
+        broke = incidents.aborted or any(each.samples and not each.passed for each in result.expectations)
+        (failed if broke else invalid).append("No call was made after the warm-up, so nothing was measured.")
     # What was not seen rules out a pass, but doesn't take a failure back.
     unseen = [f"Not confirmed: {tally.unseen}." for tally in measurements.checks.values() if tally.unseen]
     verdict: Verdict = "invalid" if invalid else "failed" if failed else "invalid" if unseen else "passed"
@@ -122,12 +131,4 @@ def _notes(result: Result) -> list[str]:
         notes.append(f"No call of {', '.join(idle)} was scheduled during the test.")
     if sign := health.strain(result.generator):
         notes.append(f"{sign}. The highest latencies may come from it, not from the server.")
-    judged = {each.metric for each in result.scenario.expect if is_run(each.subject)}
-    for outcome, happened in (
-        ("failed", "failed"),
-        ("unfinished", "had not finished when the wait for runs (`drain`) ended"),
-    ):
-        if (count := getattr(result.runs, outcome)) and not judged & {outcome, "succeeded"}:
-            fix = f"To fail the test on that, add `run: {outcome} == 0` under `expect`."
-            notes.append(f"{text.plural(count, 'run')} {happened}. {fix}")
     return notes

@@ -19,6 +19,7 @@ from kfp_users.results.health import FailureWatch
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.model import RunRecord
 from kfp_users.scenario.model import Scenario
+from kfp_users.tracking.access import AccessWatch
 from kfp_users.tracking.effects import check_retry
 from kfp_users.tracking.metrics import MetricsCheck
 from kfp_users.tracking.poller import FINAL_ATTEMPTS, ROUND_SECONDS, RunPoller
@@ -49,6 +50,7 @@ class RunTracker:
     ) -> None:
         self.poller = RunPoller(session, scenario.limits, clock, test_time, self)
         self.schedules = ScheduleWatch(session, self.poller, clock, test_time)
+        self.access = AccessWatch(session, measurements.access, test_time)
         self.metrics = MetricsCheck(session, scenario, measurements)
         # Whether polling has failed for as long as the scenario's abort rule allows.
         self.server_gone = False
@@ -109,6 +111,7 @@ class RunTracker:
         self._background.kill()
         poller = self.poller
         if count := len(poller.active_ids("load") - poller.confirmed):
+            self._measurements.unread_runs = count
             why = f" ({poller.last_failure})" if poller.last_failure else ""
             self._measurements.checks[checks.VANISHED].miss(
                 f"the state of {text.plural(count, 'run')} could not be read at the end{why}"
@@ -124,6 +127,10 @@ class RunTracker:
         run_id, experiment_id = self._ended[namespace].popleft()
         self._expected_on_server[namespace, experiment_id].discard(run_id)
         return run_id
+
+    def note_terminating(self, run_id: str) -> None:
+        if run_id in self.poller.active:
+            self.poller.active[run_id][1].terminated = True
 
     def check_none_vanished(self, prefix: str) -> None:
         check_none_vanished(self._session, self._expected_on_server, prefix, self._measurements.checks)
@@ -172,6 +179,7 @@ class RunTracker:
             self._finish(request, record, None)
 
     def polled(self, ok: bool) -> None:
+        self.access.polled(None if ok else self.poller.last_failure)
         self.server_gone = self._polls is not None and self._polls.add(self._clock.monotonic(), ok, not ok)
 
     def _keep_for_retry(self, namespace: str, run_id: str) -> None:

@@ -8,7 +8,7 @@ from kfp_users.questions.history import explain_history
 from kfp_users.results.exports import csv_text, junit_xml, run_row
 from kfp_users.results.health import FailureWatch, saturation, strain
 from kfp_users.results.histogram import Histogram
-from kfp_users.results.judge import Evidence, judge, with_defaults
+from kfp_users.results.judge import Evidence, judge
 from kfp_users.results.model import (
     Generator,
     OperationResult,
@@ -71,15 +71,6 @@ def test_pods_that_never_started_count_against_start_up():
 def test_every_run_has_to_meet_peak_pods(comparison, value, passed):
     runs = {"wide": RunTally(accepted=2, peak_pods=Histogram.of([9, 50]))}
     assert judge(expect("run.wide", "peak_pods", comparison, value, "number"), Evidence(runs=runs)).passed == passed
-
-
-@pytest.mark.parametrize(
-    ("failed", "own", "passed"), [(1, None, True), (2, None, False), (2, "op", True), (2, "api", True)]
-)
-def test_over_one_percent_failed_fails_unless_the_scenario_says_otherwise(failed, own, passed):
-    evidence = Evidence(calls={"op": CallTally(scheduled=100, ok=100 - failed, failed=failed)})
-    given = [expect(own, "failed", "<", 0.05, "share")] if own else []
-    assert all(judge(each, evidence).passed for each, _ in with_defaults(given, evidence)) == passed
 
 
 @pytest.mark.parametrize(

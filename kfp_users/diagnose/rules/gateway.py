@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kfp_users.diagnose.case import Case, Match
+from kfp_users.diagnose.case import CERTAIN, Case, Match
 from kfp_users.diagnose.evidence import quoted
+from kfp_users.results.access import CONNECTION_LOST
 from kfp_users.results.model import Cause
 
 
@@ -20,16 +21,23 @@ def rate_limit(case: Case) -> Iterator[Match]:
         yield Match(case.weight([], errors), cause, errors)
 
 
-def login_expired(case: Case) -> Iterator[Match]:
-    if errors := case.errors_saying(re.compile(r"^(login page|redirect):")):
-        cause = Cause(
-            component="gateway",
-            kind="unavailable",
-            summary="The login in front of KFP stopped accepting the test's credentials.",
-            evidence=quoted(case, [], errors),
-            advice="Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password.",
+def lost_access(case: Case) -> Iterator[Match]:
+    why = case.stage.cut_off or ""
+    if why.startswith(CONNECTION_LOST):
+        errors = case.errors_saying(re.compile("^connection re"))
+        summary = "The local address stopped taking connections, as it does when a port-forward ends."
+        advice = (
+            "Check that the API server is up, start the port-forward again and repeat the test. "
+            "`kfp-load cluster run` needs no port-forward."
         )
-        yield Match(case.weight([], errors), cause, errors)
+    else:
+        errors = case.errors_saying(re.compile("^(login page:|redirect:|auth: HTTP 401)"))
+        summary = "The login in front of KFP stopped accepting the test's credentials."
+        advice = "Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password."
+    if why or errors:
+        evidence = quoted(case, [], errors)
+        cause = Cause(component="gateway", kind="unavailable", summary=summary, evidence=evidence, advice=advice)
+        yield Match(CERTAIN + 1 if why else case.weight([], errors), cause, errors)
 
 
-RULES = (rate_limit, login_expired)
+RULES = (rate_limit, lost_access)
