@@ -147,7 +147,7 @@ class ResultBuilder:
             for run in self._runs.values():
                 records[run.stage] += self._measured_pods(run)
             by_stage = {stage: pods.summarise_pods(own) for stage, own in records.items()}
-        observed = Observed(readings=self._observations.readings, pods=by_stage)
+        observed = Observed(readings=self._observations.readings, pods=by_stage, faults=self._observations.faults)
         level = test.question.needs_level_backlog
         return judge_stages(test.scenario, test.measurements, observed, quick=quick, level=level)
 
