@@ -18,17 +18,14 @@ _SHORT_TIMEOUT = 10.0
 
 def run_final_checks(test: RunningTest) -> None:
     stop, builder = test.stop, test.builder
-    short = stop.skip_drain.is_set() or builder.incidents.aborted
+    skipped = stop.skip_drain.is_set()
+    short = skipped or builder.incidents.aborted
     cancel, timeout = (stop.skip_cleanup, _SHORT_TIMEOUT) if short else (stop.skip_drain, _TIMEOUT)
     if not unless(cancel, partial(_check, test), timeout, test.clock):
-        # Unless the user asked to skip them, a verdict would promise more than was checked.
-        messages = builder.head.notes if short or stop.skip_drain.is_set() else builder.incidents.invalid
-        messages.append("The final poll of the runs and the checks did not finish.")
-    if paused := test.tracker.schedules.still_paused:
-        builder.head.notes.append(
-            f"The test ended with {text.plural(paused, 'recurring run')} still paused, so that catch-up was not "
-            "measured. Set `drain` above `slots` times `interval`."
-        )
+        builder.incidents.unconfirmed.append("the final poll of the runs and the checks did not finish")
+    waiting = test.tracker.poller.active_ids("load") - builder.observers.context.observations.stuck_runs
+    if waiting and skipped and not builder.incidents.aborted:
+        builder.incidents.invalid.append(f"The test was stopped before {text.plural(len(waiting), 'run')} had ended.")
     if failures := test.tracker.poller.failures:
         last = text.one_line(str(test.tracker.poller.last_failure), 150)
         builder.head.notes.append(
@@ -43,8 +40,8 @@ def _check(test: RunningTest) -> None:
     tracker.final_poll()
     if prepared.scenario.checks:
         test.show("checks")
-        if prepared.scenario.lines_with(Trait.SCHEDULES_RUNS):
-            tracker.schedules.check(prepared.measurements.checks[checks.SLOTS])
+        if tracker.schedules.in_use or prepared.scenario.lines_with(Trait.SCHEDULES_RUNS):
+            tracker.schedules.check(prepared.measurements.checks[checks.SLOTS], stopped=test.stop.requested.is_set())
             tracker.schedules.check_pauses(prepared.measurements.checks)
         tracker.check_none_vanished(prefix_of(prepared.test_id))
         tracker.metrics.read_back()

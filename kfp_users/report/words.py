@@ -1,12 +1,12 @@
 """Wording that the report, the terminal and the web UI share, and what the fixed strings in a result mean."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kfp_users import text
 from kfp_users.api.failures import BROKEN_OFF
 from kfp_users.results import tally
-from kfp_users.results.model import Leftovers, Result
+from kfp_users.results.model import Judgement, Leftovers, Result
 from kfp_users.results.run_evidence import PARTS
 
 
@@ -35,6 +35,7 @@ _EVIDENCE = {
     "controller": "Argo's metrics",
     "database": "the database",
 }
+_MOST_NAMED = 3
 # Anything shorter would be shown as 0.0 s.
 _SHORTEST_PART = 0.05
 
@@ -42,6 +43,24 @@ _SHORTEST_PART = 0.05
 def unread(evidence: str) -> str:
     """What a missing access keeps from being read."""
     return _EVIDENCE.get(evidence, evidence)
+
+
+def defaults_met(judgements: Sequence[Judgement]) -> str:
+    """Names only the rules that held in every stage. The scenario may have replaced others."""
+    met = [each for each in judgements if each.default and each.passed]
+    missed = {(each.subject, each.text) for each in judgements if not each.passed}
+    by_rule: dict[str, dict[str, None]] = {}
+    for each in met:
+        if (each.subject, each.text) not in missed:
+            by_rule.setdefault(each.text, {})[each.subject] = None
+    by_subjects: dict[tuple[str, ...], list[str]] = {}
+    for rule, subjects in by_rule.items():
+        by_subjects.setdefault(tuple(subjects), []).append(rule)
+    named = "; ".join(
+        f"{', '.join(subjects) if len(subjects) <= _MOST_NAMED else f'{len(subjects)} operations'}: {', '.join(rules)}"
+        for subjects, rules in by_subjects.items()
+    )
+    return f"{text.plural(len(met), 'default expectation')} met" + (f" ({named})" if named else "")
 
 
 def leftovers(left: Leftovers | None) -> str:

@@ -62,6 +62,12 @@ class CheckTally(Struct):
     def miss(self, why: str) -> None:
         self.unseen = self.unseen or one_line(why, 400)
 
+    def merge_required(self, part: "CheckTally") -> None:
+        """For one kind of action. Some may be skipped, but if all were, other kinds must not pass the check for it."""
+        self.merge(part)
+        if part.detail and not part.checked:
+            self.miss(part.detail)
+
     def merge(self, other: "CheckTally") -> None:
         if not self.violations and other.detail:
             self.detail = other.detail

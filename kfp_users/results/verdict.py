@@ -21,6 +21,8 @@ class Incidents(Struct):
     aborted: str | None = None
     # Failures that no expectation covers.
     failed: list[str] = []
+    # What could not be checked, as clauses. It rules out a pass, but doesn't take a failure back.
+    unconfirmed: list[str] = []
     # Of the test as a whole, such as a search's capacity.
     judgements: list[Judgement] = []
 
@@ -117,8 +119,8 @@ def _verdict(
         # A server that broke during the warm-up has failed all the same.
         broke = incidents.aborted or any(each.samples and not each.passed for each in result.expectations)
         (failed if broke else invalid).append("No call was made after the warm-up, so nothing was measured.")
-    # What was not seen rules out a pass, but doesn't take a failure back.
-    unseen = [f"Not confirmed: {tally.unseen}." for tally in measurements.checks.values() if tally.unseen]
+    unconfirmed = [*incidents.unconfirmed, *(tally.unseen for tally in measurements.checks.values() if tally.unseen)]
+    unseen = [f"Not confirmed: {what}." for what in unconfirmed]
     verdict: Verdict = "invalid" if invalid else "failed" if failed else "invalid" if unseen else "passed"
     return verdict, invalid + failed + unseen
 

@@ -22,6 +22,7 @@ def check_effects(session: Session, measurements: Measurements, clock: Clock) ->
     """Reads a sample, after the load, so that the check adds nothing to it."""
     grace = _SIMULATED_GRACE if session.server.simulated else _GRACE
     sample = [made for action in get_args(Action) for made in measurements.made[action]]
+    terminations = CheckTally()
     for made in sorted(sample, key=lambda made: made.at):
         tally, kfp = measurements.checks[EFFECTS], session.kfp("checks", made.namespace)
         try:
@@ -33,8 +34,10 @@ def check_effects(session: Session, measurements: Measurements, clock: Clock) ->
                 clock.sleep(1)
         except CallFailed as failure:
             tally.miss(f"the effect of {made.kind} could not be read back ({failure})")
-            return
-        _judge(made, found, grace, tally)
+            break
+        _judge(made, found, grace, terminations if made.kind == "terminate_run" and found else tally)
+    if terminations.checked or terminations.detail:
+        measurements.checks[EFFECTS].merge_required(terminations)
 
 
 def check_retry(before: Run, after: Run, asked_at: float, tally: CheckTally) -> None:

@@ -15,9 +15,13 @@ from kfp_users.results.checks import EFFECTS, CheckTally
 from kfp_users.tracking.poller import RunPoller
 from kfp_users.tracking.run_request import RunRequest
 
-# How late a slot's run may appear. The controller requeues after 10 s and resyncs every 30 s.
-_LONGEST_GRACE = 90.0
+# How late a slot's run appears on an idle server, and may appear under load. The controller requeues after 10 s and
+# resyncs every 30 s, and the run is listed only once it has been reported.
+_USUAL_GRACE, _LONGEST_GRACE = 45.0, 90.0
 _SIMULATED_GRACE = 3.0
+# The `max_concurrency` of our schedules. With that many runs going, the next slot waits.
+_MOST_AT_ONCE = 10
+_WAIT = "To wait longer, raise `drain`"
 # How long after a disable the controller may still start a run.
 _DISABLE_LAG, _SIMULATED_DISABLE_LAG = 5.0, 0.0
 
@@ -48,14 +52,20 @@ class _Watched(Struct):
     # Its runs by ID, with their slots.
     runs: dict[str, str] = {}
     open: bool = True
-    # For a paused one: when it was first asked to resume, whether that has worked, and when it last had a run going.
+    # For a paused one: when it was first asked to resume, and whether that has worked.
     resumed_at: float = inf
     resumed: bool = False
-    busy_at: float = inf
+    # When it was last seen catching up, or waiting for its own runs. The grace counts from then.
+    busy_at: float = -inf
     # Whether it made a run during its pause; None until that is known.
     ran_in_pause: bool | None = None
-    # Whether it has had all the time that it needs to catch up.
-    caught_up: bool = False
+
+    def due_by(self, moment: float) -> int:
+        """How many slots it should have begun by then."""
+        schedule = self.schedule
+        if schedule.paused:
+            return schedule.slots if self.resumed and moment > self.resumed_at else 0
+        return int(max(0.0, min(moment, schedule.end) - schedule.start) // schedule.interval)
 
 
 class ScheduleWatch:
@@ -67,6 +77,7 @@ class ScheduleWatch:
         self._watched: dict[str, _Watched] = {}
         self._unknown: list[Schedule] = []
         self._grace = _SIMULATED_GRACE if session.server.simulated else _LONGEST_GRACE
+        self._usual = min(self._grace, _USUAL_GRACE)
         self._lag = _SIMULATED_DISABLE_LAG if session.server.simulated else _DISABLE_LAG
         self._disabled_at = inf
         self._enable_failure: CallFailed | None = None
@@ -78,15 +89,14 @@ class ScheduleWatch:
         return len(self._unknown) + sum(watched.open for watched in self._watched.values())
 
     @property
-    def still_paused(self) -> int:
-        """How many the test has not tried to enable again."""
-        return sum(each.schedule.paused_at < inf and each.resumed_at == inf for each in self._watched.values())
+    def in_use(self) -> bool:
+        return bool(self._watched)
 
     def add(self, schedule: Schedule) -> None:
         """The run limit already has one run reserved for each of its slots."""
         self._poller.note_experiment(schedule.request)
         if schedule.id:
-            self._watched[schedule.id] = _Watched(schedule, schedule.slots)
+            self._watched[schedule.id] = _Watched(schedule, schedule.slots, busy_at=inf if schedule.paused else -inf)
         else:
             self._unknown.append(schedule)
 
@@ -120,31 +130,42 @@ class ScheduleWatch:
         for watched in [each for each in self._watched.values() if each.open]:
             if watched.schedule.paused:
                 self._follow_pause(watched, began, listed=all_listed)
-            last_due = watched.busy_at if watched.schedule.paused else watched.schedule.end
+            elif sum(run_id in self._poller.active for run_id in watched.runs) >= _MOST_AT_ONCE:
+                watched.busy_at = began
+            last_due = max(watched.busy_at, -inf if watched.schedule.paused else watched.schedule.end)
             # Once disabled, only a run that is already on its way can come.
             over = min(last_due + self._grace, self._disabled_at + min(self._grace, 5))
             if len(set(watched.runs.values())) >= watched.schedule.slots or began > over:
-                watched.open, watched.caught_up = False, min(self._disabled_at, began) > last_due + self._grace
+                watched.open = False
                 self._poller.run_limit.release(watched.reserved)
                 watched.reserved = 0
         return all_listed and not self._unknown
 
-    def check(self, tally: CheckTally) -> None:
-        certain_until = min(self._disabled_at, self._listed_at) - self._grace
+    def check(self, tally: CheckTally, *, stopped: bool = False) -> None:
+        """A slot that is due and has no run is a violation after a grace, and rules out a pass until then."""
+        seen_until = min(self._disabled_at, self._listed_at)
+        # Load can explain that some runs are very late, but not that no schedule ever fired.
+        certain_until = seen_until - (self._grace if any(each.runs for each in self._watched.values()) else self._usual)
         for watched in self._watched.values():
             schedule, made = watched.schedule, Counter(watched.runs.values())
+            name = schedule.request.name
             for slot, runs in made.items():
-                tally.note(f"{schedule.request.name} made {runs} runs for its slot at {slot}" if runs > 1 else None)
-            if schedule.paused:
-                due = schedule.slots if watched.caught_up and certain_until > watched.busy_at else 0
-                if watched.resumed_at < inf and not watched.resumed:
-                    tally.miss(f"{schedule.request.name} could not be enabled again ({self._enable_failure})")
-            else:
-                due = int(max(0.0, min(certain_until, schedule.end) - schedule.start) // schedule.interval)
-            for _ in range(due - len(made)):
-                tally.note(f"{schedule.request.name} made a run for {len(made)} of its {due} slots")
-        if not tally.checked:
-            tally.skip("the test ended before any scheduled run was due. To wait longer, raise `drain`")
+                tally.note(f"{name} made {runs} runs for its slot at {slot}" if runs > 1 else None)
+            overdue = watched.due_by(certain_until) if certain_until > watched.busy_at else 0
+            for _ in range(overdue - len(made)):
+                tally.note(f"{name} made a run for {len(made)} of its {overdue} slots")
+            # A stop disables the schedules at once, which takes away the runs that were about to come.
+            due = watched.due_by(seen_until - self._usual if stopped else seen_until)
+            if watched.resumed_at < inf and not watched.resumed:
+                tally.miss(f"{name} could not be enabled again ({self._enable_failure})")
+            elif schedule.paused_at < inf and not (watched.resumed or stopped):
+                tally.miss(f"{name} was still paused when the test ended. Set `drain` above `slots` times `interval`")
+            elif overdue <= len(made) < due:
+                tally.miss(f"{name} had a run for {len(made)} of its {due} due slots when the test ended. {_WAIT}")
+        if not self._watched:
+            tally.skip("no recurring run was created")
+        elif not tally.checked:
+            tally.miss(f"the test ended before any scheduled run was made. {_WAIT}")
 
     def check_pauses(self, tallies: Mapping[str, CheckTally]) -> None:
         for watched in self._watched.values():
@@ -218,5 +239,8 @@ class ScheduleWatch:
                 # The pause is no part of the run's time.
                 slot = max(slot, watched.resumed_at)
                 watched.busy_at = self._server_time() if watched.resumed else inf
+        elif self._server_time() - slot > max(watched.schedule.interval, self._usual):
+            # It is behind, and makes one run at a time.
+            watched.busy_at = self._server_time()
         due = self._test_time() - (self._server_time() - slot)
         self._poller.follow(structs.replace(watched.schedule.request, name=run.name, due=due, scheduled=True), run.id)

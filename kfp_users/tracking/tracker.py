@@ -72,6 +72,7 @@ class RunTracker:
         self._last_ends: dict[str, Run] = {}
         # By namespace and experiment: the load's runs that should be on the server.
         self._expected_on_server: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        self._retries = checks.CheckTally()
         self._background = Group()
         self._polling: gevent.Greenlet | None = None
 
@@ -117,6 +118,8 @@ class RunTracker:
                 f"the state of {text.plural(count, 'run')} could not be read at the end{why}"
             )
         poller.close_active()
+        if self._retries.checked or self._retries.detail:
+            self._measurements.checks[checks.EFFECTS].merge_required(self._retries)
 
     def take_ended_run(self, namespace: str, *, failed: bool) -> str | None:
         """One of the load's ended runs, or a `failed` run kept for retries. Each is handed out once."""
@@ -157,7 +160,7 @@ class RunTracker:
             return
         if request.retries and not record.recovered and (before := self._last_ends.get(run.id)):
             asked_at = self._clock.time() + self._session.server.clock_offset - (record.end_to_end_s or 0.0)
-            check_retry(before, run, asked_at, self._measurements.checks[checks.EFFECTS])
+            check_retry(before, run, asked_at, self._retries)
         self._last_ends[run.id] = run
         if not run.succeeded:
             self._keep_for_retry(request.namespace, run.id)

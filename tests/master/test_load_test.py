@@ -63,7 +63,9 @@ def test_a_stop_in_any_phase_saves_the_result_and_cleans_up_once(tmp_path, clean
     result = master.run()
     assert master.test.stop.requested.is_set()
     early = phase in ("load", "settling", "preload")
-    assert (result.ended_by, result.verdict == "invalid") == ("stopped" if early else "time limit", early)
+    unchecked = early or phase in ("drain", "checks")
+    assert result.ended_by == ("stopped" if early else "time limit")
+    assert result.verdict == ("invalid" if unchecked else "passed")
     assert_saved_and_cleaned_up(master, result, cleanups)
 
 

@@ -7,6 +7,7 @@ from rich.console import Console, Group
 
 from kfp_users.report import terminal, words
 from kfp_users.results import tally
+from kfp_users.results.model import Judgement
 from tests.support.results import make_result
 
 REASONS = [value for name, value in vars(tally).items() if name.isupper() and isinstance(value, str)]
@@ -26,3 +27,12 @@ def test_the_summary_names_the_limit_that_dropped_calls_and_its_value():
     limit = result.scenario.limits.active_runs
     assert f"7 x {name}: dropped (not sent): the scenario's limit of {limit} unfinished runs" in stream.getvalue()
     assert f"2 x {name}: dropped (not sent): a newer reason" in stream.getvalue()
+
+
+def test_the_summary_of_defaults_claims_only_what_held_throughout():
+    rules = [(name, f"{count} <= 1%") for name in ("get_run", "list_runs") for count in ("failed", "dropped")]
+    judged = [Judgement(subject=name, text=rule, passed=True, default=True, stage=0) for name, rule in rules]
+    judged.append(Judgement(subject="list_runs", text="failed <= 1%", passed=False, default=True, stage=1))
+    assert words.defaults_met(judged) == (
+        "4 default expectations met (get_run: failed <= 1%; get_run, list_runs: dropped <= 1%)"
+    )

@@ -45,6 +45,15 @@ def test_an_action_that_is_accepted_and_ignored_fails_the_check(action, ignored,
     assert (tally.checked, tally.violations) == (1, ignored)
 
 
+def test_terminations_that_all_came_too_late_to_tell_are_not_passed():
+    def ignore_and_end_soon(server):
+        server.ignores.add("terminate_run")
+        server.all("run")[0].ends = server.clock.time() + 10
+
+    tally = effect_of("terminate_run", ignore_and_end_soon)
+    assert not tally.violations and "succeeded before terminating" in tally.unseen
+
+
 def test_an_effect_that_cannot_be_read_is_not_passed():
     tally = effect_of("archive_run", lambda server: server.before.update(get_run=refuse))
     assert tally.result(checks.EFFECTS).status == "not available" and "http 503" in tally.unseen
@@ -80,7 +89,7 @@ def test_a_failed_run_can_be_retried_again_whatever_became_of_its_retry(answer):
     assert (test.poller.run_limit.taken, test.measurements.setup_runs) == (0, 1)
 
 
-def paused_schedule(prepare):
+def paused_schedule(prepare, seconds=400):
     server = SharedServer(VirtualClock(), run_seconds=(2, 2))
     test, experiment = Tracked(server), server.add("experiment", "schedules")
     request, start, kfp = load_request(0, experiment_id=experiment.id), int(test.clock.time()), server.kfp("load", "")
@@ -93,7 +102,7 @@ def paused_schedule(prepare):
         kfp.disable_recurring_run(schedule.id)
         schedule.paused_at = test.clock.time()
         test.tracker.schedules.add(schedule)
-        test.clock.sleep(400)
+        test.clock.sleep(seconds)
         test.tracker.final_poll()
 
     test.run(work)
@@ -119,6 +128,11 @@ def test_a_paused_schedule_catches_up_at_once_and_the_pause_is_not_in_its_runs_t
 )
 def test_a_pause_that_goes_wrong_does_not_pass(prepare, statuses):
     assert paused_schedule(prepare)[1] == statuses
+
+
+def test_a_test_that_ends_during_the_pause_does_not_pass():
+    test, _ = paused_schedule(lambda server: None, seconds=100)
+    assert "still paused" in test.measurements.checks[checks.SLOTS].unseen
 
 
 @pytest.mark.parametrize("fault", [{"most_rows": 2}, {"endless": {"run": "same"}}, {"endless": {"run": "fresh"}}])
