@@ -185,8 +185,8 @@ class FakeKfp:
         return self._page("pipeline", **rest)
 
     @_request
-    def list_recurring_runs(self, **rest):
-        return self._page("schedule", **rest)
+    def list_recurring_runs(self, *, experiment_id="", **rest):
+        return self._page("schedule", lambda schedule: experiment_id in ("", schedule.parent), **rest)
 
     @_request
     def list_versions(self, pipeline_id, **rest):
