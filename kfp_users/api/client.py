@@ -55,13 +55,15 @@ class Kfp(ABC):
     SCHEDULES_KEY: ClassVar[str]
     TYPES: ClassVar[Mapping[Kind, type[Named]]]
 
-    __slots__ = ("_call", "namespace", "prefix")
+    __slots__ = ("_call", "namespace", "on_terminate", "prefix")
 
     def __init__(self, call: Caller, namespace: str = "", prefix: str = "") -> None:
         """`prefix` is put before the name of whatever is created, so that cleanup finds it."""
         self._call = call
         self.namespace = namespace
         self.prefix = prefix
+        # Told the ID of each run just before it is terminated.
+        self.on_terminate: Callable[[str], None] | None = None
 
     def upload_pipeline(self, name: str, package: Upload) -> Named:
         path = "/pipelines/upload" + query({"name": self._own(name), "namespace": self.namespace})
@@ -158,6 +160,8 @@ class Kfp(ABC):
         return self.list_runs(page_size=1, sort_by="" if self.namespace else "id").total_size
 
     def terminate_run(self, run_id: str) -> None:
+        if self.on_terminate:
+            self.on_terminate(run_id)
         self._act("terminate_run", "POST", f"/runs/{escaped(run_id)}{self.ACTION}terminate")
 
     def retry_run(self, run_id: str) -> None:

@@ -3,8 +3,8 @@
 import base64
 import ipaddress
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +14,9 @@ from kfp_users.api.failures import REFUSED, TLS, UNREACHABLE, CallFailed
 from kfp_users.api.host import Host, ip_address
 from kfp_users.errors import InputError
 from kfp_users.redaction import redacted
+
+# Entered for each wait in opening a connection, with whether the server has a part in that wait.
+Waiting = Callable[[bool], AbstractContextManager[object]]
 
 
 class Proxy(NamedTuple):
@@ -53,8 +56,11 @@ def _matches(host: Host, pattern: str) -> bool:
 
 
 class Route:
-    def __init__(self, host: Host, *, insecure: bool = False, direct: bool = False) -> None:
+    def __init__(
+        self, host: Host, *, insecure: bool = False, direct: bool = False, waiting: Waiting = nullcontext
+    ) -> None:
         self.host = host
+        self._waiting = waiting
         self.proxy = None if direct else proxy_for(host, os.environ)
         self._tls = _tls_context(insecure) if host.scheme == "https" else None
         # A proxy relays plain http by the full URL; TLS goes through a tunnel.
@@ -66,7 +72,10 @@ class Route:
         peer = self.proxy or self.host
         where = f"the proxy in {self.proxy.variable}" if self.proxy else self.host.address
         try:
-            sock = socket.create_connection((peer.name, peer.port), timeout=None)
+            with self._waiting(False):
+                addresses = socket.getaddrinfo(peer.name, peer.port, 0, socket.SOCK_STREAM)
+            with self._waiting(True):
+                sock = _connect_to_any(addresses)
         except ConnectionRefusedError:
             raise CallFailed(REFUSED, f"nothing listens at {where}") from None
         except OSError as error:
@@ -75,9 +84,10 @@ class Route:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls is None:
                 return sock
-            if self.proxy:
-                self._tunnel(sock, self.proxy)
-            return self._tls.wrap_socket(sock, server_hostname=self.host.name)
+            with self._waiting(True):
+                if self.proxy:
+                    self._tunnel(sock, self.proxy)
+                return self._tls.wrap_socket(sock, server_hostname=self.host.name)
         except BaseException as error:
             sock.close()
             if isinstance(error, ssl.SSLError):
@@ -94,6 +104,22 @@ class Route:
         if status.split()[1:2] != ["200"]:
             message = f"the proxy in {proxy.variable} answered {redacted(status, *proxy.secrets) or 'nothing'}"
             raise CallFailed(UNREACHABLE, message, 407 if status.split()[1:2] == ["407"] else None)
+
+
+def _connect_to_any(addresses: list[Any]) -> Any:
+    """As socket.create_connection, which would look the name up again."""
+    failure = OSError("the name has no address")
+    for family, kind, protocol, _, address in addresses:
+        try:
+            with ExitStack() as unless_connected:
+                sock = unless_connected.enter_context(socket.socket(family, kind, protocol))
+                sock.settimeout(None)
+                sock.connect(address)
+                unless_connected.pop_all()
+                return sock
+        except OSError as error:
+            failure = error
+    raise failure
 
 
 def _tls_context(insecure: bool) -> Any:

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Generic, Protocol, TypeVar
@@ -17,7 +19,7 @@ from kfp_users.api.host import parse_host
 from kfp_users.api.http import Reply
 from kfp_users.api.objects import Page, Run
 from kfp_users.api.pool import Pool, SpreadingPool
-from kfp_users.api.route import Route
+from kfp_users.api.route import Route, Waiting
 
 T = TypeVar("T")
 
@@ -62,14 +64,15 @@ class Caller(Protocol):
 
 
 class Transport:
-    def __init__(self, target: Target, timeout: float, *, spread: bool = False) -> None:
+    def __init__(self, target: Target, timeout: float, *, spread: bool = False, waiting: Waiting = nullcontext) -> None:
         """`spread` is for the load, which should reach every replica behind a Service."""
         self.target = target
         self.timeout = timeout
         # Whether KFP's healthz has answered here, so that the address is right.
         self.answered = False
         self.host = parse_host(target.url)
-        self.route = Route(self.host, insecure=target.insecure, direct=target.simulated)
+        self._new_route = partial(Route, insecure=target.insecure, waiting=waiting)
+        self.route = self._new_route(self.host, direct=target.simulated)
         # These may still create something, even after the cleanup.
         self.unanswered_creates = 0
         self._new_pool = SpreadingPool if spread else Pool
@@ -102,7 +105,7 @@ class Transport:
         if host.origin == self.host.origin:
             pool, headers = self._pool, self.credentials.headers() + headers
         elif not (known := self._other_hosts.get(host.origin)):
-            pool = self._other_hosts[host.origin] = self._new_pool(Route(host, insecure=self.target.insecure))
+            pool = self._other_hosts[host.origin] = self._new_pool(self._new_route(host))
         else:
             pool = known
         reply = self._checked(pool.request("POST", host.prefix + request.path, headers, request.body, timeout))

@@ -75,14 +75,14 @@ class KfpUser(User):
     def kfp(self) -> Kfp:
         """The server's API, in this user's namespace."""
         executor = self._executor
-        return executor.plan.server.client(self._caller(), self.namespace, executor.prefix)
+        return self._watched(executor.plan.server.client(self._caller(), self.namespace, executor.prefix))
 
     @property
     def kfp_v1(self) -> Kfp | None:
         """The same through v1beta1, if the server has it."""
         executor = self._executor
         return (
-            KfpV1(self._caller(), self.namespace, executor.prefix)
+            self._watched(KfpV1(self._caller(), self.namespace, executor.prefix))
             if executor.plan.server.metrics == "v1beta1"
             else None
         )
@@ -315,6 +315,10 @@ class KfpUser(User):
         offered = self._executor.recorder.delta.made
         if sum(each.kind == made.kind for each in offered) < _OBJECTS_PER_REPORT:
             offered.append(made)
+
+    def _watched(self, client: Kfp) -> Kfp:
+        client.on_terminate = self._executor.announce_termination
+        return client
 
     def _caller(self) -> Caller:
         if call := _current_call():

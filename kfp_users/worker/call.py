@@ -50,7 +50,7 @@ class Call:
         self.due = due
         self.second = second
         self.sent: float | None = None
-        # How long the generator delayed it.
+        # How long the generator delayed it: before it began, while it connected, and before its reply was read.
         self.waited = 0.0
         self.requests = self.reply_bytes = 0
         # True from when its operation starts until that first waits for anything.

@@ -16,10 +16,11 @@ from locust.env import Environment
 from locust.exception import RescheduleTask, StopUser
 
 from kfp_users.api.failures import BROKEN_OFF, CallFailed
+from kfp_users.api.loop_watch import LoopWatch
 from kfp_users.api.names import prefix_of
 from kfp_users.api.session import Session
 from kfp_users.api.transport import Request, Transport
-from kfp_users.messages import Plan, Report, ToMaster
+from kfp_users.messages import Plan, Report, Terminating, ToMaster
 from kfp_users.provision.fixtures import Fixture
 from kfp_users.results.tally import IN_FLIGHT, LINE_IN_FLIGHT, NO_FILES, NO_MASTER, NO_TARGET, TOO_LATE
 from kfp_users.schedule.arrivals import Arrival, Arrivals
@@ -62,7 +63,10 @@ class Executor:
         self.link = link
         self.fixtures = plan.fixtures
         self.prefix = prefix_of(plan.test_id)
-        transport = Transport(plan.server.target, plan.scenario.limits.timeout, spread=True)
+        self._loop = LoopWatch()
+        transport = Transport(
+            plan.server.target, plan.scenario.limits.timeout, spread=True, waiting=self._loop.charge_wait
+        )
         self.session = Session(transport, plan.server, Counter())
         self.recorder = Recorder(environment.events.request, self.session)
         self.user_pool = UserPool(environment)
@@ -84,6 +88,10 @@ class Executor:
     def unique_name(self, kind: str) -> str:
         return f"{self.prefix}{kind}-{self.plan.number}-{next(self._serial)}"
 
+    def announce_termination(self, run_id: str) -> None:
+        """So that the master doesn't count the run's end as a failure."""
+        self.link.tell(Terminating(run_id))
+
     def go(self, zero: float, segments: list[Segment], fixtures: list[Fixture] | None) -> None:
         self.zero, self.fixtures = zero, fixtures or self.fixtures
         if segments and self._worker in (workers := segments[0].workers):
@@ -93,6 +101,7 @@ class Executor:
         self._pacer.resume(zero)
         if self._reporter is None:
             self._reporter = gevent.spawn(self._keep_reporting)
+            self._loop.start()
 
     def stop_arrivals(self) -> None:
         self.finishing = True
@@ -110,6 +119,7 @@ class Executor:
         """Sends the last report."""
         if self._reporter is not None:
             self._reporter.kill()
+        self._loop.close()
         self._greenlets.close()
         self.session.transport.close()
         self.link.tell(Report(self.recorder.flush(), final=True))
@@ -191,6 +201,9 @@ class Executor:
             return outcome
         if isinstance(outcome, Dropped):
             outcome = CallFailed("incomplete", f"dropped after its first request: {outcome}")
+        if now > self._loop.behind_from:
+            # Its reply waited for the loop.
+            call.waited = min(call.waited + now - self._loop.behind_from, now - call.due)
         failure = outcome if isinstance(outcome, CallFailed) else None
         self.recorder.ended(call, failure, now, now - self.zero, self._arrivals.segment_at(now - self.zero))
         return outcome
