@@ -186,8 +186,9 @@ class Kfp(ABC):
         path = f"/{self.SCHEDULES}/{escaped(schedule_id)}"
         return self._get("get_recurring_run", path, schedule_id, "recurring_run")
 
-    def list_recurring_runs(self, *, named: str = "", **paging: Any) -> Page[RecurringRun]:
-        page = self._list_named(self.SCHEDULES, self.SCHEDULES_KEY, "recurring_run", self._scope(), named, paging)
+    def list_recurring_runs(self, *, named: str = "", experiment_id: str = "", **paging: Any) -> Page[RecurringRun]:
+        scope = self._scope(experiment_id)
+        page = self._list_named(self.SCHEDULES, self.SCHEDULES_KEY, "recurring_run", scope, named, paging)
         return cast("Page[RecurringRun]", page)
 
     def enable_recurring_run(self, schedule_id: str) -> None:
