@@ -16,12 +16,14 @@ _WIDEST = 100
 
 
 @click.command()
+@click.argument("name", metavar="[SCENARIO]", required=False)
 @target_options(required=True)
 @click.option("--kubeconfig", metavar="FILE", help="The kubeconfig of KFP's cluster, instead of the usual one.")
 @click.option("--context", metavar="NAME", help="The context of that kubeconfig, instead of the current one.")
 @click.option("--no-cluster", is_flag=True, envvar="LOCUST_NO_CLUSTER", help="Don't read Kubernetes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(
+    name: str | None,
     host: str,
     namespaces: tuple[str, ...],
     insecure: bool,
@@ -32,8 +34,8 @@ def inspect(
 ) -> None:
     """Show what is unhealthy in a KFP installation, its limits and its components.
 
-    It only reads, from KFP, from Kubernetes and from the database of KFP_DB_URL. Exits 2 when it could see KFP
-    neither at its API nor in Kubernetes.
+    With a scenario, it also says how many times that load the limits allow. It only reads, from KFP, from Kubernetes
+    and from the database of KFP_DB_URL. Exits 2 when it could see KFP neither at its API nor in Kubernetes.
     """
     import gevent
     import msgspec
@@ -44,23 +46,28 @@ def inspect(
     from kfp_users.diagnose.ceilings import ceilings
     from kfp_users.diagnose.database_load import causes_of_slow_lists
     from kfp_users.observe.installation.inspection import inspect_server
+    from kfp_users.report.room import room_lines, room_of
+    from kfp_users.scenario.loader import load_scenario
 
     # Or gevent prints each Ctrl-C that finds it waiting.
     gevent.get_hub().NOT_ERROR += (KeyboardInterrupt,)
     target = Target(url=parse_host(host).url, insecure=insecure)
-    found = inspect_server(target, checked_namespaces(namespaces), kubeconfig, context, no_cluster=no_cluster)
+    scenario = None if name is None else load_scenario(name)
+    names = checked_namespaces(namespaces) or (scenario.namespaces if scenario else [])
+    found = inspect_server(target, names, kubeconfig, context, no_cluster=no_cluster)
+    room = room_of(found, scenario) if scenario else None
     limits = ceilings(found.installation, multi_user=bool(found.multi_user))
     causes = causes_of_slow_lists(found.database, found.lists)
     if as_json:
-        document = msgspec.structs.asdict(found) | {"ceilings": limits, "causes": causes}
+        document = msgspec.structs.asdict(found) | {"ceilings": limits, "causes": causes, "room": room}
         click.echo(msgspec.json.format(msgspec.json.encode(document)))
     else:
-        _print(found, limits, causes)
+        _print(found, limits, causes, list(room_lines(room)) if room else [])
     if found.api_error and found.installation.workloads is None:
         sys.exit(2)
 
 
-def _print(inspection: "Inspection", limits: "list[Ceiling]", causes: "list[Cause]") -> None:
+def _print(inspection: "Inspection", limits: "list[Ceiling]", causes: "list[Cause]", room: list[str]) -> None:
     from rich.console import Console
     from rich.text import Text
 
@@ -69,6 +76,6 @@ def _print(inspection: "Inspection", limits: "list[Ceiling]", causes: "list[Caus
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = min(console.width, _WIDEST)
     with console.capture() as captured:
-        for part in inspection_text(inspection, limits, causes):
+        for part in inspection_text(inspection, limits, causes, room):
             console.print(part, soft_wrap=isinstance(part, Text))
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=console.is_terminal)

@@ -12,6 +12,7 @@ from kfp_users.errors import InputError, ServerError
 
 if TYPE_CHECKING:
     from kfp_users.api.session import Session
+    from kfp_users.master.options import TestOptions
     from kfp_users.scenario.model import Scenario
 
 
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a value. Repeatable.")
 @click.argument("others", nargs=-1, type=click.UNPROCESSED, metavar="[OPTIONS OF RUN]")
 def plan(name: str, run_time: str | None, **given: Any) -> None:
-    """Check a scenario, and say what it would do. Creates nothing; with a host it also checks the server.
+    """Check a scenario, and say what it would do. Creates nothing; with a host it also checks the server,
+    and says how many times the load its limits allow.
 
     It takes the options of `run`, and reads locust.conf and the LOCUST_ variables as `run` does.
     """
@@ -48,7 +50,8 @@ def plan(name: str, run_time: str | None, **given: Any) -> None:
         packages = packages if session.server.api == "v2beta1" else load_packages(scenario, session.server)
         refuse_what_it_lacks(scenario, session.server)
         find_metadata_store(scenario, session)
-    for line in (*demand(scenario, packages), "", *_server(scenario, session)):
+    lines = [*demand(scenario, packages), "", *_server(scenario, session)]
+    for line in (*lines, *(_limits(scenario, session, options) if session else ())):
         click.echo(text.one_line(line, 1000) if not line.startswith(" ") else f"  {text.one_line(line, 1000)}")
 
 
@@ -80,6 +83,17 @@ def _server(scenario: "Scenario", session: "Session | None") -> Iterator[str]:
     yield f"{server.target.url} is {server_name(server.version, server.simulated)}: {', '.join(traits)}."
     if not (server.multi_user or server.simulated):
         yield from pile_ups(scenario, stored)
+
+
+def _limits(scenario: "Scenario", session: "Session", options: "TestOptions") -> Iterator[str]:
+    from kfp_users.observe.installation.inspection import inspect_limits
+    from kfp_users.report.room import room_lines, room_of
+
+    found = inspect_limits(session, options.kubeconfig, options.context, no_cluster=options.no_cluster)
+    room = room_of(found, scenario)
+    yield from room_lines(room)
+    for missing in found.missing_access if room.unread else ():
+        yield f"{missing.why} {missing.fix}"
 
 
 def _arguments(name: str, given: dict[str, Any]) -> list[str]:

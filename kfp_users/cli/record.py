@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 
 import click
 
@@ -51,6 +50,7 @@ def record(
     from kfp_users.record.scenario_file import scenario_text
     from kfp_users.record.summary import summary_lines
     from kfp_users.record.survey import Survey
+    from kfp_users.results.output import write_output
 
     length = seconds_of(window, "--window", 60, DAY)
     longest = seconds_of(longest_run, "--longest-run", 1, DAY)
@@ -81,10 +81,7 @@ def record(
     click.echo(f"Read {read}, in {text.duration(caller.elapsed)}.\n", err=True)
 
     mix = mix_of(recording, longest)
-    try:
-        Path(output).write_text(scenario_text(recording, mix), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"-o: {text.one_line(output)} can't be written ({error.strerror}). Name another.") from None
+    write_output(output, scenario_text(recording, mix).encode())
     click.echo("\n".join(summary_lines(recording, mix, output)))
     sys.exit(bool(recording.stopped))
 
@@ -92,7 +89,7 @@ def record(
 def _check_output(output: str, *, force: bool) -> None:
     """Before the minutes of reading."""
     shown, folder = text.one_line(output), os.path.dirname(output) or "."
-    if not output or os.path.isdir(output):
+    if output in ("", "-") or os.path.isdir(output):
         raise InputError(f"-o: {shown!r} is not a file's name. Write one, such as site.yaml.")
     if os.path.exists(output) and not force:
         raise InputError(f"-o: {shown} exists. Name another file, or add --force to replace it.")

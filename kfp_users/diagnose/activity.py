@@ -60,12 +60,13 @@ def runs_of(scenario: Scenario, run_seconds: Mapping[str, float]) -> list[Runs]:
 
 
 def without_true_lengths(scenario: Scenario) -> list[str]:
-    """The stand-ins of a recorded file that doesn't say by how much they were shortened. It must be recorded again."""
-    pipelines = scenario.pipelines
-    if not (scenario.recorded and scenario.recorded.period) or any(each.recorded for each in pipelines.values()):
-        return []
-    used = dict.fromkeys(name for load in scenario.lines_with(ADDS_RUNS) for name in load.pipeline)
-    return [name for name in used if "seconds" in PARAMETERS.get(pipelines[name].source, ())]
+    """The stand-ins for runs that had not ended, or whose file doesn't give their length. It must be recorded again."""
+    names = dict.fromkeys(name for load in scenario.lines_with(ADDS_RUNS) for name in load.pipeline)
+    used = {name: scenario.pipelines[name] for name in names}
+    if any(each.recorded for each in scenario.pipelines.values()):
+        return [name for name, each in used.items() if each.recorded and each.recorded.unfinished]
+    is_recorded = scenario.recorded and scenario.recorded.period
+    return [name for name, each in used.items() if is_recorded and "seconds" in PARAMETERS.get(each.source, ())]
 
 
 def waits(pipeline: Pipeline) -> float | None:

@@ -195,8 +195,9 @@ def _usable(nodes: list[Node], resource: str) -> list[Node]:
 def _left(resource: str, total: float, others: float, needed: float) -> tuple[float, str]:
     """The multiple, and the end of its sentence."""
     taken = f", other pods take {_amount(resource, others)}" if others else ""
+    has = f"{_amount(resource, total)} {'' if resource == 'pods' else 'of '}{resource}"
     load = f"this load takes {_amount(resource, needed)} at once"
-    return max(0.0, total - others) / needed, f"{resource} {_amount(resource, total)}{taken}, and {load}"
+    return max(0.0, total - others) / needed, f"room for {has}{taken}, and {load}"
 
 
 def _amount(resource: str, amount: float) -> str:

@@ -11,8 +11,6 @@ from kfp_users.record.period import Period
 Before = Callable[[int], int]
 
 _FINEST_SHIFT = 64
-# Less than this says nothing about a rate.
-_FEWEST_RUNS, _SHORTEST = 10, 10
 
 
 class Window(NamedTuple):
@@ -73,12 +71,3 @@ def time_of_run(before: Before, number: int, period: Period, precision: int = 1)
         middle = (low + high) // 2
         low, high = (low, middle) if before(middle) >= wanted else (middle, high)
     return low
-
-
-def occupied_part(before: Before, window: Window) -> Period:
-    """From the first run to one mean gap after the last, for a history that is shorter than the window."""
-    if window.runs < _FEWEST_RUNS:
-        return window.period
-    first, last = (time_of_run(before, number, window.period) for number in (1, window.runs))
-    seconds = max(last - first + 1, round((last - first) * window.runs / (window.runs - 1)))
-    return Period(first, first + seconds) if _SHORTEST <= seconds < window.period.seconds else window.period

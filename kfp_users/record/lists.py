@@ -57,9 +57,10 @@ class Lists(Kfp):
         page = self._list("list_versions", f"/{route}", decode, scope, _created(period), page_size=1)
         return page.total_size, next((len(version.pipeline_spec) or None for version in page.items), None)
 
-    def spec_size(self, pipeline_id: str, version_id: str) -> int | None:
+    def spec(self, pipeline_id: str, version_id: str) -> bytes:
+        """As JSON. Empty if the reply has none."""
         path = self.ROOT + self._version_path(pipeline_id, version_id)
-        return len(self._call(Request("get_version", "GET", path, decoder(_Version))).pipeline_spec) or None
+        return bytes(self._call(Request("get_version", "GET", path, decoder(_Version))).pipeline_spec)
 
 
 class _ListsV2(Lists, KfpV2):

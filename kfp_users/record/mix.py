@@ -26,6 +26,7 @@ class Mix(Struct, kw_only=True):
     """Rates are per second."""
 
     stand_ins: dict[str, StandIn]
+    # Both without the burst.
     submitted: float
     scheduled: float
     # Uploads and new experiments, by operation.
@@ -48,7 +49,8 @@ def mix_of(recording: Recording, longest: float) -> Mix:
     rate, seconds, uploads = recording.run_rate, recording.window.seconds, recording.uploads
     stand_ins = [stand_in_for(shape, longest, server_v2=recording.v2) for shape in recording.shapes]
     submitted = rate * (1 - recording.scheduled_share)
-    reads = reads_of(recording.counters, rate, submitted)
+    steady = recording.steady_rate / rate
+    reads = reads_of(recording.counters, rate, submitted, recording.watched_reads)
     counts = {
         "create_pipeline": uploads and uploads.pipelines,
         "upload_version": uploads and uploads.versions,
@@ -63,8 +65,8 @@ def mix_of(recording: Recording, longest: float) -> Mix:
     search += 2 * _FEWEST_RUNS / (submitted or rate)
     return Mix(
         stand_ins={f"shape-{number}": each for number, each in enumerate(stand_ins, 1)},
-        submitted=submitted,
-        scheduled=rate - submitted,
+        submitted=steady * submitted,
+        scheduled=steady * (rate - submitted),
         writes={operation: count / seconds for operation, count in counts.items() if count},
         reads=reads._replace(rates={name: each for name, each in reads.rates.items() if each * seconds >= 1}),
         active_runs=active if stand_ins else None,

@@ -51,6 +51,10 @@ class PacedCaller:
         """Requests are sent until this share of the time limit has passed."""
         self._deadline = self._began + share * self._time_limit
 
+    def pause(self, seconds: float) -> None:
+        """Before the next request."""
+        self._free_at = max(self._free_at, self._clock.monotonic() + seconds)
+
     def __call__(self, request: Request[T]) -> T:
         if request.method != "GET":
             raise ValueError(f"record only reads, and {request.name} is a {request.method}")

@@ -6,6 +6,7 @@ from kfp_users.record.burstiness import Burstiness
 from kfp_users.record.period import Period
 from kfp_users.record.reads import Counters
 from kfp_users.record.shapes import Shape
+from kfp_users.record.stretch import Burst
 
 
 class Uploads(Struct, kw_only=True):
@@ -24,6 +25,8 @@ class Recording(Struct, kw_only=True):
     # By the server's clock.
     made_at: int
     counters: Counters | None
+    # The reads of a short watch, per second. It is made when the counters hold a test's calls too.
+    watched_reads: dict[str, float] = {}
     # Whether the server runs v2 pipelines.
     v2: bool
     # The window's runs in each namespace, most first. Empty on a single-user server.
@@ -34,6 +37,9 @@ class Recording(Struct, kw_only=True):
     scheduled_share: float = 0.0
     schedules: int = 0
     burstiness: Burstiness | None = None
+    burst: Burst | None = None
+    # The time in which it came once: the window, or the longer one that the window is the busy part of.
+    burst_every: int = 0
     shapes: list[Shape] = []
     uploads: Uploads | None = None
     stored_pipelines: int | None = None
@@ -46,3 +52,9 @@ class Recording(Struct, kw_only=True):
     @property
     def run_rate(self) -> float:
         return self.runs / self.window.seconds
+
+    @property
+    def steady_rate(self) -> float:
+        """Without the burst."""
+        burst = self.burst.runs if self.burst and self.window.holds(self.burst.period.start) else 0
+        return max(1, self.runs - burst) / self.window.seconds

@@ -1,12 +1,14 @@
-"""What is kept of one of the site's runs: times and counts, and no name or parameter."""
+"""What is kept of one of the site's runs: times and counts, and no parameter."""
 
 import re
 import zlib
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from math import ceil
 from statistics import fmean, median
+from typing import Literal
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -16,6 +18,7 @@ from kfp_users.api.objects import State, VersionRef, unix_time
 from kfp_users.api.tasks import Task, parse_tasks
 from kfp_users.api.v1 import Reference, referred_ids
 from kfp_users.api.wire import decoder
+from kfp_users.record.resources import SpecResources, resources_in
 from kfp_users.results.pods import covered, peak
 
 # The node of one iteration of a loop, `name(3:item)`, and not that of its attempt, `name(3:item)(0)`.
@@ -23,6 +26,11 @@ _ITERATION = re.compile(r"[^(]*\(\d+:.*\)(?<!\)\(\d\))", re.DOTALL)
 _DRIVER = re.compile(r"([^(]*-driver)(\(\d+\))?")
 # Steps that overlap less than this, on average, are taken to run one after another.
 _OVERLAP = 1.5
+# Before a v2 run's first step, where a reply doesn't show the drivers.
+_DRIVERS_SECONDS = 30
+
+# Whether its steps were seen. If not, it is taken as one step that lasts as long as the run did, or has so far.
+Basis = Literal["seen", "unknown", "unfinished"]
 
 
 class Steps(Struct, frozen=True, kw_only=True):
@@ -42,11 +50,16 @@ class Steps(Struct, frozen=True, kw_only=True):
     # Drivers included. None when the reply doesn't show them.
     pods: int | None
     v2: bool
+    basis: Basis = "seen"
+    # The lives of its pods, added up.
+    pod_seconds: float = 0.0
+    # By a task's name, which is never written.
+    task_seconds: dict[str, float] = {}
 
     @property
-    def form(self) -> tuple[bool, bool, bool]:
+    def form(self) -> tuple[bool, bool, bool, Basis]:
         """Runs that differ in this need different stand-ins."""
-        return self.parallel, self.looped > 0, self.v2
+        return self.parallel, self.looped > 0, self.v2, self.basis
 
 
 class SiteRun(Struct, kw_only=True):
@@ -63,6 +76,14 @@ class SiteRun(Struct, kw_only=True):
     source: str
     spec_size: int | None
     steps: Steps | None
+    # The part of its time in which it held none of Argo's slots, as far as that is known.
+    queued: float = 0.0
+    resources: SpecResources | None = None
+
+    @property
+    def pipeline(self) -> str:
+        """The same for all versions of one pipeline."""
+        return (self.version and self.version.pipeline_id) or self.source
 
 
 class _Node(Struct):
@@ -118,7 +139,18 @@ def read_run(data: bytes, namespace: str) -> SiteRun | None:
         source=version.pipeline_version_id if version else str(zlib.crc32(row.pipeline_spec)),
         spec_size=len(row.pipeline_spec) or None,
         steps=None if finished is None else _steps_in_row(data, row.run_details.task_details),
+        queued=_queued(created, finished, row.run_details.task_details),
+        resources=resources_in(bytes(row.pipeline_spec)) if len(row.pipeline_spec) else None,
     )
+
+
+def _queued(created: float, finished: float | None, nodes: Sequence[_Node]) -> float:
+    """Argo makes a Workflow's first node when it gets its slot. A run that was retried also held none in between."""
+    first = min(filter(None, (unix_time(node.start_time) for node in nodes)), default=created)
+    spans = _timed(nodes)
+    if finished is None or not spans:
+        return max(0.0, first - created)
+    return max(0.0, min(finished, max(span.end for span in spans)) - created - covered(spans))
 
 
 def _steps_in_row(data: bytes, nodes: Sequence[_Node]) -> Steps | None:
@@ -132,13 +164,30 @@ def _steps_in_row(data: bytes, nodes: Sequence[_Node]) -> Steps | None:
     overhead = median([task.end - task.start for task in _timed(attempts)] or [0.0])
     iterations = _timed(node for node in nodes if _ITERATION.fullmatch(node.display_name))
     steps = _steps(parse_tasks(data, ()) or [], iterations, overhead, v2=True)
-    return msgspec.structs.replace(steps, pods=steps.count + len(attempts))
+    return msgspec.structs.replace(
+        steps,
+        pods=steps.count + len(attempts),
+        pod_seconds=steps.pod_seconds + sum(task.end - task.start for task in _timed(attempts)),
+        task_seconds=_seconds_by_name(_timed(nodes)),
+    )
 
 
-def steps_in_reply(body: bytes, *, v2: bool) -> Steps | None:
+def add_reply(run: SiteRun, body: bytes, *, v2: bool) -> None:
     """From the reply to GET run. A step's time includes its pod's start, which nothing here shows separately."""
-    tasks = parse_tasks(body, ())
-    return None if tasks is None else _steps([task for task in tasks if task.kind == "task"], None, 0.0, v2=v2)
+    if (tasks := parse_tasks(body, ())) is None:
+        return
+    tasks = [task for task in tasks if task.kind == "task"]
+    run.steps = _steps(tasks, None, 0.0, v2=v2)
+    if tasks:
+        run.queued = max(run.queued, tasks[0].start - run.created - (_DRIVERS_SECONDS if v2 else 0))
+
+
+def _seconds_by_name(tasks: Iterable[Task]) -> dict[str, float]:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    # The others are attempts and iterations, of which a loop has thousands.
+    for task in (task for task in tasks if "(" not in task.name):
+        seconds[task.name] += task.end - task.start
+    return dict(seconds)
 
 
 def _steps(tasks: Sequence[Task], iterations: Sequence[Task] | None, overhead: float, *, v2: bool) -> Steps:
@@ -164,6 +213,8 @@ def _steps(tasks: Sequence[Task], iterations: Sequence[Task] | None, overhead: f
         seconds=max(0.0, fmean(task.end - task.start for task in tasks) - overhead) if tasks else 0.0,
         pods=None if v2 else count,
         v2=v2,
+        pod_seconds=sum(task.end - task.start for task in tasks),
+        task_seconds=_seconds_by_name(tasks),
     )
 
 

@@ -7,10 +7,9 @@ from math import ceil
 
 from kfp_users import text
 from kfp_users.record import sentences
-from kfp_users.record.burstiness import BURST_SECONDS
 from kfp_users.record.mix import INTERVAL, SLOTS, Mix
 from kfp_users.record.recording import Recording
-from kfp_users.record.stand_ins import upload_of
+from kfp_users.record.stand_ins import StandIn, upload_of
 from kfp_users.scenario.model import Limits, Pipeline
 
 _WIDTH = 110
@@ -39,6 +38,10 @@ def _head(recording: Recording, mix: Mix) -> Iterator[str]:
     yield f"  stored_runs: {recording.stored_runs}"
     if recording.new_runs_per_day is not None:
         yield f"  new_runs_per_day: {_figure(recording.new_runs_per_day)}"
+    if recording.burst:
+        yield f"  bursts_every: {_time(recording.burst_every)}"
+    if spread := recording.runs_by_namespace:
+        yield f"  busiest_namespace: {text.percent(spread[0] / sum(spread))}"
 
 
 def _timing(recording: Recording, mix: Mix) -> Iterator[str]:
@@ -67,13 +70,16 @@ def _pipelines(recording: Recording, mix: Mix) -> Iterator[str]:
         theirs, ours = stand_in.shape.pods, stand_in.pods
         if theirs and ours and not 1 / _ALIKE < ours / theirs < _ALIKE:
             yield _comment(f"The stand-in starts {text.plural(ours, 'pod')}, since its drivers differ.", 1)
-        if theirs is None or not stand_in.shape.v2:
+        if stand_in.shape.basis == "seen" and (theirs is None or not stand_in.shape.v2):
             yield _comment("A step's time includes its pod's start, so the stand-in is that much longer.", 1)
-        yield f"  {name}: {_pipeline(stand_in.pipeline)}"
+        yield f"  {name}:"
+        yield from (f"    {key}" for key in _pipeline_keys(stand_in.pipeline))
+        yield "    recorded:"
+        yield from (f"      {key}" for key in _true_run_keys(stand_in))
     if uploading:
         size = recording.uploads.spec_size if recording.uploads else None
         yield _comment(f"The median upload had {text.size(size)}." if size else "ASSUMED: uploads are small.", 1)
-        yield f"  upload: {_pipeline(upload_of(size))}"
+        yield f"  upload: {{{', '.join(_pipeline_keys(upload_of(size)))}}}"
 
 
 def _load(recording: Recording, mix: Mix) -> Iterator[str]:
@@ -82,7 +88,7 @@ def _load(recording: Recording, mix: Mix) -> Iterator[str]:
     yield "load:"
     yield _comment(sentences.runs(recording), 1)
     if not weights:
-        yield _comment("ASSUMED: each is one short step, since no run's steps are known.", 1)
+        yield _comment("ASSUMED: each is one short step, since none has ended.", 1)
     if not mix.submitted:
         yield _comment("The test submits them itself, since a capacity search has to time a run first.", 1)
     yield f"  start_run: {{rate: {_rate(mix.submitted or mix.scheduled)}, {pipeline}}}"
@@ -90,13 +96,11 @@ def _load(recording: Recording, mix: Mix) -> Iterator[str]:
         yield _comment(f"Scheduled runs, {text.rate(mix.scheduled)}, from short schedules that start {SLOTS} each.", 1)
         schedule = f"rate: {_rate(mix.scheduled / SLOTS)}, interval: {INTERVAL}s, slots: {SLOTS}"
         yield f"  create_recurring_run: {{{schedule}, {pipeline}}}"
-    if burst := recording.burstiness and recording.burstiness.burst:
-        yield _comment(
-            f"The largest burst, within {BURST_SECONDS} s. The rates above include its runs too, because a capacity "
-            "search sends no bursts. So a plain test starts that many more runs than the site did.",
-            1,
-        )
-        yield f"  burst: {{do: start_run, count: {burst.runs}, at: {_time(burst.at)}, {pipeline}}}"
+    if burst := recording.burst:
+        yield _comment("The largest burst, which the rates above leave out.", 1)
+        over = min(burst.period.seconds, recording.window.seconds)
+        at = min(max(0, burst.period.start - recording.window.start), recording.window.seconds - over)
+        yield f"  burst: {{do: start_run, count: {burst.runs}, at: {_time(at)}, over: {_time(over)}, {pipeline}}}"
     yield _comment(sentences.uploads(recording), 1)
     for operation, rate in mix.writes.items():
         line = f"{{rate: {_rate(rate)}, pipeline: upload}}" if operation in _UPLOADS else _rate(rate)
@@ -114,7 +118,7 @@ def _load(recording: Recording, mix: Mix) -> Iterator[str]:
 
 
 def _limits(recording: Recording, mix: Mix) -> Iterator[str]:
-    burst = recording.burstiness and recording.burstiness.burst
+    burst = recording.burst
     active = (mix.active_runs.test if mix.active_runs else 0.0) + (burst.runs if burst else 0)
     yield _comment("The most unfinished runs. Other people's runs need room too.")
     yield f"limits: {{active_runs: {max(Limits().active_runs, ceil(_ROOM * active))}}}"
@@ -138,14 +142,34 @@ def _history(recording: Recording, mix: Mix) -> Iterator[str]:
     yield f"# preload: {sentences.preload(recording)}"
 
 
-def _pipeline(pipeline: Pipeline) -> str:
+def _true_run_keys(stand_in: StandIn) -> Iterator[str]:
+    shape = stand_in.shape
+    # KFP's times are whole seconds, so a shorter run may show as none.
+    yield f"run_time: {_time(max(1, round(shape.run_seconds)))}"
+    if shape.basis == "unfinished":
+        yield "unfinished: true"
+    if shape.pods is not None:
+        yield f"pods: {_figure(shape.pods)}"
+    if shape.basis == "seen":
+        yield f"pod_time: {_time(round(shape.pod_seconds))}"
+        yield f"step_time: {_time(round(shape.steps * shape.step_seconds))}"
+    for kind in ("requests", "limits") if shape.resources is not None else ():
+        amounts = [
+            f"{name}: {f'{ceil(amount / 2**20)}Mi' if name == 'memory' else _figure(amount)}"
+            for key, amount in (shape.resources or {}).items()
+            if (name := key.removeprefix(f"{kind}.")) != key
+        ]
+        yield f"{kind}: {{{', '.join(amounts)}}}"
+
+
+def _pipeline_keys(pipeline: Pipeline) -> list[str]:
     keys = [f"source: {pipeline.source}"]
     if pipeline.params:
         keys.append(f"params: {{{', '.join(f'{name}: {value:g}' for name, value in pipeline.params.items())}}}")
     keys += [f"format: {pipeline.format}"] if pipeline.format else []
     keys += [f"pad_to: {pipeline.pad_to // 1000}kB"] if pipeline.pad_to else []
     keys += ["inline: true"] if pipeline.inline else []
-    return f"{{{', '.join(keys)}}}"
+    return keys
 
 
 def _comment(words: str, depth: int = 0) -> str:

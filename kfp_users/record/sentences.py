@@ -4,6 +4,7 @@ from math import ceil
 
 from kfp_users import text
 from kfp_users.record.mix import Mix
+from kfp_users.record.reads import WATCH_SECONDS
 from kfp_users.record.recording import Recording
 from kfp_users.record.stand_ins import StandIn
 
@@ -20,7 +21,9 @@ def runs(recording: Recording) -> str:
 def arrivals(recording: Recording) -> str:
     if not (found := recording.burstiness):
         return "ASSUMED to be random."
-    kind = "In bursts" if found.burst else {True: "Even", False: "Random", None: "ASSUMED to be random"}[found.even]
+    kind = {True: "Even", False: "Random", None: "ASSUMED to be random"}[found.even]
+    if burst := recording.burst:
+        kind += f", with a burst of {text.plural(burst.runs, 'run')} in {text.duration(burst.period.seconds)}"
     return f"{kind}; the busiest minute had {text.plural(found.busiest_minute, 'run')}."
 
 
@@ -33,6 +36,10 @@ def namespaces(recording: Recording) -> str:
 
 def shape(stand_in: StandIn) -> str:
     found = stand_in.shape
+    share, length = text.percent(found.share), text.duration(round(found.run_seconds, 1))
+    if found.basis != "seen":
+        lasted = f"not ended after {length}" if found.basis == "unfinished" else f"{length} each"
+        return f"{share} of the runs: {lasted}. ASSUMED to be one step, since their steps are not known."
     steps = round(found.steps)
     said = "no step executed, as when all are cached"
     if steps:
@@ -40,7 +47,7 @@ def shape(stand_in: StandIn) -> str:
         said = f"{text.plural(steps, 'step')} of {text.duration(round(found.step_seconds, 1))}{order}"
     pods = "" if found.pods is None else f", {text.plural(round(found.pods), 'pod')}"
     spec = f"Spec: {text.size(found.typical.spec_size)}"
-    return f"{text.percent(found.share)} of the runs: {said}. A run: {text.duration(found.run_seconds)}{pods}. {spec}."
+    return f"{share} of the runs: {said}. A run: {length}{pods}. {spec}."
 
 
 def shortening(mix: Mix) -> str | None:
@@ -52,9 +59,8 @@ def shortening(mix: Mix) -> str | None:
     )
     site, test = (text.number(count) for count in mix.active_runs)
     return (
-        f"Runs were shortened: {cuts}. They start as many pods as before, but the site had {site} runs active at "
-        f"once and the test has {test}. That hides the limits of nodes, quotas and Argo's parallelism, and the "
-        "reports on long runs. --longest-run changes it."
+        f"Runs were shortened: {cuts}. The site had {site} runs active at once, and the test has {test}. "
+        "The headroom is worked out for the true lengths, which the file keeps."
     )
 
 
@@ -70,13 +76,16 @@ def uploads(recording: Recording) -> str:
 def reads(recording: Recording, mix: Mix) -> str:
     if not (counters := recording.counters):
         return "ASSUMED, since no counters were found at /metrics. Only the API server's own port serves them."
+    if counters.tested:
+        seen = f", or as seen in {WATCH_SECONDS} s where that was more" if recording.watched_reads else ""
+        return f"ASSUMED{seen}, since the API server's counters may hold the calls of a kfp-load test."
     uptime = counters.uptime
     counted = f"{uptime / 86_400:.0f} days" if uptime > 2 * 86_400 else text.duration(round(uptime))
     if mix.reads.basis == "assumed":
         return f"ASSUMED, since the API server's counters cover only {counted}."
     how = "The mean rates in" if mix.reads.basis == "mean" else "The calls for each submitted run in"
     assumed = "ASSUMED to hold for this window too"
-    said = f"{how} the API server's counters, over its last {counted}; {assumed}. They count any load test as well."
+    said = f"{how} the API server's counters, over its last {counted}; {assumed}."
     return f"{said} With several replicas, they are only one's share." if mix.reads.basis == "mean" else said
 
 

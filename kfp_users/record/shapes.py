@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kfp_users.record.runs import SiteRun, Steps
+from kfp_users.record.resources import Amounts, mean_of, of_a_step
+from kfp_users.record.runs import Basis, SiteRun, Steps
 
 MOST_SHAPES = 8
 # Groups whose steps, widths and step times are all within this factor are one shape.
@@ -25,6 +26,11 @@ class Sample(NamedTuple):
     # How many runs it stands for.
     weight: float
 
+    @property
+    def run_seconds(self) -> float:
+        """For how long it held one of Argo's slots."""
+        return self.steps.seconds if self.run.seconds is None else max(0.0, self.run.seconds - self.run.queued)
+
 
 class Shape(Struct, kw_only=True):
     """Its figures are means over its runs."""
@@ -37,7 +43,11 @@ class Shape(Struct, kw_only=True):
     parallel: bool
     step_seconds: float
     run_seconds: float
+    pod_seconds: float
     pods: float | None
+    # Of a step's pod. None if the specs of most of its runs don't tell.
+    resources: Amounts | None
+    basis: Basis
     v2: bool
     # Whether most of its runs were sent with their spec.
     inline: bool
@@ -108,11 +118,24 @@ def _shape(group: Sequence[Sample], total: float) -> Shape:
         looped=mean(lambda each: each.steps.looped),
         parallel=group[0].steps.parallel,
         step_seconds=mean(lambda each: each.steps.seconds * each.steps.count) / steps if steps else 0.0,
-        run_seconds=mean(lambda each: each.run.seconds or 0.0),
+        run_seconds=mean(lambda each: each.run_seconds),
+        pod_seconds=mean(lambda each: each.steps.pod_seconds),
+        resources=_resources(group),
+        basis=group[0].steps.basis,
         pods=None if any(each.steps.pods is None for each in group) else mean(lambda each: each.steps.pods or 0),
         v2=group[0].steps.v2,
         inline=mean(lambda each: each.run.version is None) > 0.5,
         typical=group[0].run,
+    )
+
+
+def _resources(group: Sequence[Sample]) -> Amounts | None:
+    known = [each for each in group if each.run.resources is not None]
+    if 2 * _weight(known) < _weight(group):
+        return None
+    return mean_of(
+        (of_a_step(each.run.resources or {}, each.steps.task_seconds), each.weight * max(1.0, each.steps.pod_seconds))
+        for each in known
     )
 
 

@@ -29,7 +29,9 @@ def summary_lines(recording: Recording, mix: Mix, file: str) -> Iterator[str]:
         yield _row("Stopped", f"To spare the server: {recording.stopped}.")
     namespace = " --namespace NAME" if recording.runs_by_namespace else ""
     yield ""
-    yield f"Wrote {text.one_line(file)}. To find the headroom, preferably on a staging server:"
+    yield f"Wrote {text.one_line(file)}. To see what the limits allow, without any load:"
+    yield f"  kfp-load plan {shlex.quote(file)} -H URL{namespace}"
+    yield "To find the headroom, preferably on a staging server:"
     yield f"  kfp-load run {shlex.quote(file)} -H URL{namespace} --set find=capacity -t {mix.search_minutes}m"
     yield "To give that server the same history first, set KFP_DB_URL and add:"
     yield f"  --set {shlex.quote(f'preload={sentences.preload(recording)}')} --allow-database-writes"

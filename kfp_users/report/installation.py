@@ -93,7 +93,7 @@ def fault_text(fault: Fault) -> str:
 
 
 def inspection_text(
-    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = ()
+    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = (), room: Sequence[str] = ()
 ) -> Iterator[RenderableType]:
     """A Text is a command or a short line, which the caller must not wrap."""
     installation = inspection.installation
@@ -107,6 +107,9 @@ def inspection_text(
         yield _heading(f"Ceilings that the settings imply{mark}")
         yield _rows((Text(ceiling_text(each), "bold"), text.one_line(each.arithmetic)) for each in ceilings)
         yield _paragraph("CPU or the database may limit sooner: `kfp-load run capacity` measures it.", 2, "dim")
+    if room:
+        yield _heading("Room for the scenario's load")
+        yield from (_paragraph(text.one_line(line, 1000), 4 if line.startswith(" ") else 2) for line in room)
     if found := sections(installation):
         yield _heading(f"Components{mark}")
         for title, subject, *blocks in found:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from kfp_users import text
 from kfp_users.pipelines.package import Package
-from kfp_users.provision.estimate import estimate
+from kfp_users.provision.estimate import describe_ramp, estimate
 from kfp_users.provision.history_cost import copied_size
 from kfp_users.questions import question_of
 from kfp_users.scenario.model import Scenario
@@ -30,11 +30,12 @@ def demand(scenario: Scenario, packages: Mapping[str, Package], *, attended: boo
         yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}{arrivals}."
     if scenario.stages:
         yield "Stages: " + ", ".join(f"{text.duration(s.duration)} at x{text.number(s.scale)}" for s in stages) + "."
+    yield from describe_ramp(scenario, stages)
     yield from question.describe()
     yield ""
     width = max(len(load.name) for load in scenario.load)
     for load in scenario.load:
-        pace = f"burst at {text.duration(load.at)}"
+        pace = f"burst at {text.duration(load.at)}" + (f", over {text.duration(load.over)}" if load.over else "")
         if load.rate:
             per_user = f" ({text.rate(load.rate.per_second)} per user)" if load.rate.per_user else ""
             pace = text.rate(load.rate.total(scenario.users)) + per_user

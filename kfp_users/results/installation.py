@@ -181,6 +181,8 @@ class Inspection(Struct, kw_only=True):
     # Why KFP's API could not be used.
     api_error: str | None = None
     multi_user: bool | None = None
+    # Of a multi-user server, those that were looked at.
+    namespaces: list[str] = []
     # What shows that the cluster is the server's. Without it, all that comes from Kubernetes is unconfirmed.
     confirmed_by: str | None = None
     installation: Installation

@@ -66,6 +66,8 @@ class RecordedRun(Struct, frozen=True, kw_only=True):
 
     # How long it holds one of Argo's slots, so without its wait for one.
     run_time: float
+    # Whether they had not ended, so that `run_time` is only the least that it can be.
+    unfinished: bool = False
     # KFP's drivers included.
     pods: float | None = None
     # The lives of all its pods added up, and the part of that in which its steps did their own work.
@@ -219,6 +221,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     wait_for: list[Workload] = []
     # Only what the file says; the 1% rules are added when a test is judged.
     expect: list[Expectation] = []
+    # What a search's answer must reach: `capacity` and `headroom` under `expect`.
+    gates: list[Expectation] = []
     checks: bool = True
     # The question whose answer ends the result.
     find: str | None = None
@@ -232,6 +236,10 @@ class Scenario(Struct, frozen=True, kw_only=True):
     @property
     def preloads(self) -> list[Preload]:
         return [preload for preload in (self.preload, *(stage.preload for stage in self.stages)) if preload]
+
+    @property
+    def searches(self) -> bool:
+        return self.find == "capacity" and not self.stages and any(load.rate for load in self.load)
 
     def lines_with(self, traits: Trait) -> list[Load]:
         return [load for load in self.load if load.has(traits)]

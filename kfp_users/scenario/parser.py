@@ -90,6 +90,11 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     expect = section("expect", read_expect) or []
     if values.get("find") == "pod-startup" and all(each.subject != "pod_startup" for each in expect):
         expect.append(pod_startup_objective())
+    values["gates"] = [each for each in expect if each.metric == "answer"]
+    expect = [each for each in expect if each.metric != "answer"]
+    if values["gates"] and (values.get("find") != "capacity" or stages):
+        fix = "Add `find: capacity` and remove `stages`, or remove the line."
+        top.given["expect"].report(f"expect: `capacity` and `headroom` are answers of a search. {fix}")
     if "search" in top.given and (values.get("find") != "capacity" or stages):
         top.given["search"].report("search: it applies only to `find: capacity` without `stages`. Remove it.")
     if values.get("abort") == "never":
@@ -99,7 +104,7 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     rest: dict[str, Any] = {"load": demand.loads, "pipelines": catalog.pipelines, "observe": observe, "expect": expect}
     scenario = Scenario(name=root.source.path.stem, path=str(root.source.path), **values, **rest)
     # A trial of a search is too short for the bursts to recur in it.
-    return sustained(scenario) if scenario.find == "capacity" and not stages else scenario
+    return sustained(scenario) if scenario.searches else scenario
 
 
 def _length(top: Fields, stages: list[Stage | None]) -> float | None:

@@ -52,6 +52,7 @@ RECORDED_KEYS: Keys = {
 }
 RECORDED_RUN_KEYS: Keys = {
     "run_time": fields.positive_seconds,
+    "unfinished": fields.flag,
     "pods": _amount,
     "pod_time": fields.seconds,
     "step_time": fields.seconds,

@@ -109,6 +109,7 @@ def _recorded_run() -> Schema:
     amount = {"type": ["number", "string"]}
     keys = {
         "run_time": _ref("time", "How long a run holds one of Argo's slots."),
+        "unfinished": _flag("They had not ended, so run_time is only the least that it can be."),
         "pods": {"description": "The pods of a run, with KFP's drivers.", "type": "number", "minimum": 0},
         "pod_time": _ref("time", "The lives of those pods, added up."),
         "step_time": _ref("time", "The part of pod_time in which the steps did their own work."),

@@ -1,7 +1,11 @@
 """kfp-load record, as a user types it."""
 
+import resource
+import subprocess
+import sys
 import time
 from collections import Counter
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -14,7 +18,7 @@ from kfp_users.errors import InputError
 from kfp_users.pipelines.loader import load_package
 from kfp_users.record.period import Period, period_of
 from kfp_users.scenario.model import Pipeline
-from tests.record.sites import DAY, HOUR, START
+from tests.record.sites import DAY, HOUR, START, Site
 from tests.support.product import product, wait_until
 from tests.support.sim import Sim
 
@@ -72,7 +76,21 @@ def test_what_it_writes_can_be_run(product):
         recorded = product.command("record", "-H", sim.url, "--window", "1m").ends_with(0)
         assert "30 runs, or 30/min" in recorded.stdout
         assert {entry["method"] for entry in sim.log() if entry["time"] >= began} == {"GET"}
-        result = (
-            product.run(product.folder / "site.yaml", "-H", sim.url, "-t", "3s", "--scale", "4").ends_with(0).result
-        )
+        soon = ("--set", "load.start_run=2/s", "-t", "3s")
+        result = product.run(product.folder / "site.yaml", "-H", sim.url, *soon).ends_with(0).result
         assert result["runs"]["succeeded"] > 0
+
+
+@pytest.mark.parametrize("earlier", [{}, {"site.yaml": "edited by hand"}])
+def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, earlier):
+    site = Site(tmp_path)
+    small = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+    with Sim(run_seconds=0) as sim:
+        kfp = Session.open(Target(url=sim.url), (), 10, Counter()).kfp("site", "")
+        kfp.create_run("run", kfp.create_experiment("theirs").id, site.pipeline(inline=True))
+        for name, content in earlier.items():
+            (tmp_path / name).write_text(content)
+        command = [sys.executable, "-B", "-m", "kfp_users", "record", "-H", sim.url, "--force"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False, preexec_fn=small)
+    assert done.returncode == 2 and "site.yaml can't be written" in done.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == earlier

@@ -32,5 +32,5 @@ def test_another_page_gives_no_counters(page):
     [(100, 10_000, 1.0, "per run"), (5000, 10_000, 0.1, "mean"), (0, 10_000, 0.1, "mean"), (2, 60, 0.4, "assumed")],
 )
 def test_reads_rise_with_the_runs_and_stay_above_their_mean(creates, uptime, rate, basis):
-    reads = reads_of(Counters({"list_runs": 1000}, creates, uptime), 0.2, 0.1)
+    reads = reads_of(Counters({"list_runs": 1000}, creates, uptime), 0.2, 0.1, {})
     assert (reads.rates["list_runs"], reads.basis) == (approx(rate), basis)

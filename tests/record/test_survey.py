@@ -1,5 +1,6 @@
 """Known histories, recorded and read back as scenarios."""
 
+import json
 import random
 from itertools import pairwise
 from urllib.parse import unquote
@@ -8,10 +9,14 @@ import msgspec
 import pytest
 from pytest import approx
 
+from kfp_users.api.client import Launch
 from kfp_users.api.failures import TIMEOUT, CallFailed
+from kfp_users.diagnose.room import room, shortening
 from kfp_users.errors import ServerError
 from kfp_users.record import window_runs
 from kfp_users.record.period import Period
+from kfp_users.scenario.loader import load_scenario
+from tests.diagnose.test_room import installed
 from tests.record.sites import DAY, HOUR, OURS, Site
 
 
@@ -174,7 +179,53 @@ def test_random_arrivals_and_a_burst(site):
     site.steady(100, 0.05, [experiment], [launch])
     site.now += 2 * HOUR
     found = site.record()
-    assert (found.lines["burst"].count, found.hourly["start_run"]) == (100, approx(130, rel=0.01))
+    assert (found.lines["burst"].count, found.lines["burst"].over, found.hourly["start_run"]) == (100, 6, approx(120))
+
+
+def test_a_burst_is_started_once_and_a_search_sustains_its_runs_too(site):
+    experiment, launch, began = site.experiment(), site.pipeline(), site.now
+    for at in sorted([*range(0, HOUR, 60), *(1805 + number / 30 for number in range(120))]):
+        site.now = began + at
+        site.start(experiment, launch)
+    site.now += HOUR
+    found = site.record()
+    burst = found.lines["burst"]
+    assert (burst.count, burst.at, burst.over, found.scenario.arrivals) == (120, approx(1805, abs=60), 4, "even")
+    assert found.hourly["start_run"] == approx(60)
+    search = load_scenario(found.scenario.path, overrides=["find=capacity"])
+    assert search.load[0].rate.per_second * HOUR == approx(180)
+
+
+@pytest.mark.parametrize("flavour", ["2.17", "1.8", "next"])
+@pytest.mark.parametrize("slots", [6, 3])
+def test_eleven_minutes_of_long_runs_give_the_true_bound_even_if_they_queued(tmp_path, flavour, slots):
+    site = Site(tmp_path, flavour=flavour, run_slots=slots)
+    site.steady(11, 60, [site.experiment()], [site.pipeline("sleep", seconds=304)])
+    found = site.record()
+    bounds = room(installed(parallelism="6", nodes=[]), found.scenario).bounds
+    assert (bounds[0].limit, bounds[0].multiple) == ("parallelism 6", approx(1.18, rel=0.05))
+    assert shortening(found.scenario, {}) == approx(120 / 304, rel=0.02)
+
+
+def test_a_stretch_of_work_in_a_longer_history_keeps_its_rate(site):
+    experiments, launches = [site.experiment()], [site.pipeline()]
+    site.steady(3, DAY, experiments, launches)
+    site.steady(1, 1200, experiments, launches)
+    site.steady(9, 60, experiments, launches)
+    site.now += DAY
+    found = site.record()
+    assert (found.hourly["start_run"], found.scenario.duration) == (approx(60), 540)
+    assert found.scenario.recorded.period.startswith("the busy part of the busiest hour")
+
+
+def test_what_the_steps_request_is_kept(site):
+    package = site.package("sleep", inline=True, seconds=30)
+    spec = json.loads(package.inline)
+    spec["deploymentSpec"]["executors"]["exec-step"]["container"]["resources"] = {"cpuRequest": 0.5, "memoryLimit": 2}
+    site.steady(10, 60, [site.experiment()], [Launch(inline=json.dumps(spec).encode())])
+    true = site.record().scenario.pipelines["shape-1"].recorded
+    assert true.requests == {"cpu": 0.5, "memory": approx(2e9, rel=0.001)}
+    assert true.limits == {"memory": approx(2e9, rel=0.001)}
 
 
 def test_a_history_shorter_than_the_window_gives_its_own_rate(site):
@@ -184,7 +235,7 @@ def test_a_history_shorter_than_the_window_gives_its_own_rate(site):
     found = site.record()
     assert (found.hourly["start_run"], found.scenario.duration) == (approx(360), 600)
     assert found.scenario.recorded.new_runs_per_day is None
-    assert "Too little history: all its runs began within 10m" in found.printed
+    assert "The load in the whole history" in found.printed
 
 
 def test_a_chosen_window_is_taken_as_it_is(site):
@@ -192,7 +243,7 @@ def test_a_chosen_window_is_taken_as_it_is(site):
     _, since, _, until = Period(began - 600, began + 600).as_options.split()
     found = site.record(since, until)
     assert (found.recording.runs, found.scenario.duration) == (10, 1200)
-    assert "with 10 runs, the rates are rough" in found.words
+    assert "With 10 runs, the rates are rough" in found.words
 
 
 def test_no_history_is_said(site):
@@ -203,21 +254,30 @@ def test_no_history_is_said(site):
         site.record("7d")
 
 
-def test_long_runs_are_shortened_and_what_that_hides_is_said(site):
+def test_long_runs_are_shortened_and_their_true_length_is_kept(site):
     site.steady(30, 120, [site.experiment()], [site.pipeline("chain", length=4, seconds=1800)])
     site.now += DAY
     found = site.record()
     assert params(found) == {"length": 4, "seconds": 30}
     for said in (found.words, found.printed):
-        assert "shape-1 from 2h to about 2m" in said and "had 60 runs active at once and the test has 1." in said
+        assert "shape-1 from 2h to about 2m" in said and "had 60 runs active at once, and the test has 1." in said
+    true = found.scenario.pipelines["shape-1"].recorded
+    assert (true.run_time, true.pods, true.pod_time, true.step_time, true.requests) == (7200, 9, 7200, 7200, {})
     assert params(site.record(longest=DAY)) == {"length": 4, "seconds": 1800}
 
 
-def test_runs_that_have_not_ended_give_no_shape(site):
-    site.steady(30, 120, [site.experiment()], [site.pipeline("sleep", seconds=DAY)])
+def test_runs_that_have_not_ended_count_as_ended_ones_of_their_pipeline_do(site):
+    site.steady(30, 120, [site.experiment()], [site.pipeline("sleep", seconds=2400), site.pipeline()])
     found = site.record()
-    assert found.lines["start_run"].pipeline == {"noop": 1}
-    assert "30 of 30 runs had not ended" in found.words and "ASSUMED: each is one short step" in found.words
+    assert [each[0] for each in stand_ins(found)] == [50, 50]
+    assert not found.recording.gaps
+
+
+def test_runs_whose_length_is_not_known_yet_support_no_headroom(site):
+    site.steady(30, 120, [site.experiment()], [site.pipeline("sleep", seconds=DAY), site.pipeline()])
+    found = site.record()
+    assert "15 of 30 runs had not ended, and nor had any like them" in found.words
+    assert shortening(found.scenario, {}) == 0
 
 
 def test_a_crowded_window_is_sampled_throughout(site, monkeypatch):
@@ -257,12 +317,38 @@ def test_reads_come_from_the_counters_or_are_marked_as_assumed(site):
     assert "Reads: ASSUMED, since no counters" in found.words and not found.recording.stopped
 
 
+@pytest.mark.parametrize("cleaned_up", [True, False])
+def test_the_reads_of_a_test_are_not_taken_for_the_sites(site, cleaned_up):
+    site.steady(60, 60, [site.experiment()], [site.pipeline()])
+    ours = site.experiment(prefix=OURS)
+    for _ in range(600):
+        site.kfp().list_runs()
+    if cleaned_up:
+        site.kfp().delete_experiment(ours)
+    found = site.record()
+    assert found.hourly["list_runs"] == approx(120) and "may hold the calls of a kfp-load test" in found.words
+
+
+def test_after_a_test_frequent_reads_are_still_measured(site):
+    site.steady(60, 60, [site.experiment()], [site.pipeline()])
+    site.kfp().delete_experiment(site.experiment(prefix=OURS))
+
+    def sleep_while_others_read(seconds):
+        for _ in range(round(3 * seconds)):
+            site.kfp().list_runs()
+        site.now += seconds
+
+    site.sleep = sleep_while_others_read
+    assert site.record().hourly["list_runs"] == approx(3 * HOUR, rel=0.02)
+
+
 def test_namespaces_are_counted_but_not_named_and_calls_stay_far_below_the_authorization_limit(tmp_path):
     site = Site(tmp_path, namespaces=("secret-a", "secret-b"))
     first, second = ([site.experiment(namespace) for _ in range(3)] for namespace in site.server.namespaces)
     busy_hour_among_quiet_days(site, [*first, second[0]], [site.pipeline()])
     found = site.record()
     assert "2 namespaces: 75%, 25%" in found.words and "secret" not in found.text
+    assert found.scenario.recorded.busiest_namespace == 0.75
     assert min(after.at - before.at for before, after in pairwise(site.sent)) > 0.499
 
 

@@ -48,21 +48,39 @@ def inspect_server(
         kfp = None if simulated else session.kfp("observing", session.server.namespaces[0], attempts=1)
         inspection.multi_user = session.server.multi_user
         inspection.installation.kfp_version = session.server.version
-        namespaces = list(filter(None, session.server.namespaces)) or namespaces
+        inspection.namespaces = list(filter(None, session.server.namespaces))
+        namespaces = inspection.namespaces or namespaces
     with closing(transport):
         cluster = Cluster(kubeconfig, context, simulated=simulated, disabled=no_cluster)
-        cluster.check(timeout=None)
-        if not cluster.absent:
-            _read_cluster(inspection, Reader(cluster.connect(), server), namespaces)
-        elif cluster.fix:
-            inspection.missing_access = [not_read(cluster.why_absent, cluster.fix)]
+        _read_cluster(inspection, cluster, server, namespaces)
         if kfp:
             transport.timeout = _LIST_TIMEOUT
             inspect_database(inspection, kfp, database)
     return inspection
 
 
-def _read_cluster(inspection: Inspection, reader: Reader, namespaces: Sequence[str]) -> None:
+def inspect_limits(session: Session, kubeconfig: str | None, context: str | None, *, no_cluster: bool) -> Inspection:
+    """Only what Kubernetes shows."""
+    server = session.server
+    inspection = Inspection(
+        url=server.target.url,
+        multi_user=server.multi_user,
+        namespaces=list(filter(None, server.namespaces)),
+        installation=Installation(kfp_version=server.version),
+    )
+    cluster = Cluster(kubeconfig, context, simulated=server.simulated, disabled=no_cluster)
+    _read_cluster(inspection, cluster, server_of(session), inspection.namespaces, _TIMEOUT)
+    return inspection
+
+
+def _read_cluster(
+    inspection: Inspection, cluster: Cluster, server: KfpServer, namespaces: Sequence[str], wait: float | None = None
+) -> None:
+    cluster.check(timeout=wait)
+    if cluster.absent:
+        inspection.missing_access = [not_read(cluster.why_absent, cluster.fix)] if cluster.fix else []
+        return
+    reader = Reader(cluster.connect(), server)
     try:
         snapshot = reader.read(namespaces)
     except KubeError as error:

@@ -91,6 +91,7 @@ class InstallationObserver(Observer):
             self._at_start, self._namespace = installation, snapshot.namespace
             self._history, self._quotas, self._shares = FaultHistory(), {}, []
         self._history.add(snapshot, at, datetime.now(UTC))
+        observations.faults = self._history.faults if observations.cluster_verified else []
         self._quotas_unread = installation.quotas_unread
         for quota in installation.quotas or ():
             key = (quota.namespace, quota.name)

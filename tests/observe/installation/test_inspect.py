@@ -137,3 +137,42 @@ def test_a_test_goes_on_without_a_cluster_that_is_missing_or_slow(tmp_path):
         config["users"][0]["user"] = {"exec": plugin}
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         assert checked(str(tmp_path / "kubeconfig")) == "the kubeconfig's login did not finish within 500 ms True True"
+
+
+SITE = """
+pipelines: {a: {source: sleep, recorded: {run_time: 304s, pods: 3, pod_time: 288s, requests: {}}}}
+load: {start_run: {rate: 1/min, pipeline: a}}
+"""
+
+
+@pytest.fixture
+def site(kube, tmp_path):
+    kube.find("ConfigMap", "workflow-controller-configmap")["data"]["parallelism"] = "6"
+    (tmp_path / "site.yaml").write_text(SITE)
+    return str(tmp_path / "site.yaml")
+
+
+def test_with_a_scenario_it_gives_the_multiple_that_the_limits_allow(kube, inspect, site):
+    assert "parallelism 6 allows 1.18 times this load" in " ".join(inspect(site).output.split())
+    assert json.loads(inspect(site, "--json").output)["room"]["bounds"][0]["multiple"] == pytest.approx(360 / 304)
+    kube.allow = lambda namespace, resource: resource != "resourcequotas"
+    said = " ".join(inspect(site).output.split())
+    assert "No multiple of this load is claimed, since these are not known: the quotas." in said
+    assert "parallelism 6 allows at most 1.18 times" in said
+
+
+def test_the_limits_of_an_unconfirmed_cluster_give_no_multiple(kube, inspect, site):
+    kube.objects.pop()
+    assert json.loads(inspect(site, "--json").output)["room"]["bounds"] == []
+
+
+def test_plan_gives_the_multiple_too(kube, site, tmp_path):
+    with web_server(Kfp()) as url, kube.served() as cluster:
+        command = [sys.executable, "-m", "kfp_users", "plan", site, "-H", url, "--scale", "2"]
+        command += ["--kubeconfig", write_kubeconfig(tmp_path, cluster)]
+        read, unread = (
+            subprocess.run(command + more, capture_output=True, text=True, check=True).stdout
+            for more in ([], ["--no-cluster"])
+        )
+    assert "parallelism 6 allows only 0.59 times this load" in read
+    assert "No multiple of this load is claimed" in unread and " times" not in unread
