@@ -323,7 +323,7 @@ class WorkerHealth(Struct, kw_only=True):
 
 class Generator(Struct, kw_only=True):
     workers: list[WorkerHealth] = []
-    # From when a call was due until we began it.
+    # How long we delayed a call: in beginning it, in connecting and in reading its reply.
     lateness_ms: Summary | None = None
     saturated: bool = False
     # Requests that are not load, by purpose: preflight, setup, polling, checks, cleanup.

@@ -13,6 +13,7 @@ from kfp_users.results.judge import Evidence, concerns, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Judgement, PodsResult, StageResult
 from kfp_users.results.readings import Readings
+from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation, Scenario
 from kfp_users.scenario.operations import Trait
@@ -57,7 +58,8 @@ def judge_stages(
         if len(stages) > 1 or stage.result.trial:
             for judgement in stage.judgements:
                 judgement.stage = stage.index
-        result = stage.result
+        result, delays = stage.result, measurements.lateness[stage.index]
+        result.saturation = result.saturation or saturation(scenario, delays, stage.evidence.calls, stage.broken)
         access, last = measurements.access, stage is stages[-1]
         result.cut_off = cut_off(access, observed.faults, result, stage.evidence, stage.broken, last=last)
         invalid = result.saturation or result.cut_off or result.cut_short
@@ -97,7 +99,7 @@ def _measured(
         all_calls=figures.with_warmup(measurements.calls, ours, CallTally),
         all_runs=figures.with_warmup(measurements.runs, ours, RunTally),
     )
-    result.saturation = health.freeze(window.frozen) or health.saturation(measurements.lateness[index], evidence.calls)
+    result.saturation = health.freeze(window.frozen)
     return JudgedStage(index=index, result=result, evidence=evidence)
 
 

@@ -5,10 +5,11 @@ import pytest
 
 from kfp_users.api import http, reply_memory
 from kfp_users.api.failures import CallFailed
-from kfp_users.results import health
 from kfp_users.results.histogram import Histogram
+from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import CallTally
 from tests.api.mocks import client
+from tests.support.tracked import scenario_of
 
 BLOCK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"
 CALLS = 12
@@ -55,7 +56,9 @@ def test_replies_that_only_we_have_no_room_for_are_our_fault(serve, monkeypatch)
     kfp = client(mock.url)
     failure = outcome(kfp)
     tally = CallTally(scheduled=10, failed=1, errors={failure.error_class: 1})
-    assert "no memory for the replies to 1 of 10 calls" in health.saturation(Histogram(), {"list_runs": tally})
+    assert "no memory for the replies to 1 of 10 calls" in saturation(
+        scenario_of()[0], Histogram(), {"list_runs": tally}, []
+    )
     # The room is given back each time.
     mock.answer = empty_list_of(12)
     assert [outcome(kfp) for _ in range(3)] == [None] * 3

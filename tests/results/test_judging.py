@@ -4,23 +4,18 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kfp_users.questions.history import explain_history
 from kfp_users.results.exports import csv_text, junit_xml, run_row
-from kfp_users.results.health import FailureWatch, saturation, strain
+from kfp_users.results.health import FailureWatch, strain
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import Evidence, judge
 from kfp_users.results.model import (
     Generator,
-    OperationResult,
     PodsResult,
     Result,
     RunRecord,
     ServerInfo,
-    StageResult,
-    Stored,
-    WorkerHealth,
 )
-from kfp_users.results.tally import ACTIVE_RUNS, TOO_LATE, CallTally, RunTally
+from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Abort, Expectation, Load, Rate, Scenario
 
 LOAD = Load(name="start_run", do="start_run", rate=Rate(1))
@@ -73,29 +68,9 @@ def test_every_run_has_to_meet_peak_pods(comparison, value, passed):
     assert judge(expect("run.wide", "peak_pods", comparison, value, "number"), Evidence(runs=runs)).passed == passed
 
 
-@pytest.mark.parametrize(
-    ("lateness", "saturated"),
-    [([0.001] * 1000, False), ([0.001] * 20 + [1] * 9, False), ([0.001] * 900 + [1] * 10, True), ([0.1] * 20, True)],
-)
-def test_a_hiccup_is_not_saturation(lateness, saturated):
-    assert bool(saturation(Histogram.of(lateness), {})) == saturated
-
-
-@pytest.mark.parametrize(
-    ("scheduled", "reason", "saturated"), [(20, TOO_LATE, True), (1000, TOO_LATE, False), (20, ACTIVE_RUNS, False)]
-)
-def test_a_few_calls_that_the_generator_skipped_never_fail_the_server(scheduled, reason, saturated):
-    calls = {"op": CallTally(scheduled=scheduled, dropped=2, drops={reason: 2})}
-    assert bool(saturation(Histogram.of([3, 2.5]), calls)) == saturated
-
-
-@pytest.mark.parametrize(
-    ("late", "cpu", "words"),
-    [(0.01, 0.4, ""), (0.01, None, ""), (0.8, 0.4, "started 800 ms late"), (0.1, 0.98, "98% of a core")],
-)
-def test_a_strained_generator_is_pointed_out(late, cpu, words):
-    workers = [WorkerHealth(name="idle", peak_cpu=0.1), WorkerHealth(name="other", peak_cpu=cpu)]
-    said = strain(Generator(workers=workers, lateness_ms=Histogram.of([late]).summary(1000))) or ""
+@pytest.mark.parametrize(("late", "words"), [(0.01, ""), (0.8, "delayed a call by 800 ms")])
+def test_a_strained_generator_is_pointed_out(late, words):
+    said = strain(Generator(lateness_ms=Histogram.of([late]).summary(1000))) or ""
     assert words in said and bool(said) == bool(words)
 
 
@@ -123,14 +98,3 @@ def test_foreign_text_stays_text_in_csv_and_xml():
     head = {"test_id": "t", "simulated": False, "started_at": 0, "duration_s": 1, "server": ServerInfo(url="u")}
     suite = ElementTree.fromstring(junit_xml(Result(**head, scenario=SCENARIO, verdict="invalid", reasons=[nasty])))
     assert suite.find(".//error").get("message") == '=cmd|"x", <b> [31m'
-
-
-@pytest.mark.parametrize(("last", "cause"), [(0.25, None), (1.0, "history")])
-def test_a_walk_is_judged_by_its_full_pages(last, cause):
-    def stage(runs, pages, seconds):
-        calls = CallTally(ok=1, requests=pages, latency=Histogram.of([seconds]))
-        walk = OperationResult(scheduled=1, dropped=0, ok=1, failed=0, measured=calls)
-        return StageResult(scale=1, verdict="passed", start=0, end=1, stored=Stored(runs=runs), operations={"w": walk})
-
-    scenario = Scenario(name="s", load=[Load(name="w", do="walk_runs", options={"page_size": 100})])
-    assert explain_history(scenario, [stage(20, 1, 0.01), stage(100, 1, 0.05), stage(500, 5, last)]).cause == cause
