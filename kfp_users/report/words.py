@@ -24,7 +24,12 @@ RUN_PHASES = (
     RunPhase("lag", "Status delay", "From the run's finish until the API showed it as finished"),
 )
 
-_ENDINGS = {"stopped": "stopped on request", "last burst": "all bursts sent", "time limit": "time limit reached"}
+_ENDINGS = {
+    "stopped": "stopped on request",
+    "last burst": "all bursts sent",
+    "time limit": "time limit reached",
+    "cut off": "the login or the connection was lost",
+}
 _EVIDENCE = {
     "cluster": "Kubernetes",
     "installation": "the installation's settings",
@@ -88,13 +93,14 @@ def part_time(seconds: float | None) -> str:
 
 
 def one_run_alone(result: Result, index: int) -> bool:
-    """Whether the stage is the one with which a search times a single run. It has no rate."""
-    return index == 0 and result.stages[index].probe
+    """Whether the stage is one with which a search times a single run or call. It has no rate."""
+    stage = result.stages[index]
+    return stage.probe and (index == 0 or (stage.trial and not stage.scale))
 
 
 def stage_name(result: Result, index: int) -> str:
     if result.stages[index].probe:
-        return "one run alone" if one_run_alone(result, index) else "diagnostic"
+        return "single calls" if one_run_alone(result, index) else "diagnostic"
     if len({stage.scale for stage in result.stages}) > 1:
         return f"\N{MULTIPLICATION SIGN}{text.number(result.stages[index].scale)}"
     return f"stage {index + 1}"

@@ -45,6 +45,8 @@ class StageWindow(Struct, kw_only=True):
     overloaded_at: int | None = None
     # A search's trial of the bursts.
     burst: bool = False
+    # A trial that raised its rate until runs queued. Its `scale` is the highest that it offered.
+    rising: bool = False
     # For how long a search held its load back, and the runs that ended per second meanwhile.
     held_back_s: float = 0.0
     throughput: float | None = None

@@ -174,6 +174,8 @@ class StageResult(Struct, kw_only=True):
     trial: bool = False
     # A trial of the scenario's bursts, and not of its rates.
     burst: bool = False
+    # A trial that raised its rate until runs queued. Its `scale` is the highest that it offered.
+    rising: bool = False
     # The test was stopped, or used up search.max_runs, before this trial's end.
     cut_short: bool = False
     stored: Stored = field(default_factory=Stored)

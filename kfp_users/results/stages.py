@@ -84,6 +84,7 @@ def _measured(
         probe=window.probe,
         trial=window.trial,
         burst=window.burst,
+        rising=window.rising,
         cut_short=window.cut_short,
         stored=window.stored,
         operations=operations,
