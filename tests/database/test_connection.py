@@ -1,4 +1,6 @@
+import select
 import socket
+import threading
 
 import pytest
 
@@ -115,3 +117,48 @@ def test_tls_is_used_and_checked_as_the_url_asks(mysql):
     }.items():
         with pytest.raises(DatabaseError, match=message):
             mysql.connect(mysql.url + options)
+
+
+@pytest.fixture
+def mysql_without_tls(mysql):
+    mysql.sql("SET GLOBAL ssl_ca = NULL, GLOBAL ssl_cert = NULL, GLOBAL ssl_key = NULL")
+    mysql.sql("ALTER INSTANCE RELOAD TLS NO ROLLBACK ON ERROR")
+    yield mysql
+    mysql.sql("SET GLOBAL ssl_ca = 'ca.pem', GLOBAL ssl_cert = 'server-cert.pem', GLOBAL ssl_key = 'server-key.pem'")
+    mysql.sql("ALTER INSTANCE RELOAD TLS")
+
+
+def sent_through_a_relay(mysql, connect):
+    """The bytes that `connect`, given a port, sends to the server on one connection."""
+    sent = bytearray()
+
+    def relay():
+        with listener.accept()[0] as client, socket.create_connection(("127.0.0.1", mysql.port)) as server:
+            while (ready := select.select([client, server], [], [], 30)[0]) and (data := ready[0].recv(65536)):
+                sent.extend(data if ready[0] is client else b"")
+                (server if ready[0] is client else client).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=relay, daemon=True)
+        thread.start()
+        connect(listener.getsockname()[1])
+        thread.join(30)
+    return bytes(sent)
+
+
+@pytest.mark.parametrize("mode", ["PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"])
+def test_a_server_without_tls_is_sent_nothing_when_tls_is_required(mysql_without_tls, mode):
+    mysql = mysql_without_tls
+    url, refusals = mysql.account("reader"), []
+
+    def connect(port):
+        try:
+            mysql.connect(f"{url.replace(str(mysql.port), str(port))}?ssl-mode={mode}").close()
+        except DatabaseError as error:
+            refusals.append(str(error))
+
+    sent = sent_through_a_relay(mysql, connect)
+    if mode == "PREFERRED":
+        assert b"reader" in sent and b"SET SESSION" in sent and not refusals
+    else:
+        assert sent == b"" and "TLS with the database" in refusals[0]
