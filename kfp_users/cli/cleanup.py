@@ -9,11 +9,13 @@ from kfp_users import text
 from kfp_users.cli.target import open_session, target_options
 from kfp_users.errors import InputError
 
+_PROGRESS_SECONDS = 5
+
 
 @click.command()
 @target_options(required=True)
-@click.option("--test-id", metavar="ID", help="Remove what this test created.")
-@click.option("--all", "everything", is_flag=True, help="Remove what any test created, even a running one.")
+@click.option("--test-id", metavar="ID", help="Remove what this test created, even if it is running.")
+@click.option("--all", "everything", is_flag=True, help="Remove what any test created, but for running tests.")
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 @click.option("--allow-database-writes", is_flag=True, help="Remove copied runs and metadata, through KFP_DB_URL.")
 def cleanup(
@@ -38,13 +40,13 @@ def cleanup(
     chosen = None if test_id is None else checked_test_id(test_id, "--test-id")
     session = open_session(host, namespaces, insecure)
     address = checked_for_writing(session) if allow_database_writes else address_from()
-    said_at = monotonic()
+    said_at = monotonic() - _PROGRESS_SECONDS + 1
 
     def progress(detail: str) -> None:
         nonlocal said_at
-        if not dry_run and monotonic() - said_at > 5:
+        if monotonic() - said_at > _PROGRESS_SECONDS:
             said_at = monotonic()
-            click.echo(detail)
+            click.echo(detail, err=dry_run)
 
     def found(kind: str, name: str) -> None:
         if dry_run:
@@ -59,6 +61,9 @@ def cleanup(
         database=DatabaseCleanup(address, may_write=allow_database_writes) if address else None,
     )
     report = cleaner.run()
+    for spared, why in sorted(cleaner.running.spared.items()):
+        command = session.cleanup_command(spared, database_writes=allow_database_writes)
+        click.echo(f"Skipped test {spared}: {why}. To remove its objects all the same: {command}")
     if dry_run:
         removed = f"{text.plural(sum(report.deleted.values()), 'object')} would be removed."
         click.echo(removed if cleaner.saw_everything else "The list is incomplete.")

@@ -114,6 +114,7 @@ class LoadTest:
                 except Exception as error:
                     self._crashed(error)
             watchdog.kill()
+            self._setup.heartbeat.end()
             result = self._save_result()
             return result
         finally:
@@ -121,6 +122,7 @@ class LoadTest:
             test.workers.release()
             self._tracker.stop_polling()
             self.builder.observers.stop()
+            self._setup.heartbeat.end()
             self._clean_up(result)
 
     def _crashed(self, error: BaseException) -> None:

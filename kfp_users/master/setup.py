@@ -7,6 +7,7 @@ from kfp_users.master.state import RunningTest
 from kfp_users.master.stopping import unless
 from kfp_users.messages import Plan
 from kfp_users.provision.fixtures import Fixture, prepare_fixture
+from kfp_users.provision.heartbeat import Heartbeat
 from kfp_users.provision.preload import Preloader
 from kfp_users.provision.workloads import wait_for_workloads
 from kfp_users.results.model import Stored
@@ -19,6 +20,7 @@ class Setup:
         self.fixtures: list[Fixture] = []
         # What the server stored when it was last counted.
         self.stored = Stored()
+        self.heartbeat = Heartbeat(prepared.session, prepared.test_id, test.clock, self._on_cleaned_up)
         self._test = test
         self._inbox = inbox
         self._reuse = reuse
@@ -47,7 +49,13 @@ class Setup:
             test.builder.head.notes.append(note)
         test.builder.observers.before_setup()
         claimed = test.tracker.poller.experiment_ids
-        prepare = partial(prepare_fixture, test_id=prepared.test_id, reuse=self._reuse, claimed=claimed)
+        prepare = partial(
+            prepare_fixture,
+            test_id=prepared.test_id,
+            reuse=self._reuse,
+            claimed=claimed,
+            on_claimed=self.heartbeat.begin_in,
+        )
         self.fixtures = [
             prepare(session, name, scenario, prepared.packages, test.clock) for name in session.server.namespaces
         ]
@@ -78,6 +86,13 @@ class Setup:
     def narrow_metrics_limit(self) -> None:
         narrow = partial(self._preloader.narrow_metrics_limit, self.fixtures[0])
         unless(self._test.stop.requested, narrow, clock=self._test.clock)
+
+    def _on_cleaned_up(self) -> None:
+        why = "Someone deleted this test's objects while it ran, as `kfp-load cleanup --test-id` does. Run it again."
+        self._test.builder.incidents.invalid.insert(0, why)
+        self._test.say(why)
+        self._test.stop.ask()
+        self._test.stop.skip_drain.set()
 
     def _preload(self, preload: Preload, *, first: bool) -> None:
         if preload.runs or preload.pipelines:

@@ -14,7 +14,7 @@ from kfp_users.errors import InputError, ServerError
 from kfp_users.provision.retries import create_with_retries
 
 # How the names of a test's later experiments end.
-_LATER = re.compile(r"(schedules|exp-history)(-\d)?|exp-\d+-\d+")
+_LATER = re.compile(r"(schedules|exp-history)(-\d)?|exp-\d+-\d+|running-\d+-valid-\d+s")
 
 
 class IdInUse(InputError):
@@ -59,6 +59,13 @@ def reusing_experiment(test_id: str, reused: str) -> str:
     return f"{prefix_of(test_id)}exp-reuses-{reused}"
 
 
+def reused_by(experiment: Named) -> str | None:
+    """The ID of the test that this experiment's test builds on, if its name gives one."""
+    test_id = owner_of(experiment) or ""
+    marker = reusing_experiment(test_id, "")
+    return experiment.name.removeprefix(marker)[: len(test_id)] if experiment.name.startswith(marker) else None
+
+
 def is_first_experiment(experiment: Named) -> bool:
     """Whether it can be the one with which a test claimed its ID."""
     return not _LATER.fullmatch(experiment.name.removeprefix(prefix_of(owner_of(experiment) or "")))
@@ -66,10 +73,8 @@ def is_first_experiment(experiment: Named) -> bool:
 
 def reused_experiment(kfp: Kfp, test_id: str) -> str:
     experiments = owned(test_id, every(kfp.list_experiments, named=prefix_of(test_id)))
-    marker = reusing_experiment(test_id, "")
     for each in experiments:
-        if each.name.startswith(marker):
-            first = each.name.removeprefix(marker)[: len(test_id)]
+        if first := reused_by(each):
             raise ServerError(
                 f"--reuse: test {test_id} built on test {first}, which has the preload. Pass --reuse {first}."
             )

@@ -4,16 +4,17 @@ It works in passes, and is done only when a whole pass has listed nothing of our
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 
 from kfp_users import text
 from kfp_users.api.client import Kfp
-from kfp_users.api.failures import CallFailed
+from kfp_users.api.failures import REFUSED, RESET, TLS, UNREACHABLE, CallFailed
 from kfp_users.api.names import history_experiment, maker_of
 from kfp_users.api.objects import Named, RecurringRun, Run
-from kfp_users.api.ownership import owned, owner_of, owns
+from kfp_users.api.ownership import owned, owner_of, owns, search_for
+from kfp_users.api.paging import EndlessList
 from kfp_users.api.session import Session, for_each
 from kfp_users.clock import SYSTEM_CLOCK, Clock
 from kfp_users.database.connection import VARIABLE, DatabaseError
@@ -21,6 +22,7 @@ from kfp_users.provision.claim import is_first_experiment
 from kfp_users.provision.database_cleanup import DatabaseCleanup
 from kfp_users.provision.deletions import Deletions
 from kfp_users.provision.leftovers import LeftoverSearch
+from kfp_users.provision.running_tests import RunningTests
 from kfp_users.results.model import Cleanup, Leftovers
 
 # Passes in which nothing failed, and all passes. A test that is still running would never let it finish.
@@ -42,7 +44,7 @@ class Cleaner:
         runs: Mapping[str, str] | None = None,
         experiment_ids: Mapping[str, Collection[str]] | None = None,
     ) -> None:
-        """Without a `test_id` it removes what any test made.
+        """Without a `test_id` it removes what any test made, unless that test is still running.
 
         The test itself gives the rest: the names of its `runs` by ID, and for each namespace in which the ID is its
         own, the experiments that it started runs in.
@@ -51,6 +53,9 @@ class Cleaner:
         self.report = Cleanup(status="incomplete", command=command)
         # False once it has given up on a list.
         self.saw_everything = True
+        # True if it was the login or the way to the server that ended it.
+        self.lost_access = False
+        self.running = RunningTests(self._experiments_of, clock, session.server.clock_offset)
         self._database = database
         self._run_ids = {run_id for run_id, name in (runs or {}).items() if maker_of(name) == test_id}
         self._experiment_ids = experiment_ids
@@ -67,6 +72,7 @@ class Cleaner:
         self._schedule_ids: set[str] = set()
         self._disabled: set[str] = set()
         self._counted_copies: set[str] = set()
+        self._with_copies: set[str | None] = set()
         # Whether unanswered calls may still create something.
         self._watching = False
         # Why this pass has kept something.
@@ -74,6 +80,12 @@ class Cleaner:
 
     def run(self, watch_until: float = 0.0) -> Cleanup:
         """Repeats until the monotonic time `watch_until`. `report` is always up to date, so this may be killed."""
+        if self._test_id is None:
+            try:
+                self.running.watch(self._progress)
+            except CallFailed as failure:
+                self.report.problems = [self._give_up(failure)]
+                return self.report
         while True:
             self._watching = self._clock.monotonic() < watch_until
             problems = [problem for name in self._namespaces for problem in self._clean(name)]
@@ -91,20 +103,45 @@ class Cleaner:
         self.report.deleted = dict(+self._deletions.counts)
         if deleted:
             self._found(kind, deleted.name)
+        if deleted and not self._dry_run:
             self._progress(f"{text.plural(self._deletions.counts.total(), 'object')} deleted")
 
-    def _clean(self, namespace: str) -> list[str]:
-        kfp, deletions = self._session.kfp("cleanup", namespace, attempts=3), self._deletions
-        search = LeftoverSearch(
+    def _removable(self, found: Named) -> bool:
+        return owns(self._test_id, found) and not (self._test_id is None and self.running.spares(found))
+
+    def _experiments_of(self, test_id: str | None) -> list[Named]:
+        found: list[Named] = []
+        for namespace in self._namespaces:
+            kfp, search = self._search_in(namespace)
+            found += owned(test_id, search.listed("experiments", kfp.list_experiments, named=search_for(test_id)))
+            if search.endless:
+                raise search.endless["experiments"]
+        return found
+
+    def _give_up(self, failure: CallFailed) -> str:
+        self.saw_everything = False
+        if isinstance(failure, EndlessList):
+            return f"the list of experiments did not end ({failure})"
+        self.lost_access |= failure.wants_login or failure.error_class in (REFUSED, UNREACHABLE, TLS, RESET)
+        cause = "returned an error" if failure.status else "did not answer"
+        return f"the server {'refused our login or its rights' if failure.wants_login else cause} ({failure})"
+
+    def _search_in(self, namespace: str) -> tuple[Kfp, LeftoverSearch]:
+        kfp = self._session.kfp("cleanup", namespace, attempts=3)
+        return kfp, LeftoverSearch(
             kfp,
             self._session.server,
             self._test_id,
-            deletions,
+            self._deletions,
             self._clock,
             dry_run=self._dry_run,
             progress=self._progress,
             experiment_ids=None if self._experiment_ids is None else self._experiment_ids[namespace],
+            removable=self._removable,
         )
+
+    def _clean(self, namespace: str) -> list[str]:
+        (kfp, search), deletions = self._search_in(namespace), self._deletions
         good_passes = 0
         for _ in range(_PASSES):
             self._problems = []
@@ -113,9 +150,7 @@ class Cleaner:
             try:
                 self._pass(kfp, search)
             except CallFailed as failure:
-                self.saw_everything = False
-                cause = "refused our login or its rights" if failure.wants_login else "returned an error"
-                return [f"the server {cause} ({failure})", *deletions.problems(), *self._problems]
+                return [self._give_up(failure), *deletions.problems(), *self._problems]
             if not (deletions.tried or deletions.failed):
                 self.saw_everything &= not search.endless
                 endless = [f"the list of {kind} did not end ({failure})" for kind, failure in search.endless.items()]
@@ -131,6 +166,8 @@ class Cleaner:
         own = search.ours("experiments", kfp.list_experiments)
         pipelines = search.ours("pipelines", kfp.list_pipelines)
         experiments = [each for each in own if self._remove_copies(search, each)]
+        # A test whose copies stay keeps its real runs too: only they lead the next cleanup to their metadata.
+        self._with_copies = {owner_of(each) for each in own if each not in experiments and not self._dry_run}
         ours, theirs = self._runs_in(kfp, search, experiments)
         self._delete_runs(kfp, ours)
         elsewhere = search.runs_elsewhere(own, schedules, copies_stay=len(experiments) < len(own))
@@ -190,12 +227,14 @@ class Cleaner:
         for experiment in experiments:
             with self._unless_deleted_meanwhile():
                 for run in search.listed("runs", kfp.list_runs, experiment_id=experiment.id):
-                    is_ours = owns(self._test_id, run) or run.recurring_run_id in self._schedule_ids
+                    is_ours = self._removable(run) or run.recurring_run_id in self._schedule_ids
                     (ours if is_ours else theirs.setdefault(experiment.id, [])).append(run)
         return ours, theirs
 
     def _delete_runs(self, kfp: Kfp, runs: list[Run]) -> None:
         """The metadata goes first, because only the run leads to it if this is interrupted."""
+        for_each([run for run in runs if owner_of(run) in self._with_copies and not run.ended], partial(self._end, kfp))
+        runs = [run for run in runs if owner_of(run) not in self._with_copies]
         ended = [run.id for run in runs if run.ended]
         try:
             if ended and self._database and self._database.may_write and not self._dry_run:
@@ -205,13 +244,18 @@ class Cleaner:
             runs = [run for run in runs if not run.ended]
         self._deletions.delete("runs", runs, kfp.delete_run)
 
+    def _end(self, kfp: Kfp, run: Run) -> None:
+        """It may have ended meanwhile, and the cleanup is incomplete anyway."""
+        with suppress(CallFailed):
+            kfp.terminate_run(run.id)
+
     def _delete_pipeline(
         self, kfp: Kfp, search: LeftoverSearch, users: list[Run | RecurringRun], pipeline: Named
     ) -> None:
         """`users` are the runs and schedules that stay, and may refer to it."""
         with self._unless_deleted_meanwhile():
             versions = list(search.listed("versions", kfp.list_versions, pipeline.id))
-            ours = owned(self._test_id, versions)
+            ours = list(filter(self._removable, versions))
             needed = {each.id: user for user in users for each in ours if _refers_to(user, pipeline, each)}
             unused = [each for each in ours if each.id not in needed]
             self._deletions.delete("versions", unused, partial(kfp.delete_version, pipeline.id))
@@ -272,7 +316,10 @@ class Cleaner:
             return False
         if not (self._database and self._database.may_write):
             self.report.command = self._session.cleanup_command(self._test_id, database_writes=True)
-            self._problems.append(f"{experiment.name} holds {count:,} copied runs, which go only with {VARIABLE} set")
+            self._problems.append(
+                f"{experiment.name} holds {count:,} copied runs. They and the test's real runs go only with "
+                f"--allow-database-writes and {VARIABLE}, so that their metadata goes too"
+            )
             return False
         try:
             for removed in self._database.remove_copies(experiment.id, test_id):

@@ -1,6 +1,6 @@
 """Set-up: the experiment and the pipelines that a test uses in each namespace."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -60,6 +60,7 @@ def prepare_fixture(
     test_id: str,
     reuse: str | None,
     claimed: dict[str, set[str]],
+    on_claimed: Callable[[str], None] = lambda namespace: None,
 ) -> Fixture:
     """Adds the namespace to `claimed` once it may hold something of this test's."""
     kfp, prefix = session.kfp("setup", namespace), prefix_of(test_id)
@@ -71,6 +72,7 @@ def prepare_fixture(
         doing = "create an experiment"
         first = reusing_experiment(test_id, reuse) if reuse else prefix + scenario.experiment
         own = claim(kfp, test_id, first, clock, claimed)
+        on_claimed(namespace)
         fixture = Fixture(namespace=namespace, experiment_id=reused or own.id, existing_experiments=existing)
         if scenario.lines_with(Trait.SCHEDULES_RUNS):
             fixture.schedules_experiment_id = create_with_retries(kfp.create_experiment, f"{prefix}schedules", clock).id

@@ -10,7 +10,7 @@ from kfp_users.api.client import Kfp
 from kfp_users.api.failures import TIMEOUT, CallFailed
 from kfp_users.api.names import time_of
 from kfp_users.api.objects import Named, Page, RecurringRun, Run, unix_time
-from kfp_users.api.ownership import owned, search_for
+from kfp_users.api.ownership import search_for
 from kfp_users.api.paging import EndlessList, PageSize, every
 from kfp_users.api.server import Server
 from kfp_users.clock import Clock
@@ -39,12 +39,14 @@ class LeftoverSearch:
         dry_run: bool,
         progress: Callable[[str], None],
         experiment_ids: Collection[str] | None,
+        removable: Callable[[Named], bool],
     ) -> None:
         """`experiment_ids` are those that the test started runs in, if it is the test itself that asks."""
         # The kinds whose list did not end, with the failure.
         self.endless: dict[str, CallFailed] = {}
         self._kfp = kfp
         self._test_id = test_id
+        self._removable = removable
         self._deletions = deletions
         self._clock = clock
         self._dry_run = dry_run
@@ -63,7 +65,7 @@ class LeftoverSearch:
         self._nothing_elsewhere: set[str] | None = None
 
     def ours(self, kind: str, lister: Callable[..., Page[N]]) -> list[N]:
-        found = owned(self._test_id, self.listed(kind, lister, named=search_for(self._test_id)))
+        found = list(filter(self._removable, self.listed(kind, lister, named=search_for(self._test_id))))
         self._began = min([self._began, *filter(None, (unix_time(each.created_at) for each in found))])
         return found
 
@@ -87,7 +89,7 @@ class LeftoverSearch:
         missing = self._experiment_ids - own_ids - self._deletions.gone("experiments")
         if missing == self._nothing_elsewhere:
             return []
-        found = owned(self._test_id, self._candidates(own_ids, missing, copies_stay=copies_stay))
+        found = list(filter(self._removable, self._candidates(own_ids, missing, copies_stay=copies_stay)))
         self._nothing_elsewhere = None if found or schedules else missing
         return found
 
