@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -63,14 +64,20 @@ def batch(
 
     from kfp_users.api.names import new_test_id
     from kfp_users.pipelines.python import find_interpreter
-    from kfp_users.results.batch import BATCH_FILE, Batch, error_rows, write_rows
+    from kfp_users.results.batch import BATCH_FILE, Batch, error_rows, rows_csv
+    from kfp_users.results.folder import TEST_FILES, refuse_foreign_files, set_earlier_aside
+    from kfp_users.results.output import write_output
     from kfp_users.scenario.quantities import time_option
 
     separator = _SEPARATORS.get(separator, separator)
     if len(separator) != 1 or separator in '"\r\n':
         raise InputError(f"The separator is {separator!r}. Give one character, such as ';', or `tab`.")
     output = output and _writable(output)
-    own_file = _writable(os.path.join(results or Path("results", new_test_id()), BATCH_FILE))
+    own_file = Path(_writable(os.path.join(results or Path("results", new_test_id()), BATCH_FILE)))
+    # Done first, so that a CI job that ends with exit 2 can't publish an earlier verdict.
+    with suppress(OSError):
+        set_earlier_aside(own_file.parent)
+    refuse_foreign_files(own_file.parent, [*TEST_FILES, BATCH_FILE])
     try:
         find_interpreter(python)
     except InputError as error:
@@ -82,12 +89,17 @@ def batch(
     entries, packages = _compiled(listed, python, server)
     if not packages:
         rows = [row for entry in entries.values() for row in error_rows(entry)]
-        write_rows(Path(output or own_file), rows, separator, simulated=server is None or server.simulated)
+        simulated = server is None or server.simulated
+        write_output(Path(output or own_file), rows_csv(rows, separator, simulated=simulated, header=True))
         raise InputError(f"No pipeline could be run. Rows: {output or own_file}")
-    folder = Path(tempfile.mkdtemp(prefix="kfp-load-batch-"))
-    scenario_file = folder / "batch.resolved.json"
-    scenario_file.write_bytes(msgspec.json.encode(_scenario(entries, _saved(packages, folder), concurrency, drain)))
-    (folder / "batch.json").write_bytes(msgspec.json.encode(Batch(entries=entries, output=output, separator=separator)))
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="kfp-load-batch-"))
+        scenario_file = folder / "batch.resolved.json"
+        scenario_file.write_bytes(msgspec.json.encode(_scenario(entries, _saved(packages, folder), concurrency, drain)))
+        handed_over = Batch(entries=entries, output=output, separator=separator)
+        (folder / "batch.json").write_bytes(msgspec.json.encode(handed_over))
+    except OSError as error:
+        raise InputError(f"A temporary folder can't be written: {error.strerror}. Set TMPDIR to another.") from None
     os.environ["KFP_LOAD_BATCH"] = str(folder)
     options = [f"--namespace={name}" for name in namespaces]
     options += [f"--{name}={value}" for name, value in (("host", host), ("results", results)) if value is not None]
@@ -96,11 +108,10 @@ def batch(
 
 
 def _writable(typed: str) -> str:
-    from kfp_users.results.store import why_not_writable
+    from kfp_users.results.output import check_writable
 
     file = Path(os.path.expanduser(typed))
-    if why := why_not_writable(file):
-        raise InputError(f"{typed} can't be written: {why}. Name another file.")
+    check_writable(file)
     return str(file)
 
 

@@ -113,7 +113,11 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
     folder = Path("results", test_id) if detach else commands.results_folder(results, test_id)
     namespace = _connect(kubeconfig, context, given["namespace"])
     config, objects = _objects(given | {"namespace": namespace.name}, test_id, test_id)
-    _exit(commands.run(namespace, config, objects, folder, detach, _say))
+    try:
+        _exit(commands.run(namespace, config, objects, folder, detach, _say))
+    except commands.LostTrack as error:
+        click.echo(str(error), err=True)
+        _exit(3)
 
 
 @cluster.command()

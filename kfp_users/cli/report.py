@@ -13,16 +13,20 @@ def report(results: tuple[str, ...], output: str | None) -> None:
 
     With several results, draw their trend instead.
     """
-    from kfp_users.compare.files import check_output, open_tests, write_output
+    from kfp_users.compare.files import check_output, open_tests
     from kfp_users.compare.trend import trend_page
     from kfp_users.diagnose.causes import add_causes
     from kfp_users.report.html import report_page
-    from kfp_users.results.folder import REPORT_FILE
+    from kfp_users.results.folder import REPORT_FILE, refuse_foreign_files
+    from kfp_users.results.output import write_output
     from kfp_users.results.store import result_file
 
     tests = open_tests(results)
-    if output is None:
-        output = "trend.html" if len(tests) > 1 else str(result_file(results[0]).with_name(REPORT_FILE))
+    if output is None and len(tests) == 1:
+        folder = result_file(results[0]).parent
+        refuse_foreign_files(folder, [REPORT_FILE], "-o")
+        output = str(folder / REPORT_FILE)
+    output = "trend.html" if output is None else output
     check_output(output, results)
     result = tests[0].result
     if len(tests) == 1 and result.complete:

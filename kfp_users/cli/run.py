@@ -53,7 +53,8 @@ def run(scenario: str, web: bool, options: tuple[str, ...]) -> None:
       --prometheus URL     for the scenario's queries
       --metrics-port PORT  serve the test's live metrics at /metrics
 
-    Exits 0 when the test passed, 1 when it failed, 2 when nothing was measured, and 3 when it is invalid.
+    Exits 0 when the test passed, 1 when it failed, 2 when it could not start or write its files, and 3 when it
+    can't tell.
     """
     if scenario.startswith("-"):
         raise InputError(f"The scenario comes first, as in `kfp-load run smoke {scenario} ...`.")

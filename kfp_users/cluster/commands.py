@@ -15,6 +15,7 @@ from kfp_users.cluster.logs import LogPrinter, Say
 from kfp_users.cluster.monitor import Monitor, NotStarted, describe
 from kfp_users.cluster.namespace import Namespace
 from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.results.folder import refuse_foreign_files
 from kfp_users.results.model import EXIT_CODES
 from kfp_users.results.store import RESULT_FILE, load_result, why_not_writable
 from kfp_users.text import one_line, plural
@@ -28,11 +29,16 @@ def results_folder(named: Path | None, test_id: str) -> Path:
     folder = named or Path("results", test_id)
     if why := why_not_writable(folder, folder=True):
         raise InputError(f"Can't save results in {folder}: {why}. Set --results.")
+    refuse_foreign_files(folder)
     # Under the web UI, the first test's results move into a folder of their own when the next one saves.
     ours = (folder / test_id / RESULT_FILE).exists()
     if not ours and (folder / RESULT_FILE).exists() and (other := load_result(folder).test_id) != test_id:
         raise InputError(f"{folder} holds the results of test {one_line(other)}. Name another folder with --results.")
     return folder
+
+
+class LostTrack(KfpLoadError):
+    """The test may have begun, but Kubernetes or an interrupt kept us from following it to its end."""
 
 
 @contextmanager
@@ -41,7 +47,8 @@ def _errors_name_stop_command(monitor: Monitor) -> Iterator[None]:
     try:
         yield
     except KfpLoadError as error:
-        raise KfpLoadError(f"{error}\nThe test is still in the cluster. To fetch and remove it: {command}") from None
+        kind = InputError if isinstance(error, InputError) else LostTrack
+        raise kind(f"{error}\nThe test is still in the cluster. To fetch and remove it: {command}") from None
 
 
 def run(
@@ -122,7 +129,7 @@ def status(namespace: Namespace, name: str | None, say: Say) -> int:
 
 def _state(test: Deployment, master: Object | None) -> str:
     if outcome := test.outcome():
-        verdict = _VERDICTS.get(outcome.exit_code, "ended with nothing measured")
+        verdict = _VERDICTS.get(outcome.exit_code, "could not start, or could not write its files")
         return verdict + (", with objects left on KFP" if outcome.left_over else "")
     if master and diagnosis.is_running(master):
         metadata = master["metadata"]

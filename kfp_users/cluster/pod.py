@@ -131,9 +131,12 @@ def outcome_of(code: int, folder: Path, web: bool, stopped: bool) -> Outcome:
         # It was idle, or so early in its start that a signal ends it at once.
         harmless = code == 2 or (web and code == 0) or (stopped and code == -signal.SIGTERM)
         return Outcome(0 if web and code == 0 else 2, left_over=not harmless)
-    complete = code in (0, 1, 2, 3) and all(result.complete for result in results)
+    complete = code in (0, 1, 3) and all(result.complete for result in results)
     left_over = any(result.cleanup.status in ("pending", "incomplete") for result in results)
-    return Outcome(code if complete else 3, left_over)
+    if code == 2:
+        return Outcome(2, left_over)
+    # Under the web UI, the code is the last test's, and an earlier one may have left something.
+    return Outcome((code or int(left_over)) if complete else 3, left_over)
 
 
 def _pod_info(name: str) -> str:

@@ -6,7 +6,7 @@ from locust.event import EventHook
 run_finished = EventHook()
 # environment, result (a Result), folder (a Path)
 test_judged = EventHook()
-# Internal. environment, builder (a ResultBuilder). Fires before anything is created.
+# Internal. environment, builder (a ResultBuilder), inbox (an Inbox). Fires before anything is created.
 test_prepared = EventHook()
 # Internal. environment, request_type, name, response_time, error. The plugin adds it to Locust's statistics.
 run_timed = EventHook()

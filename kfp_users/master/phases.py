@@ -77,7 +77,7 @@ class LoadTest:
             clock=clock,
             say=say,
         )
-        inbox = Inbox(self._measurements, self._tracker, self._scenario.abort, clock)
+        self.inbox = inbox = Inbox(self._measurements, self._tracker, self._scenario.abort, clock)
         self._setup = Setup(test, inbox, options.reuse)
         self._stage_runner = StageRunner(test)
         self._watchdog = Watchdog(test, inbox)
@@ -116,14 +116,17 @@ class LoadTest:
             watchdog.kill()
             self._setup.heartbeat.end()
             result = self._save_result()
-            return result
         finally:
             watchdog.kill()
             test.workers.release()
             self._tracker.stop_polling()
             self.builder.observers.stop()
             self._setup.heartbeat.end()
-            self._clean_up(result)
+            clean_up(test, drain.calls_ended or test.clock.monotonic())
+            self.prepared.session.transport.close()
+            if result is None:
+                self.builder.folder.discard_if_empty()
+        return self.builder.conclude(result)
 
     def _crashed(self, error: BaseException) -> None:
         logging.error("kfp-load failed; please report this", exc_info=error)
@@ -184,18 +187,3 @@ class LoadTest:
         if unlisted := why_unlisted(tracker.poller.last_failure):
             head.notes.append(unlisted)
         return self.builder.finish(tracker.metrics.limit)
-
-    def _clean_up(self, result: Result | None) -> None:
-        report = clean_up(self._test, self._drain.calls_ended or self._test.clock.monotonic())
-        self.prepared.session.transport.close()
-        self.builder.head.cleanup = report
-        if result is None:
-            self.builder.folder.discard_if_empty()
-            return
-        result.cleanup = report
-        result.generator.other_requests = dict(self._measurements.other_requests)
-        self.builder.save(result, pages=True)
-        if not self.builder.has_verdict:
-            # The file on disk is incomplete or missing, so a CI job must not pass.
-            result.verdict = "invalid"
-            result.reasons.insert(0, "The result could not be saved.")

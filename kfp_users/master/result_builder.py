@@ -24,6 +24,7 @@ from kfp_users.questions import Details, RunDetail
 from kfp_users.report.html import report_page
 from kfp_users.results import pods
 from kfp_users.results.checks import MetricsLimit
+from kfp_users.results.cleanup_verdict import with_cleanup
 from kfp_users.results.exports import junit_xml, run_row
 from kfp_users.results.folder import JUNIT_FILE, REPORT_FILE, Folder
 from kfp_users.results.model import Cleanup, Result, RunRecord, ServerInfo, Span
@@ -57,6 +58,10 @@ class ResultBuilder:
         self.users_as_planned = False
         # Whether the latest save worked, and whether the result of the ended test has been written.
         self.saved = self.has_verdict = False
+        # Whether a stop, the login or the way to the server ended the cleanup.
+        self.cleanup_cut_off = False
+        # Whether a file that the user asked for could not be written or made.
+        self.output_missing = False
         self._warnings: list[str] = []
         self.folder = Folder(test.results, self._warnings.append)
         # The fields of the result that don't come from the measurements.
@@ -168,7 +173,7 @@ class ResultBuilder:
             rule_out_pass(result, missing_users(result, plain_tasks=any(each.tasks for each in self._test.classes)))
         if self._observations.pods:
             result.pods = pods.summarise_pods(pod for run in self._runs.values() for pod in self._measured_pods(run))
-        self.save(result)
+        self.save(with_cleanup(result, cut_off=False))
         with self._optional("The note on waiting", result):
             result.notes += filter(None, [waiting_note(result)])
         by_run = self._observations.pods
@@ -179,11 +184,20 @@ class ResultBuilder:
         with self._optional("The diagnosis", result):
             add_causes(result)
         rule_out_pass(result, missing_answer(result))
-        self.save(result, pages=True)
+        self.save(with_cleanup(result, cut_off=False), pages=True)
         return result
 
-    def save(self, result: Result, *, pages: bool = False) -> None:
-        """Writes result.json and runs.csv, and then the `pages` that are made from them."""
+    def conclude(self, result: Result) -> Result:
+        """Adds the cleanup to the final result, and saves it for the last time."""
+        result.cleanup = self.head.cleanup
+        result.generator.other_requests = dict(self._test.measurements.other_requests)
+        result = with_cleanup(result, cut_off=self.cleanup_cut_off)
+        made = self.save(result, pages=True)
+        self.output_missing |= not (made and self.folder.as_asked)
+        return result
+
+    def save(self, result: Result, *, pages: bool = False) -> bool:
+        """Writes result.json and runs.csv, and then the `pages` that are made from them. True if all were written."""
         files = {RESULT_FILE: result_json(result)}
         self.saved = self._write(files)
         self.has_verdict |= self.saved and result.complete
@@ -192,6 +206,7 @@ class ResultBuilder:
                 with self._optional(name, result):
                     files[name] = make(result)
             self.saved = self._write(files)
+        return self.saved and (not pages or {JUNIT_FILE, REPORT_FILE} <= set(files))
 
     @contextmanager
     def _optional(self, what: str, result: Result) -> Iterator[None]:

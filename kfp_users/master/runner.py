@@ -30,7 +30,8 @@ from kfp_users.results.model import EXIT_CODES, Result, ScaleChange
 from kfp_users.schedule.ramp import Ramp, waits_for_all_users
 from kfp_users.text import duration
 
-NOTHING_MEASURED = 2
+# It could not start, or could not write what was asked for.
+NOT_DONE = 2
 _SAVE_SECONDS = 5.0
 _LINES_KEPT = 15
 # The share of time that showing and saving the figures may take, since the process may also be sending load.
@@ -211,7 +212,7 @@ class TestRunner:
         self._locust.mark_starting()
         # Locust would show the previous test's statistics until this one's users start, which they may never do.
         environment.stats.clear_all()
-        environment.process_exit_code = NOTHING_MEASURED
+        environment.process_exit_code = NOT_DONE
         try:
             self.result = self._run()
             codes = {**EXIT_CODES, "failed": self.options.exit_code_on_error}
@@ -236,7 +237,7 @@ class TestRunner:
         if self._environment.shape_class is None:
             self._users_and_rate = (scenario.users, scenario.spawn_rate or 1.0)
         test = self.test = LoadTest(self._environment, self.options, prepared, self.workers, self, self._say)
-        test_prepared.fire(environment=self._environment, builder=test.builder)
+        test_prepared.fire(environment=self._environment, builder=test.builder, inbox=test.inbox)
         length, cluster = test.current_status().length, prepared.cluster.description
         shape = self._environment.shape_class
         self._shape = ShapeFollower(shape, test) if shape else None
@@ -277,6 +278,8 @@ class TestRunner:
         elif test and self.result:
             folder = test.builder.folder.path
             test_judged.fire(environment=self._environment, result=self.result, folder=folder)
+            if test.builder.output_missing:
+                self._environment.process_exit_code = NOT_DONE
             self._display.conclude(self.result, folder if test.builder.saved else None, later=self.options.headless)
         if self._spawner is None:
             self._locust.mark_stopped()

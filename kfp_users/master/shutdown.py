@@ -14,8 +14,8 @@ from kfp_users.tracking.poller import LATE_CREATE_SECONDS
 _STOPPED_SET_UP_SECONDS = 2.0
 
 
-def clean_up(test: RunningTest, calls_ended: float) -> Cleanup:
-    """`calls_ended` is the monotonic time after which nothing more was sent."""
+def clean_up(test: RunningTest, calls_ended: float) -> None:
+    """Tells the builder how it went. `calls_ended` is the monotonic time after which nothing more was sent."""
     prepared, measurements = test.prepared, test.prepared.measurements
     session, command = prepared.session, prepared.cleanup_command
     report = Cleanup(status="kept", command=command)
@@ -34,7 +34,9 @@ def clean_up(test: RunningTest, calls_ended: float) -> Cleanup:
             experiment_ids=test.tracker.poller.experiment_ids,
         )
         report = cleaner.report
-        if not unless(test.stop.skip_cleanup, partial(cleaner.run, calls_ended + watch_for), clock=test.clock):
+        ended = unless(test.stop.skip_cleanup, partial(cleaner.run, calls_ended + watch_for), clock=test.clock)
+        test.builder.cleanup_cut_off = cleaner.lost_access or not ended
+        if not ended:
             report.problems.append("it was stopped on request")
         elif unanswered:
             report.command = command
@@ -42,4 +44,4 @@ def clean_up(test: RunningTest, calls_ended: float) -> Cleanup:
     if session.server.target.simulated:
         # The embedded simulator ends with this process.
         report.command = None
-    return report
+    test.builder.head.cleanup = report

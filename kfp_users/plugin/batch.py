@@ -12,9 +12,11 @@ import msgspec
 
 from kfp_users.api.tasks import Task
 from kfp_users.master import events
+from kfp_users.master.inbox import Inbox
 from kfp_users.master.result_builder import ResultBuilder
-from kfp_users.results.batch import BATCH_FILE, Batch, Row, error_rows, take_ready, write_rows
+from kfp_users.results.batch import BATCH_FILE, Batch, Row, error_rows, rows_csv, take_ready
 from kfp_users.results.model import Result, RunRecord, Span
+from kfp_users.results.output import GrowingFile, not_written
 from kfp_users.results.run_evidence import RunProblem
 
 
@@ -24,8 +26,8 @@ class BatchRecorder:
     def __init__(self, folder: Path) -> None:
         """`folder` is the temporary one that the command made."""
         self._batch = msgspec.json.decode((folder / "batch.json").read_bytes(), type=Batch)
-        # Each file that can be written, and whether its header is written.
-        self._files: dict[Path, bool] = {}
+        self._files: dict[Path, GrowingFile] = {}
+        self._csv = bytearray()
         self._unwritten: list[Row] = []
         self._seen: Counter[str] = Counter()
         self._problems: dict[str, RunProblem] = {}
@@ -35,11 +37,12 @@ class BatchRecorder:
         events.test_judged.add_listener(self._on_judged)
         locust.events.request.add_listener(self._on_request)
 
-    def _on_prepared(self, builder: ResultBuilder, **_: Any) -> None:
+    def _on_prepared(self, builder: ResultBuilder, inbox: Inbox, **_: Any) -> None:
         self._builder = builder
+        inbox.ignore_failed_calls()
         builder.observers.context.observations.problems_by_run = self._problems
         paths = [builder.folder.path / BATCH_FILE, *([Path(self._batch.output)] if self._batch.output else [])]
-        self._files = dict.fromkeys({path.resolve(): path for path in paths}.values(), False)
+        self._files = {path.resolve(): GrowingFile(path) for path in paths}
         for key, entry in self._batch.entries.items():
             if entry.compile_s is not None:
                 builder.head.compile_s[key] = entry.compile_s
@@ -56,16 +59,22 @@ class BatchRecorder:
         self._builder.say(self._add(run, tasks).line())
         self._write(self._builder.now())
 
-    def _on_judged(self, result: Result, **_: Any) -> None:
+    def _on_judged(self, result: Result, folder: Path, **_: Any) -> None:
         for run in result.run_sample:
             if run.outcome == "unfinished":
                 self._add(run, None)
         for key, entry in self._batch.entries.items():
             if not entry.error:
                 self._add_missing_rows(key, result)
-        self._write(inf)
-        if self._files:
-            self._builder.say(f"Rows: {list(self._files)[-1]}")
+        # The results may have gone to a temporary folder.
+        self._files = {(folder / BATCH_FILE).resolve(): GrowingFile(folder / BATCH_FILE)} | self._files
+        failures = self._write(inf)
+        for file, error in failures.items():
+            file.discard()
+            self._builder.output_missing = True
+            self._builder.say(not_written(file.path, error))
+        if whole := [file for file in self._files.values() if file not in failures]:
+            self._builder.say(f"Rows: {whole[-1].path}")
 
     def _add_missing_rows(self, key: str, result: Result) -> None:
         """Adds a row for each copy of the pipeline that has none yet."""
@@ -99,13 +108,14 @@ class BatchRecorder:
         self._unwritten.append(row)
         return row
 
-    def _write(self, now: float) -> None:
+    def _write(self, now: float) -> dict[GrowingFile, OSError]:
         """Appends, because writing the whole file after each run would delay the polling that times the other runs."""
-        rows = take_ready(self._unwritten, self._problems, now)
-        for path, has_header in list(self._files.items()):
+        rows, simulated = take_ready(self._unwritten, self._problems, now), self._builder.head.simulated
+        self._csv += rows_csv(rows, self._batch.separator, simulated=simulated, header=not self._csv)
+        failures = {}
+        for file in self._files.values():
             try:
-                write_rows(path, rows, self._batch.separator, simulated=self._builder.head.simulated, append=has_header)
-                self._files[path] = True
+                file.save(self._csv)
             except OSError as error:
-                del self._files[path]
-                self._builder.say(f"{path} can't be written: {error.strerror}.")
+                failures[file] = error
+        return failures

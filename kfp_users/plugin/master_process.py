@@ -11,12 +11,13 @@ from locust.env import Environment
 from locust.runners import MasterRunner, Runner
 
 from kfp_users.master.preflight import read_scenario, usual_spawn_rate
-from kfp_users.master.runner import TestRunner
+from kfp_users.master.runner import NOT_DONE, TestRunner
 from kfp_users.master.stopping import STOPPED_EARLY
 from kfp_users.plugin import patches
 from kfp_users.plugin.options import LOOPBACK, read_options
 from kfp_users.plugin.signals import interrupt_signals
 from kfp_users.report.live import Display
+from kfp_users.streams import output_was_lost
 from kfp_users.text import duration, make_lenient, plural
 
 # Set by `kfp-load run`, whose own summary replaces Locust's tables.
@@ -37,6 +38,7 @@ class MasterProcess:
         parsed.num_users = scenario.users if parsed.num_users is None else parsed.num_users
         parsed.spawn_rate = parsed.spawn_rate or scenario.spawn_rate or usual_spawn_rate(parsed.num_users)
         self._configure_locust()
+        self._output_files = patches.OutputFiles(environment, parsed)
         self._test_runner.after_test = self._after_test
         # Imported only when used, to keep a headless test's start short.
         if environment.web_ui:
@@ -134,6 +136,11 @@ class MasterProcess:
             gevent.sleep(locust.stats.CSV_STATS_INTERVAL_SEC + 0.2)
 
     def _on_quit(self, **_: Any) -> None:
-        if self._parsed.html_file:
-            patches.write_html_report(self._environment, self._parsed)
+        problems = self._output_files.finish()
         self._display.flush()
+        if (test := self._test_runner.test) and test.builder.output_missing:
+            problems.append("Not all of the test's files could be written where they were asked for.")
+        for problem in problems:
+            print(problem, file=sys.stderr)
+        if problems or (self._parsed.json and output_was_lost()):
+            sys.exit(NOT_DONE)

@@ -3,6 +3,7 @@
 tests/plugin/test_patches.py has a test named after each public name here, which fails when Locust changes under it.
 """
 
+import json
 import logging
 from argparse import Action, Namespace
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import locust
+import locust.stats
 from flask import request
 from gevent.event import Event
 from jinja2 import ChoiceLoader, FileSystemLoader, PrefixLoader
@@ -20,9 +22,12 @@ from locust.event import EventHook
 from locust.exception import RPCError
 from locust.html import get_html_report, process_html_filename
 from locust.runners import STATE_INIT, STATE_SPAWNING, STATE_STOPPED, Runner, WorkerRunner
-from locust.stats import StatsError
+from locust.stats import StatsCSVFileWriter, StatsError
 from locust.web import WebUI
 from werkzeug.datastructures import ImmutableMultiDict, MultiDict
+
+from kfp_users.errors import InputError
+from kfp_users.results.output import not_written, write_output
 
 # The command line
 
@@ -111,12 +116,62 @@ def log_outside_aggregated(
         stats.errors.setdefault(key, StatsError(request_type, name, error)).occurred()
 
 
-def write_html_report(environment: Environment, parsed: Namespace) -> None:
-    """Writes --html again. After a signal, Locust's own file is missing or lacks the last figures."""
-    page = get_html_report(environment, show_download_link=False)
-    process_html_filename(parsed)
-    Path(parsed.html_file).parent.mkdir(parents=True, exist_ok=True)
-    Path(parsed.html_file).write_text(page, encoding="utf-8")
+class OutputFiles:
+    """Takes over --html and --json-file, and watches --csv.
+
+    On a full disk, Locust leaves a part of a file and ends with a traceback. After a signal, its --html is missing.
+    """
+
+    def __init__(self, environment: Environment, parsed: Namespace) -> None:
+        self._environment, self._parsed = environment, parsed
+        self._html_file, parsed.html_file = parsed.html_file, None
+        self._csv: StatsCSVFileWriter | None = None
+        self._csv_failure: OSError | None = None
+        vars(locust.stats).update(save_stats_json=lambda *_: None)
+        write_csv = StatsCSVFileWriter.stats_writer
+
+        def stats_writer(writer: StatsCSVFileWriter) -> None:
+            self._csv = writer
+            try:
+                write_csv(writer)
+            except OSError as error:
+                self._csv_failure = error
+
+        StatsCSVFileWriter.stats_writer = stats_writer  # type: ignore[method-assign, assignment]
+
+    def finish(self) -> list[str]:
+        """Returns what could not be written, in sentences."""
+        parsed, files, problems = self._parsed, {}, self._close_csv()
+        if self._html_file:
+            named = Namespace(**vars(parsed) | {"html_file": self._html_file})
+            process_html_filename(named)
+            files[named.html_file] = get_html_report(self._environment, show_download_link=False)
+        if parsed.json_file:
+            figures = locust.stats._serialize_stats_for_json(self._environment.stats)
+            files[f"{parsed.json_file}.json"] = json.dumps(figures, indent=4)
+        for name, content in files.items():
+            try:
+                write_output(Path(name), content.encode())
+            except InputError as error:
+                problems.append(str(error))
+        return problems
+
+    def _close_csv(self) -> list[str]:
+        if (writer := self._csv) is None:
+            return []
+        try:
+            writer.close_files()
+        except OSError as error:
+            self._csv_failure = error
+        vars(writer).update(close_files=lambda: None)
+        if self._csv_failure is None:
+            return []
+        for file in (each for name, each in vars(writer).items() if name.endswith("_filehandle")):
+            with suppress(OSError):
+                file.close()
+            with suppress(OSError):
+                Path(file.name).unlink()
+        return [not_written(f"{writer.base_filepath}_*.csv", self._csv_failure)]
 
 
 # Runners

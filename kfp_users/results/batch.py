@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -117,12 +116,9 @@ def take_ready(rows: list[Row], problems: Mapping[str, RunProblem], now: float) 
     return ready
 
 
-def write_rows(path: Path, rows: Iterable[Row], separator: str, *, simulated: bool, append: bool = False) -> None:
-    """Raises OSError."""
-    lines = [*([] if append else [COLUMNS]), *([*row.cells(), simulated, row.cause] for row in rows)]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab" if append else "wb") as file:
-        file.write(csv_text(lines, separator).encode())
+def rows_csv(rows: Iterable[Row], separator: str, *, simulated: bool, header: bool) -> bytes:
+    lines = [*([COLUMNS] if header else []), *([*row.cells(), simulated, row.cause] for row in rows)]
+    return csv_text(lines, separator).encode()
 
 
 def _total(spans: Sequence[Span]) -> float:

@@ -174,3 +174,9 @@ def test_a_failed_runs_row_has_the_cause_and_keeps_its_place(product):
             front.shutdown()
     assert (failed["Status"], succeeded["Status"], succeeded["Cause"]) == ("Failed", "Succeeded", "")
     assert "OOMKilled" in failed["Cause"]
+
+
+def test_a_batch_whose_cleanup_failed_exits_1(product, sim):
+    sim.set(faults=[{"kind": "status", "status": 400, "routes": ["delete_run"]}])
+    test = product.command("batch", "noop", "-H", sim.url, "--results", "{results}").ends_with(1)
+    assert test.result["verdict"] == "failed" and "Cleanup is incomplete" in (test.results / "junit.xml").read_text()

@@ -157,10 +157,13 @@ def check_log_outside_aggregated():
     assert [error.occurrences for error in environment.stats.errors.values()] == [3]
 
 
-def check_write_html_report():
-    environment = local("--html", "pages/report-{u}.html", "-u", "3")
+def check_OutputFiles():
+    assert_main_has("init.fire(", "gevent.spawn(stats_csv_writer.stats_writer)")
+    assert_main_has("stats.save_stats_json(", "events.quit.fire(", "stats_csv_writer.close_files()", "sys.exit(code)")
+    environment = local("--html", "pages/report-{u}.html", "--json-file", "figures", "-u", "3")
     environment.stats.log_request("KFP", "our_operation", 1, 0)
-    patches.write_html_report(environment, environment.parsed_options)
+    assert patches.OutputFiles(environment, environment.parsed_options).finish() == []
+    assert json.loads(Path("figures.json").read_text())[0]["name"] == "our_operation"
     assert "our_operation" in Path("pages/report-3.html").read_text("utf-8")
 
 
