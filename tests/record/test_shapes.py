@@ -35,6 +35,13 @@ def test_a_real_chain_has_two_steps_among_its_18_tasks():
     assert found.pods == found.shape.pods == 5
 
 
+@pytest.mark.parametrize("created", ["2026-12-25T19:05:39Z", "2026-12-25T18:00:00Z"])
+def test_a_real_runs_length_leaves_out_its_wait_for_a_slot(created):
+    row = json.loads((RECORDED / "chain-v2beta1.json").read_bytes()) | {"created_at": created}
+    shape = stand_in(read_run(json.dumps(row).encode(), "")).shape
+    assert (shape.run_seconds, shape.pod_seconds) == (92, 21 + 11 + 5 + 7 + 8)
+
+
 def test_a_real_loop_keeps_its_width_its_limit_and_its_pods():
     workflow, pods = recorded("fanout")
     found = stand_in(read_run(row_of_workflow(workflow), ""))
