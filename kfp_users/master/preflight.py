@@ -163,6 +163,12 @@ def _cluster(options: TestOptions, scenario: Scenario, session: Session) -> Clus
         cluster.insist()
     else:
         cluster.check()
+    if scenario.find == "pod-startup":
+        # Its runs would load the cluster for nothing.
+        cluster.check(timeout=None)
+        if cluster.absent:
+            fix = cluster.fix or "Give the address of a real KFP with -H."
+            raise InputError(f"`find: pod-startup` watches pods, but {cluster.why_absent}. {fix}")
     return cluster
 
 

@@ -3,8 +3,10 @@
 from kfp_users import text
 from kfp_users.diagnose.causes import name_cause
 from kfp_users.questions import Details, Question
+from kfp_users.results.judge import samples_needed
 from kfp_users.results.model import Finding, Judgement, PodsResult, Result
 from kfp_users.results.pods import PULLING, REPORTING, SCHEDULING, STARTING
+from kfp_users.results.shortfall import CANT_TELL
 
 _ASKED = "How long do pods take to start?"
 
@@ -31,57 +33,63 @@ _SLOW = {
 
 class PodStartup(Question):
     def answer(self, result: Result, details: Details) -> Finding:
-        return name_cause(explain_pod_startup(result.pods, result.expectations), result)
+        stopped = result.ended_by in ("stopped", "aborted") and result.runs.unfinished > 0
+        return name_cause(explain_pod_startup(result.pods, result.expectations, stopped=stopped), result)
 
 
 QUESTION = PodStartup
 
 
-def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement]) -> Finding:
+def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *, stopped: bool = False) -> Finding:
+    """`stopped` is whether the test ended early, with runs still going."""
     if pods is None or not pods.pods:
         return Finding(
             question=_ASKED,
             headline="Pod start-up is not available: no pod of this test's runs was seen.",
-            cause="can't tell",
+            cause=CANT_TELL,
             advice="Test a real server, with `observe: [pods]` and --kubeconfig for its cluster. "
             "The account must be able to list and watch pods.",
         )
     objectives = [judgement for judgement in judgements if judgement.subject == "pod_startup"]
     missed = [judgement for judgement in objectives if not judgement.passed]
-    finding = Finding(question=_ASKED, headline="", evidence=_evidence(pods, objectives))
+    never = "had not started when the test was stopped" if stopped else "never started"
+    finding = Finding(question=_ASKED, headline="", evidence=_evidence(pods, objectives, never))
     finding.figures = {"pods": pods.pods, "never_started": pods.never_started}
     if pods.startup_s:
         finding.figures |= {"p50_s": pods.startup_s.p50, "p99_s": pods.startup_s.p99}
 
     if pods.never_started or not pods.startup_s:
         reason = max(pods.waiting, key=pods.waiting.__getitem__, default="Pending")
-        finding.headline = f"{pods.never_started:,} of {text.plural(pods.pods, 'pod')} never started: {reason}."
-        finding.cause = "never started"
+        finding.headline = f"{pods.never_started:,} of {text.plural(pods.pods, 'pod')} {never}: {reason}."
+        finding.cause = CANT_TELL if stopped else "never started"
         finding.advice = "Run again with `cleanup: never`, and `kubectl describe` a pod that is still pending."
         return finding
 
+    slow_end = "at p99" if pods.startup_s.count >= samples_needed("p99") else "at most"
     finding.headline = (
         f"{text.plural(pods.pods, 'pod')} started in {text.duration(pods.startup_s.p50)} at the median "
-        f"and {text.duration(pods.startup_s.p99)} at p99"
+        f"and {text.duration(pods.startup_s.p99)} {slow_end}"
     )
     if not missed:
-        finding.headline += ", within the objective." if objectives else "."
+        finding.headline += ", within the objective." if objectives and not any(j.note for j in objectives) else "."
         return finding
-    finding.headline += f", which misses {missed[0].text}."
+    first = missed[0]
+    which = ", which misses" if first.stage is None else f". Stage {first.stage + 1}, with {first.shown}, misses"
+    finding.headline += f"{which} {first.text}."
     # A median objective is missed by the usual pod, any other by the slowest ones.
-    usual = missed[0].text.startswith(("p50", "mean"))
+    usual = first.text.startswith(("p50", "mean"))
     weights = {name: phase.mean * phase.count if usual else phase.p99 for name, phase in pods.phases_s.items()}
     slowest = max((name for name in weights if name in _SLOW), key=weights.__getitem__, default=None)
     if slowest is None:
-        finding.cause = "can't tell"
+        finding.cause = CANT_TELL
     else:
         finding.headline += f" The longest phase was: {slowest}."
         finding.cause, finding.advice = _SLOW[slowest]
     return finding
 
 
-def _evidence(pods: PodsResult, objectives: list[Judgement]) -> list[str]:
-    lines = [f"{text.plural(count, 'pod')} never started: {reason}." for reason, count in pods.waiting.items()]
+def _evidence(pods: PodsResult, objectives: list[Judgement], never: str) -> list[str]:
+    lines = [f"{text.plural(count, 'pod')} {never}: {reason}." for reason, count in pods.waiting.items()]
     lines += [
         f"{name.capitalize()}: median {text.duration(phase.p50)}, p99 {text.duration(phase.p99)} "
         f"({text.plural(phase.count, 'pod')})."

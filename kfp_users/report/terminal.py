@@ -14,7 +14,6 @@ from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_
 from kfp_users.report import explanation, words
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
-from kfp_users.results.judge import TOLERATED
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cleanup, Judgement, Result
 from kfp_users.results.run_evidence import PART_NAMES
 
@@ -259,8 +258,7 @@ def _judgements(result: Result) -> Iterator[Text]:
         if not any(judgement is each for each in summarised):
             yield _mark(judgement.passed, _judgement(judgement))
     if summarised and all(each.default for each in summarised):
-        rule = f"at most {text.percent(TOLERATED)} of an operation's calls fail or are dropped"
-        yield _mark(True, f"{text.plural(len(summarised), 'default expectation')} met ({rule})")
+        yield _mark(True, words.defaults_met(deciding))
     elif summarised:
         yield _mark(True, f"{text.plural(len(summarised), 'expectation')} met")
     for check in result.checks:

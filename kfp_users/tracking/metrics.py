@@ -19,6 +19,11 @@ _PER_CALL = 100
 _READ_BACK_RUNS = 100
 
 
+def next_count(whole: int) -> int:
+    """The limit is found to within 1%."""
+    return whole + max(1, whole // 100)
+
+
 class MetricsCheck:
     def __init__(self, session: Session, scenario: Scenario, measurements: Measurements) -> None:
         self.limit = MetricsLimit(why_unavailable=session.server.why_no_metric_writes)
@@ -30,6 +35,7 @@ class MetricsCheck:
         self._chosen: Counter[str] = Counter()
         self._namespaces: dict[str, str] = {}
         self._seeded: dict[str, int] = {}
+        self._asked_to_seed = any(preload.metrics_per_run for preload in scenario.preloads)
         # Whether the scenario does anything with metrics.
         self.in_use = bool(scenario.lines_with(Trait.LISTS_METRICS | Trait.WRITES_METRICS))
 
@@ -76,13 +82,15 @@ class MetricsCheck:
             {run: self._seeded[run] + self._measurements.metrics_written[run] for run in self._namespaces}
         )
         written = +written
-        if not (self.in_use or written):
+        if not (self.in_use or written or self._asked_to_seed):
             return
         tally = self._measurements.checks[checks.METRICS]
         # Each reading covers all the earlier ones.
         tally.unseen = ""
-        if not written:
-            why = self.limit.why_unavailable
+        why = self.limit.why_unavailable
+        if why and self._asked_to_seed:
+            tally.miss(f"the metrics of `metrics_per_run` were not written: {why}")
+        elif not written:
             tally.skip(f"seeding is not available: {why}" if why else "no run was there to take metrics")
         for run_id, count in written.most_common(_READ_BACK_RUNS):
             try:
@@ -101,7 +109,7 @@ class MetricsCheck:
         limit = self.limit
         try:
             while limit.broken is not None and limit.whole + 1 < limit.broken:
-                total = min(limit.whole + max(1, limit.whole // 100), limit.broken - 1)
+                total = min(next_count(limit.whole), limit.broken - 1)
                 self.seed(namespace, run_id, total)
                 if self._read(run_id, total) < total:
                     break

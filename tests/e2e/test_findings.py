@@ -33,10 +33,12 @@ def test_history_tells_which_list_slows_down(product, per_run, cause):
 
 
 def test_a_preload_is_resumed_and_reused_by_later_tests(product, sim):
-    first = product.run(HISTORY | {"stages": HISTORY["stages"][:1]}, "-H", sim.url, "--keep").ends_with(0).result
+    one_stage = {"stages": HISTORY["stages"][:1], "load": HISTORY["load"]}
+    first = product.run(one_stage, "-H", sim.url, "--keep").ends_with(0).result
     walk = {"walk_runs": {"rate": "2/s", "page_size": 40}, "start_run": "1/s"}
+    both_stages = {"stages": HISTORY["stages"], "load": walk}
     for added in (130, 0):
-        result = product.run(HISTORY | {"load": walk}, "-H", sim.url, "--reuse", first["test_id"]).ends_with(0).result
+        result = product.run(both_stages, "-H", sim.url, "--reuse", first["test_id"]).ends_with(0).result
         assert result["setup_runs"] == added and check(result, "pages")["status"] == "passed"
         assert len(leftovers(sim)["runs"]) == 150 and result["test_id"] not in str(leftovers(sim))
     product.command("cleanup", "-H", sim.url, "--test-id", first["test_id"]).ends_with(0)

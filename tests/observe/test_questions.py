@@ -62,17 +62,6 @@ def test_each_planted_fault_is_found_and_a_healthy_server_gets_none(tmp_path_fac
         assert {row["source"] for row in result["parallelism"]} == {"tasks"}
 
 
-def test_without_a_cluster_pod_startup_says_so_and_fails(tmp_path):
-    scenario = shipped("pod-startup") | {"duration": "2s", "pipelines": {"step": "noop"}}
-    scenario["load"]["start_run"]["rate"] = "1/s"
-    result, _ = run(tmp_path, scenario, run_seconds=0.1)
-    assert (result["verdict"], result["pods"]) == ("failed", None)
-    assert result["runs"]["succeeded"] == result["runs"]["accepted"] > 0
-    assert [each["subject"] for each in result["expectations"] if not each["passed"]] == ["pod_startup"]
-    assert "not available" in result["findings"][0]["headline"]
-    assert any(note.startswith("Pods are not available") for note in result["notes"])
-
-
 def test_observed_figures_reach_the_timeline_and_the_expectations(tmp_path):
     scenario = {
         "duration": "5s",

@@ -5,7 +5,7 @@ import pytest
 
 from kfp_users.questions.parallelism.answer import explain_parallelism
 from kfp_users.questions.parallelism.fanout import Fanout, FanoutRun
-from kfp_users.results.model import Span
+from kfp_users.results.model import Judgement, Span
 from kfp_users.results.pods import PodRecord
 
 
@@ -108,7 +108,7 @@ def test_the_figures_of_a_row():
 
 def test_tasks_beside_the_loop_are_no_proof_that_its_limit_is_ignored():
     tasks = [Span("loop", start, start + 10) for start in (0, 0, 10, 10)] + [Span("beside", 0, 20)]
-    assert explain_parallelism([Fanout("train", 4, 2, None, [FanoutRun(tasks)])])[1].cause is None
+    assert explain_parallelism([Fanout("train", 4, 2, None, [FanoutRun(tasks)])])[1].cause != "limit ignored"
 
 
 @pytest.mark.parametrize(
@@ -119,3 +119,40 @@ def test_tasks_beside_the_loop_are_no_proof_that_its_limit_is_ignored():
 def test_too_little_evidence_is_not_a_cap(width, runs):
     _, finding = explain_parallelism([Fanout(f"wide-{seconds}", width, None, seconds, runs) for seconds in (10, 40)])
     assert finding.cause == "can't tell"
+
+
+def fanout(name="short", seconds=10, running=4, **run):
+    return Fanout(name, 4, None, seconds, [FanoutRun([Span("task", 0, seconds or 10)] * running, **run)])
+
+
+STARTING = [PodRecord(name="pod", created=0, scheduled=0, waiting="ContainerCreating")] * 4
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (Fanout("long", 4, None, 40, []), "short reached 4 of 4 tasks at once, but long could not be measured."),
+        (Fanout("long", 4, None, 40, [FanoutRun(ended=False)]), "long could not be measured"),
+        (fanout("long", 40, 0, pods=STARTING, ended=False), "No run of long ended"),
+        (fanout("own", None), "may have been waiting"),
+    ],
+    ids=["never ran", "no tasks", "stopped as its pods started", "tasks of unknown length"],
+)
+def test_a_fan_out_that_was_not_measured_leaves_no_answer(other, words):
+    _, finding = explain_parallelism([fanout(), other])
+    assert words in finding.headline and (finding.cause, finding.figures) == ("can't tell", {})
+
+
+def test_a_pipeline_without_a_loop_is_not_waited_for():
+    assert explain_parallelism([fanout(), Fanout("noop", None, None, None, [])])[1].cause is None
+
+
+def test_an_unfinished_run_still_tells_what_its_pods_are_stuck_on():
+    pods = [PodRecord(name="pod", created=0, scheduled=0, waiting="ImagePullBackOff")] * 4
+    assert explain_parallelism([fanout(pods=pods, ended=False)])[1].cause == "pods waiting"
+
+
+def test_the_answer_does_not_contradict_a_missed_expectation():
+    missed = Judgement(subject="run.short", text="peak_pods >= 4", passed=False, shown="2")
+    headline = explain_parallelism([fanout()], [missed])[1].headline
+    assert headline == "short reached 4 of 4 tasks at once, but run.short missed peak_pods >= 4 (measured: 2)."

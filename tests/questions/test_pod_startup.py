@@ -51,3 +51,20 @@ def test_without_pods_it_says_what_access_it_needs(pods):
     assert "not available" in finding.headline
     assert "--kubeconfig" in finding.advice
     assert finding.figures == {}
+
+
+def test_pods_that_a_stop_cut_short_are_not_said_never_to_start():
+    finding = explain_pod_startup(summarise_pods([pod(), PodRecord(name="a", created=0)]), [], stopped=True)
+    assert finding.cause == "can't tell" and "never" not in " ".join([finding.headline, *finding.evidence])
+
+
+def test_a_few_pods_show_no_p99():
+    thin = Judgement(subject="pod_startup", text="p99 < 5s", passed=True, note="only 6 samples; p99 needs 100")
+    finding = explain_pod_startup(summarise_pods([pod()] * 6), [thin])
+    assert finding.headline == "6 pods started in 1.5 s at the median and 1.5 s at most."
+
+
+def test_a_miss_in_one_stage_is_given_with_that_stages_figure():
+    missed = Judgement(subject="pod_startup", text="p50 < 5s", passed=False, shown="21.5 s", stage=1)
+    finding = explain_pod_startup(summarise_pods([pod()] * 95 + [pod(pull=20)] * 5), [missed])
+    assert "Stage 2, with 21.5 s, misses p50 < 5s." in finding.headline

@@ -12,6 +12,7 @@ from kfp_users.questions import Details, Question
 from kfp_users.questions.parallelism.answer import LIMIT_IGNORED, explain_parallelism
 from kfp_users.questions.parallelism.fanout import Fanout, FanoutRun
 from kfp_users.results.model import Finding, Result
+from kfp_users.scenario.operations import ADDS_RUNS
 
 _SLOW = 2
 
@@ -20,12 +21,18 @@ class Parallelism(Question):
     needs_tasks = True
 
     def answer(self, result: Result, details: Details) -> Finding:
-        fanouts: dict[str, Fanout] = {}
+        runs: dict[str, list[FanoutRun]] = {
+            name: [] for load in self.scenario.lines_with(ADDS_RUNS) for name in load.pipeline
+        }
         for record, tasks, pods in details.runs:
-            package = details.packages[record.pipeline]
-            fanout = Fanout(record.pipeline, package.width, package.parallelism, package.seconds, [])
-            fanouts.setdefault(record.pipeline, fanout).runs.append(FanoutRun(tasks, pods))
-        result.parallelism, finding = explain_parallelism(list(fanouts.values()))
+            runs.setdefault(record.pipeline, []).append(FanoutRun(tasks, pods, record.outcome != "unfinished"))
+        fanouts = [
+            Fanout(name, package.width, package.parallelism, package.seconds, runs[name])
+            for name, package in details.packages.items()
+            if name in runs
+        ]
+        missed = [each for each in result.expectations if not each.passed and each.text.startswith("peak_pods")]
+        result.parallelism, finding = explain_parallelism(fanouts, missed)
         finding.evidence += _where_time_went(result)
         return finding if finding.cause == LIMIT_IGNORED else name_cause(finding, result)
 

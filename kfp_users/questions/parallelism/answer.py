@@ -5,13 +5,15 @@ The same width at two task lengths tells them apart: a cap stays the same, while
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import fmean
 
 from kfp_users import text
 from kfp_users.diagnose.case import REACHED
 from kfp_users.questions.parallelism.fanout import Fanout, Measured, measure
-from kfp_users.results.model import Finding, Parallelism
+from kfp_users.results.model import Finding, Judgement, Parallelism
 from kfp_users.results.pods import PodRecord
+from kfp_users.results.shortfall import CANT_TELL
 
 # Task lengths must differ by this factor for their peaks to be compared.
 _LONGER = 1.5
@@ -19,27 +21,31 @@ _LONGER = 1.5
 _SAME_RATE = 1.4
 
 LIMIT_IGNORED = "limit ignored"
-_CANT_TELL = "can't tell"
+# What every pod waits for at first.
+_STARTING = ("", "Pending", "ContainerCreating", "PodInitializing")
+_LET_RUNS_END = "Let the test run to its end. Find out why its runs failed, or raise `drain` if they were unfinished."
 _WATCH_PODS = "Give the test access to the cluster (--kubeconfig) and `observe: [pods]`"
 
 
-def explain_parallelism(fanouts: list[Fanout]) -> tuple[list[Parallelism], Finding]:
+def explain_parallelism(fanouts: list[Fanout], missed: Sequence[Judgement] = ()) -> tuple[list[Parallelism], Finding]:
+    """`fanouts` include those that never ran. `missed` are the expectations on `peak_pods` that were missed."""
     measured = [(fanout, measure(fanout)) for fanout in fanouts]
     known = sorted((each for _, each in measured if each), key=lambda each: (_length(each), each.row.requested or 0))
-    finding = _diagnose(known)
+    unseen = [fanout.pipeline for fanout, each in measured if not each and (fanout.width or fanout.limit)]
+    finding = _diagnose(known, unseen, missed)
     finding.evidence = [
         *map(_describe, known),
         *finding.evidence,
-        *(f"{fanout.pipeline}: no task times are available." for fanout, each in measured if not each),
+        *(_why_unseen(fanout) for fanout, each in measured if not each),
         *_sources(known),
     ]
     return [each.row for each in known], finding
 
 
-def _diagnose(known: list[Measured]) -> Finding:
+def _diagnose(known: list[Measured], unseen: list[str], missed: Sequence[Judgement]) -> Finding:
     if not known:
         headline = "Parallelism is not available: no run of a fan-out showed its tasks or its pods."
-        return _finding(None, headline, _CANT_TELL, f"{_WATCH_PODS}, and check that the runs finish.")
+        return _finding(None, headline, CANT_TELL, f"{_WATCH_PODS}, and check that the runs finish.")
     if over := [each for each in known if _exceeds_limit(each)]:
         worst = max(over, key=lambda each: each.row.peak)
         return _finding(
@@ -53,26 +59,44 @@ def _diagnose(known: list[Measured]) -> Finding:
     if not asked:
         widest = max(known, key=lambda each: each.row.peak)
         headline = f"Up to {widest.row.peak} tasks ran at once. The loop's width is known only at run time."
-        return _finding(widest, headline, _CANT_TELL, "Use the built-in `fanout`, or a loop over a fixed list.")
+        return _finding(widest, headline, CANT_TELL, "Use the built-in `fanout`, or a loop over a fixed list.")
     short = [each for each in asked if not _reached(each)]
+    # A run that was cut short tells only what its pods say that they wait for.
+    telling = [each for each in short if each.whole or _held_up(each)]
+    if short and not telling:
+        worst = short[-1]
+        seen = f"Only {worst.tasks} of the {worst.fanout.width} tasks of {worst.row.pipeline} were seen"
+        why = seen if worst.tasks < (worst.fanout.width or 0) else f"No run of {worst.row.pipeline} ended"
+        return _finding(None, f"{why}, so its peak says little.", CANT_TELL, _LET_RUNS_END)
     if not short:
-        widest = max(asked, key=lambda each: each.row.peak)
-        return _finding(
-            widest, f"Every fan-out reached the requested parallelism: {_of(widest)} tasks at once.", None, None
-        )
+        return _none_short(asked, unseen, missed)
     # The longest tasks say the most: start-up matters least to them.
-    worst = short[-1]
+    worst = telling[-1]
     if _pods_waited(worst):
         return _waiting(worst)
-    if worst.tasks < (worst.fanout.width or 0):
-        return _finding(
-            worst,
-            f"Only {worst.tasks} of the {worst.fanout.width} tasks of {worst.row.pipeline} were seen, "
-            "so its peak says little.",
-            _CANT_TELL,
-            "Find out why its runs failed, or raise `drain` if they were unfinished.",
-        )
-    return _cap_or_rate(worst, [each for each in asked if each.row.requested == worst.row.requested])
+    peers = [each for each in asked if each.row.requested == worst.row.requested and (each.whole or _reached(each))]
+    return _cap_or_rate(worst, peers)
+
+
+def _none_short(reached: list[Measured], unseen: list[str], missed: Sequence[Judgement]) -> Finding:
+    widest = max(reached, key=lambda each: each.row.peak)
+    opening = f"{widest.row.pipeline} reached {_of(widest)} tasks at once"
+    if unseen:
+        return _finding(None, f"{opening}, but {', '.join(unseen)} could not be measured.", CANT_TELL, _LET_RUNS_END)
+    if unsure := [each for each in reached if not each.pods and each.fanout.seconds is None]:
+        headline = f"{_of(unsure[0])} tasks of {unsure[0].row.pipeline} existed at once, but may have been waiting."
+        return _finding(None, headline, CANT_TELL, f"{_WATCH_PODS}, to count those that ran.")
+    if missed:
+        miss = f"{missed[0].subject} missed {missed[0].text} (measured: {missed[0].shown})"
+        advice = "Run one fan-out at a time, with longer tasks, while nothing else uses the cluster."
+        return _finding(widest, f"{opening}, but {miss}.", CANT_TELL, advice)
+    headline = f"Every fan-out reached the requested parallelism: {_of(widest)} tasks at once."
+    return _finding(widest, headline, None, None)
+
+
+def _held_up(each: Measured) -> bool:
+    said = (pod.unschedulable or (pod.started is None and pod.waiting not in _STARTING) for pod in each.pods)
+    return any(said) and _pods_waited(each)
 
 
 def _exceeds_limit(each: Measured) -> bool:
@@ -152,7 +176,7 @@ def _cap_or_rate(worst: Measured, peers: list[Measured]) -> Finding:
         return _finding(
             worst,
             f"Only {_of(worst)} tasks ran at once. At one task length, a cap and a slow start rate look the same.",
-            _CANT_TELL,
+            CANT_TELL,
             "Add the same fan-out with tasks at least twice as long.",
         )
     other = shorter[-1]
@@ -175,7 +199,7 @@ def _cap_or_rate(worst: Measured, peers: list[Measured]) -> Finding:
     return _finding(
         worst,
         f"Only {_of(worst)} tasks ran at once. With tasks of {lengths}, both the peak and the start rate differed.",
-        _CANT_TELL,
+        CANT_TELL,
         "Add the same fan-out with tasks twice as long again, and run it while nothing else uses the cluster.",
     )
 
@@ -215,6 +239,10 @@ def _describe(each: Measured) -> str:
     )
 
 
+def _why_unseen(fanout: Fanout) -> str:
+    return f"{fanout.pipeline}: {'no task times are available' if fanout.runs else 'it never ran'}."
+
+
 def _sources(known: list[Measured]) -> list[str]:
     lines = []
     if any(each.pods for each in known):
@@ -224,7 +252,7 @@ def _sources(known: list[Measured]) -> list[str]:
         caution = (
             "so each task counts as running only for its known length before its end"
             if all(each.fanout.seconds for each in unwatched)
-            else "so the peak may be too high"
+            else "so the peak is an upper bound"
         )
         lines.append(f"Counted the API's task times{which}, not pods. They include a pod's wait, {caution}.")
     return lines

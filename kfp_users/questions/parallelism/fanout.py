@@ -13,6 +13,7 @@ class FanoutRun(Struct):
     # From the API, and from the pod watch. None when that source doesn't tell.
     tasks: list[Span] | None = None
     pods: list[PodRecord] | None = None
+    ended: bool = True
 
 
 class Fanout(Struct):
@@ -33,6 +34,11 @@ class Measured(Struct, kw_only=True):
     tasks: int
     # The user's pods, when pods were counted.
     pods: list[PodRecord]
+
+    @property
+    def whole(self) -> bool:
+        """Whether a run ended, and all its tasks were seen."""
+        return self.tasks >= (self.fanout.width or 0) and any(run.ended for run in self.fanout.runs)
 
 
 def measure(fanout: Fanout) -> Measured | None:
