@@ -7,7 +7,7 @@ import click
 
 from kfp_users.errors import InputError
 
-_TAKE_A_VALUE = ("--to", "--min-effect", "--markdown", "--json", "--html")
+_TAKE_A_VALUE = ("--to", "--min-effect", "--min-time", "--markdown", "--json", "--html")
 
 
 class _CompareCommand(click.Command):
@@ -35,11 +35,23 @@ def _share(percent: str) -> float:
     return float(percent.strip().rstrip("%")) / 100
 
 
+def _seconds(time: str) -> float:
+    from kfp_users.scenario import quantities
+    from kfp_users.scenario.words import Invalid
+
+    try:
+        # A bare 40 could mean seconds or milliseconds, and is refused.
+        return 0.0 if time.strip() == "0" else quantities.seconds(time)
+    except Invalid as problem:
+        raise InputError(f"--min-time: {problem}") from None
+
+
 @click.command(cls=_CompareCommand, short_help="Say whether a candidate is slower than a baseline.")
 @click.argument("baselines", nargs=-1, required=True, metavar="BASELINE...")
 @click.option("--to", "candidates", multiple=True, required=True, metavar="CANDIDATE...", help="Results to compare.")
 @click.option("--min-effect", default="10%", show_default=True, metavar="PERCENT", help="Smaller changes don't count.")
-@click.option("--fail-inconclusive", is_flag=True, help="Exit 3 unless a slowdown is found or ruled out.")
+@click.option("--min-time", default="40ms", show_default=True, metavar="TIME", help="Nor do shorter ones.")
+@click.option("--fail-inconclusive", is_flag=True, help="Exit 3 unless slower tails are ruled out too.")
 @click.option("--markdown", metavar="FILE", help="Write a comment for a pull request; - is standard output.")
 @click.option("--json", metavar="FILE", help="Write all results as JSON; - is standard output.")
 @click.option("--html", metavar="FILE", help="Write a page with both sides overlaid.")
@@ -47,6 +59,7 @@ def compare(
     baselines: tuple[str, ...],
     candidates: tuple[str, ...],
     min_effect: str,
+    min_time: str,
     fail_inconclusive: bool,
     **files: str | None,
 ) -> None:
@@ -57,24 +70,26 @@ def compare(
 
     BASELINE and CANDIDATE are result folders. Several on a side are repeats of one test.
 
-    Exits 0 if the candidate is unchanged, faster or inconclusive, 1 if it is slower or fails more, and 2 if the
-    tests are not comparable. With --fail-inconclusive, it exits 3 if any figure may still be slower.
+    Exits 0 if every median and failure rate is shown to be no worse, 1 if something is slower, fails more or broke,
+    2 if the tests are not comparable, and 3 if it can't tell.
     """
     from rich.console import Console
 
     from kfp_users.compare import judge, outputs
-    from kfp_users.compare.files import check_output, open_tests, write_output
+    from kfp_users.compare.files import check_output, open_tests
     from kfp_users.compare.html import comparison_page
+    from kfp_users.compare.model import EXIT_CODES, Effect
     from kfp_users.report.terminal import NARROWEST
+    from kfp_users.results.output import write_output
 
-    effect = _share(min_effect)
+    effect = Effect(_share(min_effect), _seconds(min_time))
     wanted = {kind: path for kind, path in files.items() if path is not None}
     if len(set(wanted.values())) < len(wanted):
         raise InputError("Two outputs go to the same place. Give --markdown, --json and --html a file each.")
     for path in wanted.values():
         check_output(path, baselines + candidates)
     baseline, candidate = open_tests(baselines), open_tests(candidates)
-    comparison = judge.compare(baseline, candidate, effect)
+    comparison = judge.compare(baseline, candidate, effect, tails=fail_inconclusive)
 
     console = Console(stderr="-" in wanted.values(), highlight=False)
     # A CI log has no width to fit, and a table squeezed further would have one letter to a line.
@@ -87,7 +102,4 @@ def compare(
     }
     for kind, path in wanted.items():
         write_output(path, writers[kind]())
-    if fail_inconclusive and not comparison.settled:
-        console.print("Exit code 3, because of --fail-inconclusive.")
-        click.get_current_context().exit(3)
-    click.get_current_context().exit(1 if comparison.verdict == "slower" else 0)
+    click.get_current_context().exit(EXIT_CODES[comparison.verdict])

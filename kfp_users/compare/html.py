@@ -6,10 +6,10 @@ from math import log, log10
 
 from kfp_users import plot
 from kfp_users.compare import tables, wording
-from kfp_users.compare.judge import Comparison, Row
 from kfp_users.compare.likeness import Test, named_as
+from kfp_users.compare.model import Comparison, Row
 from kfp_users.compare.samples import Key
-from kfp_users.compare.searches import samples_as_in
+from kfp_users.compare.searches import aligned_samples
 from kfp_users.plot import Chart
 from kfp_users.report import over_time
 from kfp_users.report.page import render
@@ -35,7 +35,7 @@ def comparison_page(comparison: Comparison, baseline: Sequence[Test], candidate:
         distributions=_distributions(comparison.rows, tests),
         sections=tables.sections(comparison),
         # At any one moment, two searches were trying different rates.
-        time_charts=[] if comparison.capacity else _over_time(tests),
+        time_charts=[] if comparison.capacity or not comparison.rows else _over_time(tests),
     )
 
 
@@ -50,11 +50,11 @@ def _nines(percent: float) -> float:
 
 
 def _distributions(rows: list[Row], tests: list[tuple[str, str, Test]]) -> list[Chart]:
-    measured = [(side, color, samples_as_in(tests[0][2].result, test.result)) for side, color, test in tests]
+    aligned = aligned_samples([test.result for _, _, test in tests]) if rows else []
     found = []
     for row in (row for row in rows if row.figure == "median"):
         key, lines = Key(row.stage or 0, row.subject, row.phase or ""), []
-        for side, color, by_key in measured:
+        for (side, color, _), by_key in zip(tests, aligned, strict=True):
             whole = Histogram()
             for block in by_key[key].times if key in by_key else []:
                 whole.merge(block)

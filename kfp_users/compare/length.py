@@ -1,54 +1,37 @@
-"""How many times as long the tests must be for an inconclusive figure to get a verdict.
+"""How many times as long the tests must be for an open figure to get a verdict."""
 
-An interval narrows with the square root of the samples. Drift between tests, and the generator's delay, don't narrow.
-"""
+from math import ceil, inf
 
-from collections.abc import Sequence
-from math import ceil, log, sqrt
-from typing import Literal
+from kfp_users.compare.model import Row
+from kfp_users.compare.statistics import FEWEST_FOR_A_SPREAD
+from kfp_users.compare.times import FEWEST_FOR_A_TAIL
 
-from kfp_users.compare import statistics
-from kfp_users.compare.statistics import Estimate, Interval, Risk
-
-# Why no length would settle a figure.
-Obstacle = Literal["burst", "drift", "generator", "resolution", "min effect"]
-
-# The longer tests' ratio will itself be off by chance, and its whole interval must still fit. A short test also
-# shows too little of how the server's speed wanders.
-_ROOM = 2.0
-# Ten blocks on each side.
-_FREEDOM = 18
-_NO_DRIFT = 0.5
+# The longer tests' difference will itself be off by chance, and its bound must still fit. A short test also shows too
+# little of how the server's speed wanders.
+_ROOM = 2.5
+_LEAST_LONGER = 2.0
+# Nobody waits longer than both of these for a figure, and an estimate that far out is a guess.
+_MOST_LONGER, _LONGEST_S = 4.0, 7200.0
 
 
-def for_times(
-    baseline: Sequence[Estimate], candidate: Sequence[Estimate], risk: Risk, min_effect: float, delay: float
-) -> float | Obstacle:
-    """`delay` is the share of the figure that the generator's lateness may explain."""
-    whole = statistics.time_ratio(baseline, candidate, risk)
-    sampling = _reach(statistics.time_ratio(baseline, candidate, risk._replace(drift=_NO_DRIFT)))
-    certain, effect = max(log(whole.low), -log(whole.high), 0.0), log(1 + min_effect)
-    if certain > delay and abs(log(whole.ratio)) >= effect:
-        # A plain change, which lacks only the fewest samples.
-        return 0.0
-    margin = effect - certain - delay
-    spare = margin**2 - (_reach(whole) ** 2 - sampling**2)
-    if margin <= 0:
-        return "generator" if delay and effect else "min effect"
-    return (_ROOM * sampling) ** 2 / spare if spare > 0 else "drift"
+def times_longer(row: Row, fewest_samples: int) -> float:
+    """Bounds narrow with the square root of the samples."""
+    needed = FEWEST_FOR_A_TAIL if row.figure == "tail" else 2 * FEWEST_FOR_A_SPREAD
+    factor = max(needed / max(fewest_samples, 1), _LEAST_LONGER)
+    few = row.figure != "failure rate" and fewest_samples < FEWEST_FOR_A_SPREAD
+    if few or row.at_least is None or row.at_most is None or row.allowed is None:
+        return factor
+    change = (row.candidate or 0) - (row.baseline or 0)
+    # A change beyond the minimum effect is to be confirmed. Any other is taken to be the smallest that fits.
+    gap = change - row.allowed if change > row.allowed else row.allowed - max(row.at_least, 0)
+    return max(factor, (_ROOM * (row.at_most - row.at_least) / 2 / gap) ** 2) if gap > 0 else inf
 
 
-def for_failures(failures: int, risk: Risk, min_effect: float) -> float | Obstacle:
-    """The logarithm of a ratio of two counts that are alike has a variance of 4 over their sum."""
-    reach = statistics.t_quantile(risk.sampling, _FREEDOM) * sqrt(4 / failures)
-    return (_ROOM * reach / log(1 + min_effect)) ** 2 if min_effect else "min effect"
+def is_practical(factor: float, measured_s: float) -> bool:
+    return factor <= _MOST_LONGER or factor * measured_s <= _LONGEST_S
 
 
 def rounded_up(seconds: float) -> float:
     """To a length that looks like the estimate that it is."""
     step = 60 if seconds <= 600 else 300 if seconds <= 3600 else 1800 if seconds <= 6 * 3600 else 3600
     return float(ceil(seconds / step) * step)
-
-
-def _reach(interval: Interval) -> float:
-    return log(interval.high / interval.ratio)

@@ -180,9 +180,6 @@ def cautions(a: Result, b: Result) -> list[str]:
         # An unchanged source can compile differently, so this can't be a reason to refuse.
         *_contents(a, b, python=True),
     ]
-    if a.scenario.find == "capacity" and not search:
-        passed = [sum(stage.verdict == "passed" and not stage.probe for stage in each.stages) for each in (a, b)]
-        pairs.append(("the number of stages that passed", passed[0], passed[1]))
     for kind in ("pipelines", "versions_per_pipeline", "metrics_per_run"):
         pairs.append((f"preload.{kind}", _preloaded(a, kind), _preloaded(b, kind)))
     limits = a.scenario.limits

@@ -10,10 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from kfp_users.compare import tables, wording
-from kfp_users.compare.judge import Comparison, Row
+from kfp_users.compare.model import Comparison, Row
 
 _STYLES = {"slower": "bold red", "faster": "bold green", "unchanged": "green", "inconclusive": "dim"}
-_NUMBERS = ("Baseline", "Candidate", "Ratio", "Interval")
+_NUMBERS = ("Baseline", "Candidate", "Ratio", "Interval", "At most")
 
 
 def as_json(comparison: Comparison) -> bytes:
@@ -34,10 +34,10 @@ def show(comparison: Comparison, console: Console) -> None:
     notes = dict.fromkeys(row.note for row in rows if row.note)
     marks = {note: "*" * number for number, note in enumerate(notes, 1)}
     if rows:
-        console.print(_terminal_table(rows, marks, narrow=console.width < 100))
+        console.print(_terminal_table(rows, marks, narrow=console.width < 120))
     for note, mark in marks.items():
         say((f"{mark} {note}", "dim"))
-    for sentence in (*wording.left_out(comparison), wording.method(comparison)):
+    for sentence in filter(None, (*wording.left_out(comparison), wording.method(comparison))):
         say((sentence, "dim"))
     for section in tables.sections(comparison):
         say()
@@ -48,21 +48,23 @@ def show(comparison: Comparison, console: Console) -> None:
         say(("Warning: ", "bold yellow"), warning)
     say()
     style = "bold" if comparison.verdict == "inconclusive" else _STYLES[comparison.verdict]
-    say((comparison.verdict.upper(), style), f"  {wording.headline(comparison)} {wording.tally(comparison)}")
+    say((comparison.verdict.upper(), style), f"  {wording.headline(comparison)} {wording.tally(comparison)}".rstrip())
     for sentence in wording.to_settle(comparison):
         say(f"  {sentence}")
 
 
 def _terminal_table(rows: list[Row], marks: dict[str, str], narrow: bool) -> Table:
-    """In a narrow terminal, a subject gets a line of its own in place of a column."""
+    """In a narrow terminal, a subject gets a line of its own in place of a column, and there is no interval."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(wording.HEADINGS[narrow:]):
+    left_out = ("Subject", "Interval") if narrow else ()
+    for index, heading in enumerate(each for each in wording.HEADINGS if each not in left_out):
         table.add_column(
             heading, justify="right" if heading in _NUMBERS else "left", overflow="fold", no_wrap=index > 0
         )
     previous = None
     for row in rows:
-        name, figure, *numbers, verdict = wording.cells(row)
+        name, figure, *numbers, interval, at_most, verdict = wording.cells(row)
+        numbers += [at_most] if narrow else [interval, at_most]
         if narrow and name != previous:
             table.add_row(Text(name, "bold"))
         first = [f"  {figure}"] if narrow else ["" if name == previous else name, figure]
@@ -85,7 +87,7 @@ def as_markdown(comparison: Comparison) -> bytes:
     parts = [f"### kfp-load: {comparison.verdict}" + (" (simulated)" if comparison.simulated else "")]
     if comparison.simulated:
         parts.append(f"**{wording.SIMULATED}**")
-    parts.append(_plain(f"{wording.headline(comparison)} {wording.tally(comparison)}"))
+    parts.append(_plain(f"{wording.headline(comparison)} {wording.tally(comparison)}".rstrip()))
     parts += map(_plain, wording.to_settle(comparison))
     sides = (("Baseline", comparison.baseline), ("Candidate", comparison.candidate))
     parts.append("\n".join(f"- {name}: {_plain(wording.side(sources))}" for name, sources in sides))
@@ -99,6 +101,8 @@ def as_markdown(comparison: Comparison) -> bytes:
         if section.rows:
             rule = ["---", *["---:" if section.numeric else "---"] * (len(section.headings) - 1)]
             parts.append(_markdown_rows([section.headings, rule, *([*map(_plain, row)] for row in section.rows)]))
+    if not comparison.rows:
+        return ("\n\n".join(parts) + "\n").encode()
     parts.append(f"<details><summary>{'The other' if changed else 'All'} figures</summary>")
     if rest:
         parts.append(_table(rest))

@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from kfp_users import text
-from kfp_users.compare.searches import same_stage
+from kfp_users.compare.searches import shared_rates
 from kfp_users.questions.capacity.figure import is_search
 from kfp_users.report.words import parts_in
 from kfp_users.results.model import Result
@@ -50,13 +50,17 @@ def _at_one_load(results: list[Result]) -> tuple[str, list[dict[str, float] | No
     model = results[0]
     if not is_search(model) and len({len(result.stages) for result in results}) == 1:
         return "", [result.runs.breakdown_s for result in results]
-    for index in sorted(range(len(model.stages)), key=lambda index: (-model.stages[index].scale, -index)):
-        stages = [r.stages[at] for r in results if (at := same_stage(model, index, r)) is not None and r.stages]
-        if len(stages) == len(results) and not any(stage.probe for stage in stages):
-            scale = f"at \N{MULTIPLICATION SIGN}{text.number(stages[0].scale)}"
-            return scale if is_search(model) else f"in stage {index + 1}", [each.runs.breakdown_s for each in stages]
-    if all(result.stages and result.stages[0].probe for result in results):
-        return "for one run alone", [result.stages[0].runs.breakdown_s for result in results]
+    if is_search(model):
+        for shared in shared_rates(results):
+            stages = [result.stages[trials[0]] for result, trials in zip(results, shared.trials, strict=True)]
+            if all(each.runs.breakdown_s for each in stages):
+                scope = f"at \N{MULTIPLICATION SIGN}{text.number(stages[0].scale)}"
+                return "for one run alone" if stages[0].probe else scope, [each.runs.breakdown_s for each in stages]
+    else:
+        reached = range(min(len(result.stages) for result in results))
+        for index in sorted(reached, key=lambda index: (-model.stages[index].scale, -index)):
+            if not any(result.stages[index].probe for result in results):
+                return f"in stage {index + 1}", [result.stages[index].runs.breakdown_s for result in results]
     return "", []
 
 

@@ -2,18 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from math import exp, inf, log
 from typing import NamedTuple, TypeVar
 
 from kfp_users.compare.statistics import Estimate, estimate, median, tail
+from kfp_users.results.defaults import meant_to_fail
 from kfp_users.results.histogram import Histogram, Summary
 from kfp_users.results.model import Result, RunRecord, Slice
 
 BLOCKS = 10
-PHASES = ("end_to_end", "submit", "wait", "execution", "lag")
+WHOLE_RUN = "end_to_end"
+PHASES = (WHOLE_RUN, "submit", "wait", "execution", "lag")
 # Timers are accurate to a millisecond, and KFP's timestamps are whole seconds.
 CALL_RESOLUTION_S, SERVER_RESOLUTION_S = 0.001, 1.0
 
@@ -32,7 +34,7 @@ class Key(NamedTuple):
 class Samples:
     # A difference this small may come from the clocks' resolution.
     resolution_s: float
-    # How late the generator began the test's calls, in milliseconds.
+    # How long the generator delayed the test's calls, in milliseconds.
     lateness: Summary | None = None
     # They come from the server's timestamps.
     whole_seconds: bool = False
@@ -58,19 +60,25 @@ class Samples:
         return self._estimates[figure]
 
     def own_delay(self, figure: str) -> float:
-        """The seconds that a busy generator added to a figure. It is as late to read a reply as to begin a call."""
+        """The seconds that a busy generator added to a figure."""
         if self.lateness is None:
             return 0.0
-        return 2 * (self.lateness.mean if figure == "median" else self.lateness.p99) / 1000
+        return (self.lateness.p50 if figure == "median" else self.lateness.p99) / 1000
 
     def is_zero(self, figure: str) -> bool:
         above = sum(block.count_above(0) for block in self.times)
         return above <= self.count / 2 if figure == "median" else not above
 
 
-def samples(result: Result) -> dict[Key, Samples]:
+def pooled(parts: Sequence[Samples]) -> Samples:
+    """Of several trials of one test."""
+    times = [block for part in parts for block in part.times]
+    return replace(parts[0], times=times, failures=[block for part in parts for block in part.failures])
+
+
+def samples(result: Result, *, probes: bool = False) -> dict[Key, Samples]:
     found: dict[Key, Samples] = {}
-    for stage, start, end in _periods(result):
+    for stage, start, end in _periods(result, probes):
         slices = defaultdict[str, list[Slice]](list)
         for index, step in enumerate(result.timeline.steps):
             # Stages begin a moment after their second, so a step may overlap the stage's edge a little.
@@ -92,11 +100,11 @@ def samples(result: Result) -> dict[Key, Samples]:
     return found
 
 
-def _periods(result: Result) -> Iterator[tuple[int, float, float]]:
-    """Each stage except the diagnostic ones, from its start or the warm-up's end until the next stage's start."""
+def _periods(result: Result, probes: bool) -> Iterator[tuple[int, float, float]]:
+    """Each stage, from its start or the warm-up's end until the next stage's start."""
     starts = [stage.start for stage in result.stages] or [0.0]
     for index, (start, end) in enumerate(pairwise([*starts, inf])):
-        if not (result.stages and result.stages[index].probe):
+        if probes or not (result.stages and result.stages[index].probe):
             measured_from = result.stages[index].measured_from if result.stages else None
             yield index, max(start, result.scenario.warmup, measured_from or 0), end
 
@@ -118,13 +126,18 @@ def _calls(result: Result, slices: list[Slice]) -> Samples:
     return found
 
 
+def _went_wrong(result: Result, run: RunRecord) -> bool:
+    meant = run.terminated or meant_to_fail(run.pipeline, result.scenario.pipelines)
+    return run.outcome != "succeeded" and not (run.outcome == "failed" and meant)
+
+
 def _runs(result: Result, runs: list[RunRecord], phase: str) -> Samples:
     found = Samples(CALL_RESOLUTION_S if phase == "submit" else SERVER_RESOLUTION_S, result.generator.lateness_ms)
-    found.whole_seconds = phase not in ("submit", "end_to_end")
-    if phase == "end_to_end":
+    found.whole_seconds = phase not in ("submit", WHOLE_RUN)
+    if phase == WHOLE_RUN:
         found.resolution_s = max(found.resolution_s, result.generator.polling_resolution_s or 0)
     times = [getattr(run, f"{phase}_s") for run in runs if run.outcome == "succeeded"]
     found.times = [Histogram.of(block) for block in _blocks([time for time in times if time is not None])]
-    if phase == "end_to_end":
-        found.failures = [(sum(run.outcome != "succeeded" for run in block), len(block)) for block in _blocks(runs)]
+    if phase == WHOLE_RUN:
+        found.failures = [(sum(_went_wrong(result, run) for run in block), len(block)) for block in _blocks(runs)]
     return found

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kfp_users import text
 from kfp_users.compare.installations import CLUSTER
-from kfp_users.compare.judge import Comparison
+from kfp_users.compare.model import Comparison
 from kfp_users.compare.run_time import RunTime
 from kfp_users.report.words import part_time
 from kfp_users.results.run_evidence import PART_NAMES

@@ -17,7 +17,7 @@ from tests.support.results import Server, make_result, save_result
 def results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["a1", "a2", "slow1", "slow2"]):
-        server = Server(slower={"list_runs": 4 if "slow" in name else 1})
+        server = Server(spread=0.1, slower={"list_runs": 4 if "slow" in name else 1})
         save_result(make_result(seed, server, duration=60), name)
 
 
@@ -28,14 +28,16 @@ def run(command, line):
 @pytest.mark.parametrize(
     ("line", "code", "word"),
     [
-        ("a1 --to a2", 0, "INCONCLUSIVE"),
+        ("a1 --to a2 --min-effect 90%", 0, "UNCHANGED"),
+        ("a1 --to a2", 3, "INCONCLUSIVE"),
         ("a1 --to slow1", 1, "SLOWER"),
-        ("slow1/result.json --to a1", 0, "FASTER"),
-        ("a1 --to slow1 --min-effect 900%", 0, "INCONCLUSIVE"),
-        ("a1 --to a1", 0, "a1 is on both sides"),
+        ("slow1/result.json --to a1 --min-effect 50%", 0, "FASTER"),
+        ("a1 --to slow1 --min-effect 900%", 0, "UNCHANGED"),
+        ("a1 --to slow1 --min-time 10s", 0, "UNCHANGED"),
+        ("a1 --to a1 --min-effect 90%", 0, "a1 is on both sides"),
     ],
 )
-def test_compare_exits_1_only_when_slower(line, code, word):
+def test_the_exit_code_follows_the_verdict(line, code, word):
     done = run(compare, line)
     assert done.exit_code == code
     assert word in done.stdout
@@ -86,6 +88,7 @@ def test_foreign_text_stays_text_in_markdown_and_the_terminal():
         (compare, "a1 --to ''", "path is empty"),
         (compare, "a1 --to a2 --min-effect 0.1", "such as 10%"),
         (compare, "a1 --to a2 --min-effect nan%", "not a percentage"),
+        (compare, "a1 --to a2 --min-time 40", "--min-time: .*unit"),
         (compare, "a1 --to a2 --json a2/result.json", "would be overwritten"),
         (compare, "a1 --to a2 --json slow1/result.json", "would be overwritten"),
         (compare, "a1 --to a2 --json a2", "is a folder"),

@@ -6,13 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from kfp_users.compare import judge, likeness, statistics, wording
+from kfp_users.compare.model import Effect
 from kfp_users.errors import InputError
 from kfp_users.results.histogram import Histogram
 from kfp_users.scenario.model import Expectation, Pipeline, Preload, Rate
-from tests.compare.error_rates import TRIALS, count_slower
+from tests.compare.busy_node import busy_result
+from tests.compare.error_rates import busy, exit_codes, steady
 from tests.support.results import Server, make_result
 
-CALM = Server(drift=0, wander=0.02)
+CALM = Server(median_s=0.5, drift=0, wander=0.02)
 
 
 def compare(baseline, candidate, **options):
@@ -29,11 +31,20 @@ def row(comparison, subject, figure, phase=None, stage=None):
     return found
 
 
+def test_error_rates_on_a_node_that_is_starting_pods():
+    unchanged = exit_codes(busy(), busy(), trials=50)
+    assert unchanged[0] >= 40 and unchanged[1] == 0
+    assert exit_codes(busy(), busy(run_s=60), trials=20) == {1: 20}
+
+
+def test_error_rates_where_a_median_jumps_between_two_peaks():
+    assert exit_codes(busy(late=0.5), busy(late=0.5), trials=50)[1] == 0
+
+
 def test_error_rates_on_a_server_that_wanders_and_drifts():
-    counts = count_slower(Server())
-    assert TRIALS == 200
-    assert counts["itself"] <= 10
-    assert min(counts["median"], counts["tail"], counts["runs"]) >= 190
+    assert exit_codes(steady(), steady(), trials=30)[1] == 0
+    slower = exit_codes(steady(), steady(slower={"list_runs": 1.25}), trials=30)
+    assert slower[1] >= 24 and slower[0] == 0
 
 
 @pytest.mark.parametrize(
@@ -61,7 +72,7 @@ def test_the_interval_holds_the_true_ratio_and_the_verdict_has_a_direction():
     assert (found.verdict, found.baseline_samples) == ("slower", 600)
     assert 1.3 < found.low < 1.5 < found.high < 1.7
     assert found.baseline == pytest.approx(usual.operations["list_runs"].latency_ms.p50 / 1000, rel=0.01)
-    assert compare(slow, usual).verdict == "faster"
+    assert row(compare(slow, usual), "list_runs", "median").verdict == "faster"
 
 
 def test_precise_and_equal_tests_are_unchanged():
@@ -71,8 +82,30 @@ def test_precise_and_equal_tests_are_unchanged():
 
 def test_a_change_under_the_minimum_effect_does_not_count():
     a, b = make_result(1, CALM), make_result(2, changed(CALM, slower={"list_runs": 1.3}))
-    assert row(compare(a, b, min_effect=0.1), "list_runs", "median").verdict == "slower"
-    assert row(compare(a, b, min_effect=0.6), "list_runs", "median").verdict == "unchanged"
+    assert row(compare(a, b, effect=Effect(0.1)), "list_runs", "median").verdict == "slower"
+    assert row(compare(a, b, effect=Effect(0.6)), "list_runs", "median").verdict == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "effect", "verdict"),
+    [
+        (0.003, 0.004, Effect(), "unchanged"),
+        (0.003, 0.004, Effect(seconds=0), "slower"),
+        (0.01, 0.02, Effect(), "unchanged"),
+        (0.01, 0.02, Effect(seconds=0.005), "slower"),
+        (0.05, 0.1, Effect(), "slower"),
+        (0.1, 0.05, Effect(), "faster"),
+    ],
+)
+def test_a_few_milliseconds_do_not_count(before, after, effect, verdict):
+    a, b = (make_result(1, changed(CALM, median_s=s, spread=0.1), rates={"get_run": 5}) for s in (before, after))
+    assert compare(a, b, effect=effect).verdict == verdict
+
+
+def test_the_bounds_hold_the_true_difference():
+    a, b = (make_result(seed, changed(CALM, median_s=s)) for seed, s in ((1, 0.02), (2, 0.05)))
+    found = row(compare(a, b), "list_runs", "median")
+    assert 0.027 < found.at_least < 0.03 < found.at_most < 0.033
 
 
 def test_samples_that_are_correlated_in_time_widen_the_interval():
@@ -116,47 +149,52 @@ def test_failing_runs_are_a_regression():
     assert row(comparison, "run.hello", "failure rate", "end_to_end").verdict == "slower"
 
 
-def test_one_short_outage_is_not_yet_a_regression():
-    candidate = make_result(2, CALM)
-    for step in candidate.timeline.steps[100:110]:
-        part = step.operations["get_run"]
-        part.errors, part.ok, part.latency = {"HTTP 503": part.ok}, 0, Histogram()
-    assert row(compare(make_result(1, CALM), candidate), "get_run", "failure rate").verdict == "inconclusive"
-
-
 def test_equal_failure_rates_are_seldom_called_different():
     server = Server(failing={"get_run": 0.03})
     results = [make_result(seed, server, rates={"get_run": 2}, duration=100) for seed in range(120)]
     verdicts = [
         row(compare(a, b), "get_run", "failure rate").verdict for a, b in zip(results[::2], results[1::2], strict=True)
     ]
-    assert verdicts.count("inconclusive") >= 58
+    assert verdicts.count("slower") + verdicts.count("faster") <= 2
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict"),
+    ("before", "after", "polling", "verdict"),
     [
-        (0, 0, "unchanged"),
-        (2, 2, "unchanged"),
-        (20, 20, "unchanged"),
-        (0, 1, "inconclusive"),
-        (1, 2, "inconclusive"),
-        (0, 5, "slower"),
+        (0.25, 1.25, 1, "unchanged"),
+        (31, 33, 1, "unchanged"),
+        (2, 5, 1, "slower"),
+        (2, 5, 4, "inconclusive"),
+        (32, 60, 4, "slower"),
+        # One slow round of polling must not excuse a change.
+        (32, 60, 40, "inconclusive"),
     ],
 )
-def test_the_servers_whole_seconds_are_not_taken_as_exact(before, after, verdict):
-    a, b = make_result(1, CALM), make_result(2, CALM)
-    for result, wait in ((a, before), (b, after)):
+def test_a_runs_time_is_only_as_exact_as_polling(before, after, polling, verdict):
+    a, b = make_result(1, CALM), make_result(1, CALM)
+    for result, seconds in ((a, before), (b, after)):
+        result.generator.polling_resolution_s = polling
+        for run in result.run_sample:
+            run.end_to_end_s = seconds
+    assert row(compare(a, b), "run.hello", "median", "end_to_end").verdict == verdict
+
+
+@pytest.mark.parametrize(("after", "verdict"), [(0, "unchanged"), (2, "unchanged"), (5, "slower")])
+def test_the_parts_of_a_runs_time_only_explain(after, verdict):
+    a, b = make_result(1, CALM), make_result(1, CALM)
+    for result, wait in ((a, 0), (b, after)):
         for run in result.run_sample:
             run.wait_s = wait
-    found = row(compare(a, b), "run.hello", "median", "wait")
-    assert (found.verdict, found.baseline, found.candidate) == (verdict, pytest.approx(before), pytest.approx(after))
-    assert ("1 s" in found.note) == (after <= 2)
+    comparison = compare(a, b, effect=Effect(0.2))
+    found = row(comparison, "run.hello", "median", "wait")
+    assert (found.verdict, found.baseline, found.candidate) == (verdict, 0, pytest.approx(after))
+    assert (found in wording.judged(comparison)) == (verdict == "slower")
+    assert comparison.verdict == "unchanged"
 
 
 @pytest.mark.parametrize(
     ("baseline_ms", "candidate_ms", "verdict"),
-    [(1, 1, "slower"), (1, 6, "inconclusive"), (6, 6, "slower"), (6, 1, "slower")],
+    [(1, 1, "slower"), (1, 120, "inconclusive"), (120, 120, "slower"), (120, 1, "slower")],
 )
 def test_a_busier_generator_is_not_a_slower_server(baseline_ms, candidate_ms, verdict):
     a, b = make_result(1, CALM), make_result(2, changed(CALM, slower={"list_runs": 1.25}))
@@ -174,11 +212,13 @@ def test_the_headline_names_the_clearest_change_and_not_the_noisiest():
     assert wording.headline(comparison).startswith("The clearest change is in the median of list_runs")
 
 
-def test_a_short_test_of_the_same_server_says_what_is_ruled_out():
-    a, b = (make_result(seed, changed(CALM, spread=0.05), rates={"get_run": 2}, duration=30) for seed in (1, 2))
-    comparison = compare(a, b)
-    assert wording.headline(comparison).startswith("No median or failure rate is worse by 10% or more.")
-    assert wording.tally(comparison) == "Of 3 figures: 2 unchanged, 1 with too few samples."
+def test_a_pass_says_what_it_rules_out():
+    comparison = compare(busy_result(1), busy_result(2))
+    assert comparison.verdict == "unchanged"
+    assert wording.headline(comparison) == (
+        "None of 455 calls and 30 runs failed, which rules out a failure rate over 12% even for the rarest, "
+        "create_pipeline. No call's median is more than 8.66 ms slower, and no run's median is more than 4% slower."
+    )
 
 
 def test_the_warm_up_is_left_out():
@@ -196,12 +236,22 @@ def test_stages_are_compared_one_by_one_without_probes():
     comparison = compare(a, b)
     assert {r.stage for r in comparison.rows if r.verdict == "slower"} == {1}
     assert row(comparison, "list_runs", "median", stage=1).candidate_samples == 400
-    assert "left out: stage 3" in comparison.warnings[0]
+    assert comparison.doubts == ["The baseline measured stage 3, and the candidate did not."]
+    assert "left out: stage 3" in compare(b, a).warnings[0]
 
 
-def test_too_few_samples_are_inconclusive():
-    a, b = (make_result(1, changed(CALM, median_s=s), rates={"get_run": 1}, duration=3) for s in (0.01, 1))
-    assert compare(a, b).verdict == "inconclusive"
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"), [(0.01, 0.01, "unchanged"), (0.01, 1, "inconclusive"), (1, 1, "inconclusive")]
+)
+def test_three_calls_pass_only_far_under_the_minimum_effect_and_are_never_slower(before, after, verdict):
+    a, b = (make_result(1, changed(CALM, median_s=s), rates={"get_run": 1}, duration=3) for s in (before, after))
+    assert compare(a, b).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "unchanged"), (2, "slower")])
+def test_a_burst_of_calls_gets_a_verdict(factor, verdict):
+    a, b = (make_result(f, changed(CALM, median_s=0.1 * f), rates={"get_run": 80}, duration=1) for f in (1, factor))
+    assert compare(a, b).verdict == verdict
 
 
 def test_tests_without_samples_are_refused():
@@ -224,7 +274,6 @@ def with_line(seed=2, users=10, **changes):
     ("candidate", "message"),
     [
         (lambda: make_result(duration=30, simulated=True), "the server: real against simulated"),
-        (lambda: make_result(duration=30, verdict="invalid", reasons=["A worker was lost."]), "invalid: A worker was"),
         (lambda: make_result(duration=30, verdict="invalid", complete=False), "after is incomplete"),
         (lambda: with_line(rate=Rate(4)), "list_runs: 2/s against 4/s"),
         (lambda: with_line(rate=Rate(2, per_user=True)), "list_runs: 2/s against 2/s/user"),
@@ -277,17 +326,12 @@ def test_another_preload_is_named():
     assert "preload.metrics_per_run: 0 against 500" in warning
 
 
-def test_a_capacity_test_that_gave_way_earlier_is_named():
-    a, b = (make_result(seed, duration=30, scales=(1, 2, 4)) for seed in (1, 2))
-    a.scenario = b.scenario = replace(a.scenario, find="capacity")
-    b.stages[2].verdict = "failed"
-    assert compare(a, b).warnings == ["before and after differ in the number of stages that passed: 3 against 2."]
-
-
-def test_a_large_but_uncertain_change_is_named():
-    a, b = (make_result(seed, CALM, rates={"get_run": 5}, duration=30) for seed in (1, 2))
+def test_a_tail_that_may_be_slower_blocks_only_when_asked():
+    a, b = (make_result(seed, changed(CALM, median_s=0.04), rates={"get_run": 5}, duration=30) for seed in (1, 2))
     for step in b.timeline.steps[::8]:
-        step.operations["get_run"].latency.add(0.8)
-    comparison = compare(a, b)
+        step.operations["get_run"].latency.add(4)
+    assert compare(a, b).verdict == "unchanged"
+    assert "tail" not in wording.headline(compare(a, b))
+    comparison = compare(a, b, tails=True)
     assert comparison.verdict == "inconclusive"
-    assert "there may be one in the tail of get_run" in wording.headline(comparison)
+    assert wording.headline(comparison).startswith("The tail of get_run went from")

@@ -1,4 +1,4 @@
-"""What a comparison says about the capacity, a run's time and the installations."""
+"""What a comparison says about a run's time and the installations."""
 
 import io
 import json
@@ -8,12 +8,11 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from rich.console import Console
 
-from kfp_users.compare import judge, likeness, outputs, tables, wording
+from kfp_users.compare import judge, likeness, outputs, tables
 from kfp_users.compare.html import comparison_page
-from kfp_users.errors import InputError
 from kfp_users.results.installation import Setting
-from tests.support.explained import BREAKDOWN, installation, search_result
-from tests.support.results import Server, make_result
+from tests.support.explained import BREAKDOWN, installation
+from tests.support.results import make_result
 
 
 def compared(a, b):
@@ -86,34 +85,3 @@ def test_an_installations_text_stays_text_in_markdown():
     page = MarkdownIt("commonmark").enable("table").render(outputs.as_markdown(comparison).decode())
     assert "|&lt;img src=x&gt;[a](b)" in page
     assert not any(tag in page for tag in ("<img", "<a ", "<h1"))
-
-
-@pytest.mark.parametrize(
-    ("scales", "limit", "verdict", "words"),
-    [
-        ((1, 2, 1.5, 1.25), 1.3, "slower", "fell from 24 runs a minute to 15 runs a minute"),
-        ((3, 6, 4, 5), 4, "faster", "rose from 24 runs a minute to 48 runs a minute"),
-        ((3, 1.6, 2), 1.7, "unchanged", "the same, within a search's resolution of 25%"),
-        ((0.5, 0.25), 0.1, "slower", "to no sustained rate"),
-        ((0.5, 1.1), 9, "inconclusive", "against at least 13.2 runs a minute"),
-        ((1.1, 8), 2, "inconclusive", "did not narrow"),
-    ],
-)
-def test_searches_are_compared_by_their_capacity(scales, limit, verdict, words):
-    comparison = compared(search_result(), search_result(2, scales, limit))
-    assert (comparison.verdict, comparison.warnings) == (verdict, [])
-    assert words in wording.headline(comparison)
-
-
-def test_only_trials_at_the_same_rate_are_compared():
-    # Their second trials differ tenfold in latency, and their trials at a scale of 1 don't.
-    b = search_result(2, (1, 2.1, 2.5), server=Server(slower_stages={2: 10}))
-    comparison = compared(search_result(), b)
-    assert {(row.stage, row.scale) for row in comparison.rows} == {(2, 1)}
-    assert comparison.verdict == "unchanged"
-    assert comparison.run_time.scope == "at \N{MULTIPLICATION SIGN}1"
-
-
-def test_a_search_is_not_compared_with_fixed_rates():
-    with pytest.raises(InputError, match="a capacity search against fixed rates"):
-        compared(search_result(), make_result(rates={"start_run": 0.2}))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kfp_users.compare.judge import Comparison
+from kfp_users.compare.model import Comparison
 from kfp_users.results.exports import RUN_COLUMNS
 from kfp_users.results.model import Result
 from kfp_users.scenario.model import Scenario
@@ -43,13 +43,17 @@ def run_script(name, folder, run, compare):
 
 
 @pytest.mark.parametrize(
-    ("run", "compare", "code"), [(0, 0, 0), (0, 1, 1), (1, 0, 0), (1, 1, 1), (0, 2, 125), (2, 1, 125), (3, 1, 125)]
+    ("run", "compare", "code"),
+    [(0, 0, 0), (0, 1, 1), (1, 0, 0), (1, 1, 1), (0, 2, 125), (0, 3, 125), (1, 3, 125), (2, 1, 125), (3, 1, 125)],
 )
 def test_the_bisect_script_skips_what_it_cannot_tell(tmp_path, run, compare, code):
     assert run_script("bisect.sh", tmp_path, run, compare) == code
 
 
-@pytest.mark.parametrize(("run", "compare", "code"), [(0, 0, 0), (0, 1, 1), (0, 2, 2), (1, 0, 1), (3, 0, 3)])
+@pytest.mark.parametrize(
+    ("run", "compare", "code"),
+    [(0, 0, 0), (0, 1, 1), (0, 2, 2), (0, 3, 3), (1, 0, 1), (1, 2, 1), (1, 3, 1), (2, 0, 2), (3, 0, 3)],
+)
 def test_the_nightly_script_keeps_only_good_nights(tmp_path, run, compare, code):
     (tmp_path / "history" / "earlier").mkdir(parents=True)
     assert run_script("nightly.sh", tmp_path, run, compare) == code

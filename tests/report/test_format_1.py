@@ -40,4 +40,4 @@ def test_it_is_compared_with_every_call_in_its_own_stage(result):
     medians = [row for row in comparison.rows if (row.subject, row.figure) == ("list_runs", "median")]
     assert [row.baseline_samples for row in medians] == [s.operations["list_runs"].ok for s in result.stages[:3]]
     assert {row.ratio for row in medians} == {1}
-    assert b"Comparison: inconclusive" in comparison_page(comparison, tests, tests)
+    assert b"Comparison: unchanged" in comparison_page(comparison, tests, tests)
