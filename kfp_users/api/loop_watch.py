@@ -20,11 +20,13 @@ class LoopWatch:
         # After this moment, the loop is behind.
         self.behind_from = inf
         self._lost = 0.0
-        self._timer: Any = gevent.get_hub().loop.timer(_INTERVAL)
+        self._timer: Any = None
 
     def start(self) -> None:
         self._lost = self._lost_so_far()
+        self.close()
         self.behind_from = monotonic() + _INTERVAL + _USUAL_LATENESS
+        self._timer = gevent.get_hub().loop.timer(_INTERVAL)
         self._timer.start(self.start, update=True)
 
     @contextmanager
@@ -43,7 +45,9 @@ class LoopWatch:
 
     def close(self) -> None:
         self.behind_from = inf
-        self._timer.close()
+        if self._timer is not None:
+            self._timer.close()
+            self._timer = None
 
     def _lost_so_far(self) -> float:
         return self._lost + max(0.0, monotonic() - self.behind_from)

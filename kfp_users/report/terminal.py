@@ -104,7 +104,7 @@ def summary(result: Result, folder: Path | None) -> list[RenderableType]:
         unread = ", ".join(dict.fromkeys(words.unread(each.evidence) for each in result.missing_access))
         parts.append(Text(f"Not monitored: {unread}. The report says how to add that.", "dim"))
     parts.append(Text(cleanup_line(result.cleanup), "bold red" if result.cleanup.status == "incomplete" else ""))
-    parts.append(Text(f"Report: {folder / REPORT_FILE}" if folder else "The results could not be saved."))
+    parts.append(Text(f"Report: {folder / REPORT_FILE}" if folder else "Some results could not be saved."))
     if result.simulated:
         parts.append(Text(SIMULATED, "bold magenta"))
     return [*parts, *_last_lines(result)]

@@ -1,3 +1,4 @@
+from itertools import count
 from types import SimpleNamespace
 
 import gevent
@@ -41,3 +42,14 @@ def test_a_lookup_is_never_the_servers_time(on, monkeypatch, measuring, charged)
     with pytest.raises(CallFailed, match="no address"):
         Transport(Target(url="http://127.0.0.1:1"), 1, waiting=on.watch.charge_wait).route.connect()
     assert on.call.waited == pytest.approx(charged)
+
+
+def test_the_timer_waits_its_interval_each_time(monkeypatch):
+    """A timer of libev that is started again has no time left, and would keep a core busy."""
+    readings = count()
+    monkeypatch.setattr(loop_watch, "monotonic", lambda: next(readings))
+    watch = loop_watch.LoopWatch()
+    watch.start()
+    gevent.sleep(0.1)
+    watch.close()
+    assert 2 < next(readings) <= 20
