@@ -92,19 +92,19 @@ def _explains(loss: Loss, stage: StageResult, evidence: Evidence, missed: Sequen
         during = loss.start <= stage.end + _REPORT_SECONDS
         hit = any(_refused(loss, calls) for calls in evidence.all_calls.values())
         return bool(stage.runs.unfinished or (hit and (during or missed)))
-    for judgement in missed:
-        if is_run(judgement.subject) or judgement.subject == "backlog":
-            # The ends of runs were seen late.
-            longest = stage.runs.end_to_end_s.max if stage.runs.end_to_end_s else 0.0
-            timed = not judgement.text.startswith(("failed", "unfinished", "lost", "succeeded", "peak_pods"))
-            if timed and loss.start <= stage.end + longest and loss.end - loss.start >= _NOTICEABLE_SECONDS:
-                return True
-        elif judgement.text.startswith(("failed", "dropped", "ok")):
-            named = (calls for name, calls in evidence.all_calls.items() if judgement.subject in ("api", name))
-            calls = CallTally.total(named)
-            if 2 * _refused(loss, calls) > calls.failed + calls.dropped:
-                return True
-    return False
+    # Access came back, so whatever else was missed is a failure of its own.
+    measured = [each for each in missed if each.samples or each.subject == "backlog"]
+    return bool(measured) and all(_caused(loss, each, stage, evidence) for each in measured)
+
+
+def _caused(loss: Loss, missed: Judgement, stage: StageResult, evidence: Evidence) -> bool:
+    on_counts = missed.text.startswith(("ok", "failed", "dropped", "succeeded", "unfinished", "lost", "peak_pods"))
+    if is_run(missed.subject) or missed.subject == "backlog":
+        # The ends of runs were seen late.
+        longest = stage.runs.end_to_end_s.max if stage.runs.end_to_end_s else 0.0
+        return not on_counts and loss.start <= stage.end + longest and loss.end - loss.start >= _NOTICEABLE_SECONDS
+    calls = CallTally.total(calls for name, calls in evidence.all_calls.items() if missed.subject in ("api", name))
+    return on_counts and 2 * _refused(loss, calls) > calls.failed + calls.dropped
 
 
 def _refused(loss: Loss, calls: CallTally) -> int:

@@ -8,6 +8,7 @@ from kfp_users.results.model import Judgement
 from kfp_users.results.tally import RunTally
 from kfp_users.scenario.model import Expectation, Pipeline
 
+NO_RUN_SUCCEEDED = "succeeded > 0"
 _AT_MOST = f"<= {text.percent(TOLERATED)}"
 _BAD_ENDS = ("failed", "unfinished", "lost")
 _SUCCESS = ("ok", "succeeded")
@@ -90,19 +91,19 @@ def _nothing_succeeded(given: Sequence[Expectation], evidence: Evidence) -> Iter
     for name, calls in evidence.all_calls.items():
         ended = calls.failed + calls.dropped
         if ended and ended == calls.scheduled and not any(map(_expects_no_success, _about(given, "api", name))):
-            yield _none_of(name, "ok", ended)
+            yield _none_of(name, "ok > 0", ended)
     tallies = evidence.runs if any(runs.accepted for runs in evidence.runs.values()) else evidence.all_runs
     unexpected = RunTally.total(
         runs for name, runs in tallies.items() if not any(map(_expects_no_success, _about(given, "run", f"run.{name}")))
     )
     if unexpected.accepted > unexpected.terminated and not any(runs.succeeded for runs in tallies.values()):
-        yield _none_of("run", "succeeded", unexpected.accepted)
+        yield _none_of("run", NO_RUN_SUCCEEDED, unexpected.accepted)
 
 
-def _none_of(subject: str, metric: str, count: int) -> Judgement:
+def _none_of(subject: str, rule: str, count: int) -> Judgement:
     return Judgement(
         subject=subject,
-        text=f"{metric} > 0",
+        text=rule,
         passed=False,
         measured=0.0,
         shown=f"0 of {count:,}",

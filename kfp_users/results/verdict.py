@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from kfp_users import text
 from kfp_users.results import figures, health
+from kfp_users.results.defaults import NO_RUN_SUCCEEDED, meant_to_fail
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import concerns, judge
 from kfp_users.results.measurements import Measurements, TallyKey
@@ -133,4 +134,9 @@ def _notes(result: Result) -> list[str]:
         notes.append(f"No call of {', '.join(idle)} was scheduled during the test.")
     if sign := health.strain(result.generator):
         notes.append(f"{sign}. The highest latencies may come from it, not from the server.")
+    only_fail = all(meant_to_fail(name, result.scenario.pipelines) for name in result.runs_by_pipeline)
+    if only_fail and any(each.default and each.text == NO_RUN_SUCCEEDED for each in result.expectations):
+        notes.append(
+            "Every run was of the built-in `fail`. If that is meant, add `run: failed == 100%` under `expect`."
+        )
     return notes

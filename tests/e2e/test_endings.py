@@ -104,10 +104,8 @@ def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, slow, numb
     test.signal(number)
     test.wait_for("drain")
     test.signal(number)
-    result = test.ends_with(0, 3).result
-    assert (result["verdict"] == "invalid") == any(
-        "broken off" in each["errors"] for each in result["operations"].values()
-    )
+    result = test.ends_with(3).result
+    assert any(reason.startswith("The test was stopped before") for reason in result["reasons"])
     assert_balanced(result)
     assert result["runs"]["unfinished"] == result["runs"]["accepted"] > 0
     assert leftovers(slow) == {}

@@ -31,6 +31,30 @@ def test_custom_operations_get_rates_options_the_run_limit_and_the_cleanup(produ
     assert leftovers(sim) == {}
 
 
+IMPATIENT = """
+from kfp_users import KfpUser, operation
+
+class Impatient(KfpUser):
+    @operation
+    def change_mind(self):
+        self.kfp.terminate_run(self.submit().id)
+
+    @operation
+    def schedule(self):
+        self.submit_recurring(interval=1, runs=1)
+"""
+
+
+def test_runs_that_an_operation_terminates_do_not_count_but_its_schedules_do(product, sim):
+    (product.folder / "mine.py").write_text(IMPATIENT)
+    sim.set(run_seconds=60, slot_missed_share=1)
+    scenario = {"users_from": "mine.py", "load": {"change_mind": {"count": 2}, "schedule": {"count": 1}}}
+    result = product.run(scenario, "-H", sim.url).ends_with(1).result
+    assert result["runs"]["failed"] == result["runs"]["measured"]["terminated"] == 2
+    (reason,) = result["reasons"]
+    assert reason.endswith("made a run for 0 of its 1 slots")
+
+
 SAME_NAMES = """
 from kfp_users import KfpUser, RunBrowser, operation
 

@@ -104,8 +104,10 @@ def test_a_server_that_stays_down_leaves_the_figures_and_the_cleanup_command(pro
     with Sim(run_seconds=600) as sim:
         test = product.run({"load": {"start_run": {"count": 3}}, "abort": {"after": "4s"}}, "-H", sim.url)
         test.wait_for("drain")
-    result = test.ends_with(1).result
+    # On a loopback address, and with no cluster to read, it may as well be a port-forward that ended.
+    result = test.ends_with(3).result
     assert (result["ended_by"], result["runs"]["unfinished"]) == ("aborted", 3)
+    assert result["stages"][0]["cut_off"] and "protect the server" not in test.output
     assert f"kfp-load cleanup -H {sim.url} --test-id {result['test_id']}" == result["cleanup"]["command"]
     assert f"To clean up: {result['cleanup']['command']}" in test.stdout
 
@@ -116,8 +118,9 @@ def test_a_token_that_expires_gives_auth_failures_and_the_cleanup_command(produc
         test = product.run(scenario, "-H", sim.url, env={"KFP_TOKEN": "first"})
         wait_until(lambda: sim.counts()["get_pipeline"])
         sim.set(tokens=["second"])
-        result = test.ends_with(1).result
+        result = test.ends_with(3).result
         assert set(result["operations"]["get_pipeline"]["errors"]) == {"auth"}
+        assert result["stages"][0]["cut_off"] and result["causes"][0]["component"] == "gateway"
         product.command(*result["cleanup"]["command"].split()[1:], env={"KFP_TOKEN": "second"}).ends_with(0)
         assert leftovers(sim) == {}
 

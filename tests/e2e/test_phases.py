@@ -36,7 +36,6 @@ def test_runs_have_their_own_row_in_locusts_statistics_and_stay_out_of_aggregate
     assert rows["KFP", "start_run"]["num_requests"] == 10
     assert (rows["RUN", "noop"]["num_requests"], rows["RUN", "fail"]["num_failures"]) == (5, 5)
     assert '"name": "Aggregated", "num_failures": 0, "num_requests": 10' in (product.folder / "locust.html").read_text()
-    assert "5 runs failed" in " ".join(test.result["notes"])
 
 
 @pytest.mark.parametrize("processes", [(), ("--processes", 2)], ids=["local", "two workers"])

@@ -38,10 +38,10 @@ def test_a_paused_recurring_run_catches_up(product, sim):
     assert not any("still paused" in note for note in result["notes"])
 
 
-def test_a_pause_that_outlasts_the_drain_is_noted(product, sim):
+def test_a_pause_that_outlasts_the_drain_does_not_pass(product, sim):
     scenario = {"drain": "1s", "load": {"pause_recurring_run": {"count": 1, "interval": "10m"}}}
-    result = product.run(scenario, "-H", sim.url).ends_with(0).result
-    assert any("1 recurring run still paused" in note for note in result["notes"]) and leftovers(sim) == {}
+    result = product.run(scenario, "-H", sim.url).ends_with(3).result
+    assert "was still paused" in result["reasons"][0] and leftovers(sim) == {}
 
 
 def test_metrics_finds_the_limit_without_a_preload(product, sim):

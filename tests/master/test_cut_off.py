@@ -96,6 +96,11 @@ def test_runs_that_look_slow_because_polling_was_refused_are_not_a_failure(maste
     assert result.verdict == "invalid" and result.stages[0].cut_off
 
 
+def test_a_login_that_came_back_does_not_take_back_another_failure(master_at):
+    result = master_at(REMOTE, EXPIRED, seconds=12, duration="4s", expect={"run": ["max < 10s", "failed > 0"]}).run()
+    assert (result.verdict, result.stages[0].cut_off) == ("failed", None)
+
+
 def test_a_refusal_that_harmed_nothing_passes(master_at):
     assert master_at(REMOTE, EXPIRED, seconds=2, duration="4s").run().verdict == "passed"
 
