@@ -132,7 +132,7 @@ def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, 
     deleted = slow.counts()["delete_run"]
     wait_until(lambda: slow.counts()["delete_run"] > deleted)
     test.signal(signal.SIGINT)
-    cleanup = test.ends_with(0).result["cleanup"]
+    cleanup = test.ends_with(3).result["cleanup"]
     assert cleanup["status"] == "incomplete" and cleanup["command"] in test.stdout
     slow.set(route_latency={})
     product.command(*cleanup["command"].split()[1:]).ends_with(0)

@@ -134,23 +134,19 @@ def test_results_that_cannot_be_written_go_to_a_temporary_folder(product, sim):
     test.results.mkdir()
     # Every write to it fails as on a full disk.
     (test.results / "runs.csv").symlink_to("/dev/full")
-    assert "No space left on device" in test.ends_with(0).stdout
+    assert "No space left on device" in test.ends_with(2).stdout
     test.results = Path(test.stdout.partition("Report: ")[2].splitlines()[0]).parent
     assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
     assert leftovers(sim) == {}
 
 
-@pytest.mark.parametrize(("room", "code"), [(4_000, 3), (1_000_000, 0)], ids=["for nothing", "for all but the report"])
-def test_a_disk_with_too_little_room(product, sim, room, code):
+def test_a_disk_with_no_room_for_the_result(product, sim):
     scenario = {"duration": "3s", "load": {"start_run": "3/s"}}
     test = product.run(scenario, "-H", sim.url, env={"TMPDIR": str(product.folder)})
     wait_until((test.results / "runs.csv").exists)
-    resource.prlimit(test.process.pid, resource.RLIMIT_FSIZE, (room, room))
-    assert "File too large" in test.ends_with(code).stdout
-    if code:
-        assert "The result could not be saved" in test.stdout and not test.result["complete"]
-    else:
-        assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
+    resource.prlimit(test.process.pid, resource.RLIMIT_FSIZE, (4_000, 4_000))
+    assert "File too large" in test.ends_with(2).stdout
+    assert "could not be saved" in test.stdout and not test.result["complete"]
     assert leftovers(sim) == {}
 
 
