@@ -4,7 +4,7 @@ users: 10
 # The search's time budget.
 duration: 18m
 observe: [apiserver]
-# The rate at which the search begins. It goes down or up from there.
+# The search begins near this rate, or near what the installation's limits imply.
 load:
   start_run: 15/min
 search: {max_scale: 80, max_runs: 5000}

@@ -58,7 +58,7 @@ class Drain:
             follow_ups=tracker.has_follow_ups,
         )
 
-    def settle(self, longest: float = inf) -> bool:
+    def settle(self, longest: float = inf, runs_left: int = 0) -> bool:
         """Lets a stage's calls and runs end, so that they count for it and not the next. False if stopped."""
         clock, stopped = self._clock, self._stop.requested
         self._test.show("settling")
@@ -67,7 +67,8 @@ class Drain:
         # A lost worker's calls would never be reported.
         while clock.monotonic() < deadline and not self._watchdog.missing_workers:
             pending = self.pending()
-            if not (pending.calls or pending.any_runs) or clock.wait(stopped, 0.1):
+            waiting = pending.runs > runs_left if runs_left else pending.any_runs
+            if not (pending.calls or waiting) or clock.wait(stopped, 0.1):
                 break
         self._end_wait(timed_out=clock.monotonic() >= deadline)
         return not stopped.is_set()

@@ -39,24 +39,29 @@ class StageRunner:
         periods: Sequence[Period],
         fixtures: list[Fixture],
         stored: Stored,
-        end_early: Callable[[], bool] = lambda: False,
+        steer: Callable[[float], float | None] = lambda now: 1.0,
     ) -> bool:
-        """Returns True when the periods are over, or False as soon as the test is stopped."""
+        """Returns True when the periods are over, or False as soon as the test is stopped.
+
+        `steer` gives a factor on the rates from now on, or None to end early."""
         head, start, end = self._builder.head, periods[0].start, periods[-1].end
         planned_for, new_fixtures = None, list(fixtures) or None
+        steered: float | None = 1.0
         while True:
             now, users, workers = self._builder.now(), self._users.count(), self._workers.working
             factors = [(change.at_s, change.scale / head.scale) for change in head.scale_changes]
             idle = self._users.idle_lines()
-            conditions = (users, workers, factors, idle)
             self._mark_stages(periods, now, stored)
             if now >= end or self._stop.is_set():
                 return now >= end
             # A worker replaces its timetable from the new one's start, so that must have some length.
-            cut = planned_for is not None and (last := now + self._lead + _TICK) < end and end_early()
-            if cut:
+            may_change = planned_for is not None and start <= now and (last := now + self._lead + _TICK) < end
+            if may_change and (steered := steer(now)) is None:
                 periods, end = ending_at(periods, last), last
-            if cut or conditions != planned_for:
+            if steered != 1:
+                factors = [(start, steered or 0.0)]
+            conditions = (users, workers, factors, idle, end)
+            if conditions != planned_for:
                 at = start if planned_for is None else max(start, now + self._lead)
                 if planned_for and workers != planned_for[1]:
                     new_fixtures = fixtures

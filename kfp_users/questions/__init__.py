@@ -7,11 +7,34 @@ from typing import NamedTuple, Protocol
 from kfp_users.pipelines.package import Package
 from kfp_users.plot import Chart
 from kfp_users.results.checks import MetricsLimit
-from kfp_users.results.model import Finding, Result, RunRecord, Span
+from kfp_users.results.measurements import StageWindow
+from kfp_users.results.model import Finding, Judgement, Result, RunRecord, Span
 from kfp_users.results.pods import PodRecord
 from kfp_users.scenario.model import Scenario, Stage
 from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.schedule.periods import Trial
+
+
+class Activity(NamedTuple):
+    """The load at one moment. The counts of what has ended are totals since the test began."""
+
+    now: float
+    # Unfinished.
+    runs: int
+    calls: int
+    runs_ended: int
+    calls_ended: int
+    calls_failed: int
+
+
+class Steering(Protocol):
+    """Adjusts a trial while it runs."""
+
+    def __call__(self, activity: Activity) -> float | None:
+        """The factor on the trial's rates from now on, or None to end it."""
+
+    def describe(self, window: StageWindow) -> None:
+        """Records what it did."""
 
 
 class Control(Protocol):
@@ -29,16 +52,31 @@ class Control(Protocol):
     def fail(self, reason: str) -> None:
         """Fails the test for something that no expectation covers."""
 
+    def invalidate(self, reason: str) -> None:
+        """The test can't tell what it was asked."""
+
+    def judge(self, judgement: Judgement) -> None:
+        """Adds an expectation of the test as a whole."""
+
+    def limit_runs(self, most: int) -> None:
+        """From now on, no more than this many runs are started, by any operation."""
+
+    @property
+    def runs_left(self) -> float: ...
+
     def now(self) -> float:
         """Seconds since the load began, pauses included."""
 
     def result_so_far(self) -> Result: ...
 
-    def run_trial(self, trial: Trial) -> bool:
+    def run_trial(self, trial: Trial, steering: Steering | None = None) -> bool:
         """False if the test was stopped before the trial's end."""
 
-    def settle(self, longest: float = ...) -> bool:
-        """Waits for the calls and runs in progress. False if the test was stopped."""
+    def settle(self, longest: float = ..., runs_left: int = 0) -> bool:
+        """Waits for the calls in progress, and for all but `runs_left` runs. False if the test was stopped."""
+
+    def pause(self, seconds: float) -> bool:
+        """False if the test was stopped."""
 
     def read_metrics_back(self) -> MetricsLimit: ...
     def narrow_metrics_limit(self) -> None: ...

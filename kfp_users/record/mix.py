@@ -11,8 +11,8 @@ from kfp_users.record.stand_ins import StandIn, stand_in_for
 
 # Each of the test's schedules fires twice. KFP's controller doesn't meet intervals under about 10 s.
 SLOTS, INTERVAL = 2, 15
-# A search makes about this many trials. Each takes five times as long as a run, and starts six runs at least.
-_TRIALS, _RUN_LENGTHS, _FEWEST_RUNS = 6, 5, 6
+# A search, with its bursts, takes about this many times as long as a run.
+_SEARCH_RUN_LENGTHS = 30
 
 
 class ActiveRuns(NamedTuple):
@@ -60,9 +60,7 @@ def mix_of(recording: Recording, longest: float) -> Mix:
         rate * sum(each.shape.share * each.shape.run_seconds for each in stand_ins),
         rate * sum(each.shape.share * each.run_seconds for each in stand_ins),
     )
-    # Each trial has twice the rate of the one before, so those that wait for enough runs add up to twice the first.
-    search = _TRIALS * _RUN_LENGTHS * max((each.run_seconds for each in stand_ins), default=0.0)
-    search += 2 * _FEWEST_RUNS / (submitted or rate)
+    search = _SEARCH_RUN_LENGTHS * max((each.run_seconds for each in stand_ins), default=0.0)
     return Mix(
         stand_ins={f"shape-{number}": each for number, each in enumerate(stand_ins, 1)},
         submitted=steady * submitted,

@@ -59,7 +59,7 @@ def deciding_expectations(result: Result) -> list[Judgement]:
     else:
         failed = [index for index, stage in enumerate(result.stages) if stage.verdict != "passed" and not stage.probe]
         stages = {min(failed, key=lambda index: result.stages[index].scale, default=len(result.stages) - 1)}
-    return [judgement for judgement in result.expectations if judgement.stage in stages]
+    return [judgement for judgement in result.expectations if judgement.stage in {*stages, None}]
 
 
 def reasons(result: Result) -> list[str]:

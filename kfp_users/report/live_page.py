@@ -41,7 +41,7 @@ class RunState(NamedTuple):
 
 def listed(result: Result, problem: str | None, *, saved: bool) -> Listed:
     capacity = found_capacity(result)
-    tone, outcome = ("answered", capacity.load) if capacity else (result.verdict, result.verdict)
+    tone, outcome = ("answered", capacity.range) if capacity else (result.verdict, result.verdict)
     why = [*(cause.summary for cause in result.causes), *([] if capacity else explanation.reasons(result)), ""][0]
     scales = " \N{RIGHTWARDS ARROW} ".join(
         f"\N{MULTIPLICATION SIGN}{text.number(scale)}"

@@ -70,12 +70,13 @@ def _causes(title: str, causes: list[Cause]) -> Iterator[Row]:
 
 def _answer(result: Result) -> Iterator[Row]:
     if capacity := found_capacity(result):
-        yield _row("Capacity", measured=capacity.load)
+        yield _row("Capacity", measured=capacity.range)
     yield from _causes("Cause", result.causes)
     if result.unexplained and not result.causes:
         yield _row("Cause", measured="not known")
         yield from (_row("Evidence", detail=line) for line in result.unexplained)
-    why = "Only because a higher rate failed." if capacity else " ".join(explanation.reasons(result))
+    expected = capacity and result.verdict == "failed"
+    why = "Only because a higher rate failed." if expected else " ".join(explanation.reasons(result))
     yield _row("Verdict", measured=result.verdict, detail=text.one_line(why, 600))
 
 

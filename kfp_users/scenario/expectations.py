@@ -11,8 +11,10 @@ from kfp_users.scenario import quantities
 from kfp_users.scenario.fields import attempt, entries, report_duplicate, separated, text
 from kfp_users.scenario.model import Expectation, Observe, Pipeline
 from kfp_users.scenario.pipelines_section import requested_tasks
+from kfp_users.scenario.scaling import read_scale
 from kfp_users.scenario.tree import Node
 from kfp_users.scenario.words import Invalid, choose, match, quote, suggest, tidy
+from kfp_users.text import number, rate
 
 Unit = Literal["seconds", "share", "bytes", "number"]
 
@@ -49,6 +51,8 @@ _COMPARISONS: dict[str, Literal["<", "<=", ">", ">=", "=="]] = {
     "==": "==",
     "=": "==",
 }
+# What a search's answer must reach, each with an example.
+_GATES = {"capacity": "30/min", "headroom": "3"}
 # A comma before a digit belongs to a number, and `and` before a digit to a time.
 _BETWEEN = r"(?i)[;\n]|,(?![0-9])|\sand\s(?![0-9])"
 
@@ -63,8 +67,15 @@ def read_expectations(
     expectations = []
     for typed, key, value in entries(node):
         name = match(typed, subjects)
+        if name is None and (gate := match(typed, _GATES)):
+            if seen.setdefault(gate, key) is not key:
+                report_duplicate(key, seen[gate])
+            expectations.append(attempt(value, partial(_read_gate, gate), gate))
+            continue
         if name is None:
-            key.report(f"expect: {quote(typed)} isn't in `load` or otherwise measured. {suggest(typed, subjects)}")
+            key.report(
+                f"expect: {quote(typed)} isn't in `load` or otherwise measured. {suggest(typed, [*subjects, *_GATES])}"
+            )
             continue
         if seen.setdefault(name, key) is not key:
             report_duplicate(key, seen[name])
@@ -84,6 +95,19 @@ def _read(name: str, subject: Subject, node: Node) -> Expectation:
     if node.pairs is not None:
         raise Invalid("a condition isn't a mapping. Write it without a colon, like `p95 < 500ms`.")
     return parse_expectation(name, subject, text(node))
+
+
+def _read_gate(name: str, node: Node) -> Expectation:
+    """A bare value is a minimum too. YAML needs quotes around one that begins with `>`."""
+    fix = f'Write it in quotes, like `{name}: ">= {_GATES[name]}"`.'
+    if node.text is None:
+        raise Invalid(f"this isn't a minimum. {fix}")
+    typed = re.sub("(?i)^(?:>=?|\u2265|at least)", "", node.text.strip()).strip()
+    if not typed or re.search("[<>=!\u2264]", typed):
+        raise Invalid(f"{quote(node.text)} isn't a minimum. {fix}")
+    value = quantities.total_rate(typed) if name == "capacity" else read_scale(typed.removesuffix("times"))
+    shown = rate(value) if name == "capacity" else number(value)
+    return Expectation(subject=name, metric="answer", comparison=">=", value=value, unit="number", text=f">= {shown}")
 
 
 def parse_expectation(name: str, subject: Subject, typed: str) -> Expectation:

@@ -13,6 +13,8 @@ from kfp_users.schedule.timetable import Segment, cut, demand_at
 
 # Poisson points are drawn in blocks of this much demand, so that a late joiner needn't draw all the earlier ones.
 _BLOCK = 64
+# A search's trials are short, and must offer the rate that they claim. So each block of this many has just that many.
+_SEARCH_BLOCK = 8
 # Keeps the point at a whole multiple of the interval out of a stage that ends there, whatever the rounding.
 _NUDGE = 1e-6
 
@@ -22,7 +24,7 @@ class Arrival(Struct, order=True, gc=False):
     line: int
     # Its number in the line; the same on any worker.
     number: int
-    # Where it lies in the line's demand.
+    # Where it lies in the line's demand; -inf for a burst's call.
     point: float
     segment: Segment
 
@@ -34,6 +36,7 @@ class Arrivals:
         self._segments: list[Segment] = []
         self._taken_until = -inf
         self._last_points = [-inf] * len(scenario.load)
+        self._last_bursts = [-inf] * len(scenario.load)
         self._coming: Iterator[Arrival] = iter(())
         self._next: Arrival | None = None
 
@@ -55,7 +58,7 @@ class Arrivals:
         done = [max(demand_at(self._segments, line, until), self._last_points[line] + _NUDGE / 2) for line in lines]
         self._segments = [kept for kept in cut(self._segments, segments[0].start) if kept.end > until] + list(segments)
         ours = [segment for segment in self._segments if self._worker in segment.workers]
-        self._coming = heapq.merge(*(self._line(ours, line, done[line]) for line in lines))
+        self._coming = heapq.merge(*(self._line(ours, line, done[line], self._last_bursts[line]) for line in lines))
         self._next = next(self._coming, None)
 
     def take(self, now: float, most: int) -> list[Arrival]:
@@ -67,19 +70,23 @@ class Arrivals:
                 now = due[-1].due
                 break
             due.append(arrival)
-            self._last_points[arrival.line] = arrival.point
+            if arrival.point == -inf:
+                self._last_bursts[arrival.line] = arrival.due
+            else:
+                self._last_points[arrival.line] = arrival.point
             arrival = next(self._coming, None)
         self._next, self._taken_until = arrival, now
         return due
 
-    def _line(self, segments: list[Segment], line: int, done: float) -> Iterator[Arrival]:
+    def _line(self, segments: list[Segment], line: int, done: float, last_burst: float) -> Iterator[Arrival]:
         for segment in segments:
             share = len(segment.workers)
             # Shifted by the line, so that rare operations don't all start on the first worker.
             seat = (segment.workers.index(self._worker) - line) % share
-            for burst_line, at, size in segment.bursts:
-                if burst_line == line and self._last_points[line] == -inf:
-                    yield from (Arrival(at, line, number, 0.0, segment) for number in range(seat, size, share))
+            for burst in segment.bursts:
+                if burst.line == line and burst.at > last_burst:
+                    numbers = range(burst.first + (seat - burst.first) % share, burst.first + burst.calls, share)
+                    yield from (Arrival(burst.at, line, number, -inf, segment) for number in numbers)
             if not (rate := segment.rates[line]):
                 continue
             start, before, after = segment.start, segment.before[line], segment.demand(line, segment.end)
@@ -97,6 +104,12 @@ class Arrivals:
             first = max(0, ceil(least - phase))
             for number in count(first + (seat - first) % share, share):
                 yield number, number + phase
+        if scenario.searches:
+            for block in count(int(least // _SEARCH_BLOCK)):
+                rng = random.Random(f"{scenario.seed}/{load.name}/{block}")
+                points = sorted((block + rng.random()) * _SEARCH_BLOCK for _ in range(_SEARCH_BLOCK))
+                numbered = enumerate(points, block * _SEARCH_BLOCK)
+                yield from ((number, point) for number, point in numbered if point >= least and number % share == seat)
         for block in count(int(least // _BLOCK)):
             rng = random.Random(f"{scenario.seed}/{load.name}/{block}")
             point, number = block * _BLOCK + rng.expovariate(1), block * (_BLOCK * 4 + 1)

@@ -3,6 +3,13 @@
 from collections.abc import Mapping
 
 _GOLDEN = 0.6180339887498949
+# A pipeline that is rarer than this is left out of `first_numbers`.
+_RAREST = 1000
+
+
+def first_numbers(weights: Mapping[str, float]) -> list[int]:
+    """The first arrival that uses each pipeline."""
+    return sorted({choose(weights, number): number for number in reversed(range(_RAREST))}.values()) if weights else [0]
 
 
 def choose(weights: Mapping[str, float], number: int) -> str:

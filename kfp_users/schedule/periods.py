@@ -2,15 +2,27 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
 from kfp_users.errors import InputError
-from kfp_users.scenario.model import Load, Scenario, Stage
+from kfp_users.scenario.model import Scenario, Stage
 from kfp_users.text import duration
 
 # A headless test that was given no end must not load a shared cluster for ever.
 UNATTENDED_SECONDS = 300.0
+# A burst that is spread over time is sent in at most this many parts.
+_BURST_PARTS = 200
+
+
+class Burst(NamedTuple):
+    """Calls of one line of `load` that are due at one moment. They are numbered from `first`."""
+
+    line: int
+    at: float
+    calls: int
+    first: int = 0
 
 
 class Period(Struct, frozen=True, kw_only=True):
@@ -22,8 +34,7 @@ class Period(Struct, frozen=True, kw_only=True):
     warmup: bool = False
     # The factor on each line of `load`.
     scales: list[float]
-    # (line of load, time, count)
-    bursts: list[tuple[int, float, int]] = []
+    bursts: list[Burst] = []
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -34,16 +45,16 @@ class Trial(Struct, frozen=True, kw_only=True):
     warmup: float = 0.0
     # The factor on each line of `load`.
     scales: list[float]
-    # The lines that make one call at its start. Only a test's first stage can have any.
-    single_calls: list[int] = []
+    # Their times count from the end of the warm-up.
+    bursts: list[Burst] = []
     # Whether it only gathers evidence, so that its expectations are no part of the verdict.
     probe: bool = False
-    # It ends early, and has failed, when more runs than this are active.
-    most_active_runs: float = inf
+    # The factor on the scenario's bursts, if it is a trial of those.
+    burst_scale: float = 0.0
 
     def periods(self, stage: int, start: float) -> list[Period]:
         warm = start + self.warmup
-        bursts = [(line, warm, 1) for line in self.single_calls]
+        bursts = [burst._replace(at=warm + burst.at) for burst in self.bursts]
         measured = Period(start=warm, end=warm + self.seconds, stage=stage, scales=self.scales, bursts=bursts)
         warmup = Period(start=start, end=warm, stage=stage, warmup=True, scales=self.scales)
         return [warmup, measured] if self.warmup else [measured]
@@ -82,7 +93,7 @@ def stages_of(scenario: Scenario, untimed: float = inf) -> list[Stage]:
     if scenario.stages:
         return scenario.stages
     if only_bursts(scenario):
-        return [Stage(duration=max(scenario.warmup, *(load.at for load in scenario.load)) + 0.5)]
+        return [Stage(duration=max(scenario.warmup, *(load.at + load.over for load in scenario.load)) + 0.5)]
     return [Stage(duration=scenario.duration or scenario.warmup + untimed)]
 
 
@@ -91,13 +102,16 @@ def periods_of(scenario: Scenario, stages: Sequence[Stage], chosen: range, start
     periods = []
     begun = sum(stage.duration for stage in stages[: chosen.start])
     shift = start - begun
+    all_bursts = [
+        part for line, load in enumerate(scenario.load) for part in spread(line, load.at, load.count, load.over)
+    ]
     for index in chosen:
         ended = begun + stages[index].duration
         warm_until = min(max(scenario.warmup, begun), ended)
         for low, high, warmup in ((begun, warm_until, True), (warm_until, ended, False)):
             if low < high:
                 scales = [stages[index].scale] * len(scenario.load)
-                bursts = _bursts(scenario.load, low, high, shift)
+                bursts = [each._replace(at=each.at + shift) for each in all_bursts if low <= each.at < high]
                 periods.append(
                     Period(
                         start=low + shift, end=high + shift, stage=index, warmup=warmup, scales=scales, bursts=bursts
@@ -107,10 +121,11 @@ def periods_of(scenario: Scenario, stages: Sequence[Stage], chosen: range, start
     return periods
 
 
-def _bursts(loads: Sequence[Load], low: float, high: float, shift: float) -> list[tuple[int, float, int]]:
-    return [
-        (line, load.at + shift, load.count) for line, load in enumerate(loads) if load.count and low <= load.at < high
-    ]
+def spread(line: int, at: float, calls: int, over: float) -> list[Burst]:
+    """A line's burst, in even parts over that many seconds."""
+    parts = min(calls, _BURST_PARTS if over else 1)
+    edges = [calls * part // parts for part in range(parts)] + [calls]
+    return [Burst(line, at + over * part / parts, edges[part + 1] - edges[part], edges[part]) for part in range(parts)]
 
 
 def groups_of(stages: Sequence[Stage], *, one_by_one: bool) -> list[range]:

@@ -16,6 +16,6 @@ def rescaled(periods: Sequence[Period], factors: Sequence[tuple[float, float]]) 
         for start, end in pairwise(edges):
             factor = next((factor for at, factor in reversed(factors) if at <= start), 1.0)
             scales = [scale * factor for scale in period.scales]
-            bursts = [burst for burst in period.bursts if start <= burst[1] < end]
+            bursts = [burst for burst in period.bursts if start <= burst.at < end]
             pieces.append(structs.replace(period, start=start, end=end, scales=scales, bursts=bursts))
     return pieces

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct, structs
 
 from kfp_users.scenario.model import Load
-from kfp_users.schedule.periods import Period
+from kfp_users.schedule.periods import Burst, Period
 
 
 class Segment(Struct, frozen=True, kw_only=True):
@@ -22,7 +22,7 @@ class Segment(Struct, frozen=True, kw_only=True):
     # For each line of `load`: its rate, and its demand before `start`.
     rates: list[float]
     before: list[float]
-    bursts: list[tuple[int, float, int]]
+    bursts: list[Burst]
     workers: list[str]
 
     def demand(self, line: int, at: float) -> float:
@@ -38,7 +38,7 @@ def demand_at(segments: Sequence[Segment], line: int, at: float) -> float:
 def cut(segments: Sequence[Segment], at: float) -> list[Segment]:
     """What lies before `at`."""
     return [
-        structs.replace(segment, end=min(segment.end, at), bursts=[b for b in segment.bursts if b[1] < at])
+        structs.replace(segment, end=min(segment.end, at), bursts=[b for b in segment.bursts if b.at < at])
         for segment in segments
         if segment.start < at
     ]
@@ -73,7 +73,7 @@ class Timetable:
                 warmup=period.warmup,
                 rates=rates,
                 before=before,
-                bursts=[burst for burst in period.bursts if burst[1] >= at and burst[0] not in idle],
+                bursts=[burst for burst in period.bursts if burst.at >= at and burst.line not in idle],
                 workers=list(workers),
             )
             planned.append(segment)

@@ -1,6 +1,7 @@
 """The limit on active runs. It is kept on the master, so it is exact for any number of workers."""
 
 from collections import deque
+from math import inf
 
 from gevent.event import AsyncResult
 
@@ -14,6 +15,8 @@ class RunLimit:
         self._waiting: deque[tuple[int, AsyncResult]] = deque()
         self._closed = False
         self.taken = 0
+        # How many more runs the test may start in all.
+        self.left = inf
         self.last_release = self._clock.monotonic()
 
     @property
@@ -22,11 +25,16 @@ class RunLimit:
 
     def acquire(self, slots: int = 1, *, wait: bool = False) -> bool:
         """Takes slots, first come first served. False when too few are free, or the limit is closed during the wait."""
-        if not self._waiting and self.taken + slots <= self._slots:
+        free = not self._waiting and self.taken + slots <= self._slots
+        if slots > self.left:
+            self.left = 0
+            return False
+        if not free and (not wait or self._closed):
+            return False
+        self.left -= slots
+        if free:
             self.taken += slots
             return True
-        if not wait or self._closed:
-            return False
         turn = AsyncResult()
         self._waiting.append((slots, turn))
         return bool(turn.get())

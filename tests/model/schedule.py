@@ -48,7 +48,7 @@ class RandomTest:
                 drain=draw.choice(["2s", "20s"]),
                 load=load,
                 abort=draw.choice(["never", {"after": "6s"}]),
-                expect={"run": ["failed == 0", "lost == 0"]},
+                expect={"run": ["failed == 0", "lost == 0", "unfinished <= 100%"]},
             )
         self.server, self.clock = self.master.server, self.master.clock
         # Other people's objects, with the phase in which each was added.

@@ -44,12 +44,10 @@ def test_a_random_schedule(seed, tmp_path, record_property):
 
 
 def reasons_to_fail(test, result):
-    """From the server's own records. A user who stops the checks is told so, and gets a verdict without them."""
+    """From the server's own records."""
     wrong = [f"{run.id} failed" for run in test.failed_early if run.id in test.acknowledged]
     accepted = {run.run_id for run in result.run_sample}
     wrong += [f"{run_id} was never seen" for run_id in accepted - test.server.polled]
-    if any("the checks did not finish" in note for note in result.notes):
-        return wrong
     load_runs = (each for each in test.deleted_early if each.name.startswith(f"{PREFIX}run-"))
     wrong += [f"{run.id} vanished" for run in load_runs if run.id in test.acknowledged]
     return wrong + [

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from kfp_users.questions import question_of
 from kfp_users.questions.capacity.answer import explain_capacity
+from kfp_users.questions.capacity.conclusion import Conclusion
 from kfp_users.questions.capacity.figure import found_capacity
+from kfp_users.questions.capacity.stages import explain_stages
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.judge import Evidence, judge
 from kfp_users.results.model import Judgement, OperationResult, Result, ServerInfo, StageResult, Stored
@@ -71,8 +73,10 @@ def test_each_line_gets_its_own_multiple_and_the_whole_load_the_least():
     queued = {"backlog_growth_s": {"run": 9.0}}
     stages = [stage(1), stage(2), stage(4, list_runs=SLOW, fields=queued), stage(3, list_runs=SLOW), stage(2.4)]
     result = result_of(stages, recorded=SITE)
-    finding = explain_capacity(result, higher="")
-    assert finding.headline.startswith("It holds to 2.4 times the recorded load (the busiest hour). Capacity: 14.4")
+    finding = explain_stages(result)
+    assert finding.headline.startswith(
+        "It holds to 2.4 to 3 times the recorded load (the busiest hour). Capacity: 14.4"
+    )
     assert "At 3 times the load (18 runs" in finding.headline
     assert finding.evidence[:3] == [
         "list_runs holds to 2.4 times. At 3 times, it missed p95 < 2s (measured: 3 s).",
@@ -89,19 +93,19 @@ def test_each_line_gets_its_own_multiple_and_the_whole_load_the_least():
         "sustained_multiple.get_pipeline": 4,
     }
     result.findings = [finding]
-    assert found_capacity(result).load.startswith("2.4 times the recorded load (14.4 runs")
+    assert found_capacity(result).range == "2.4 to 3 times the recorded load"
 
 
 def test_the_multiple_is_of_the_files_rates_whatever_the_scale():
-    finding = explain_capacity(result_of([stage(1), stage(2, list_runs=SLOW)], scale=0.25), higher="")
-    assert finding.headline.startswith("It holds to only 0.25 times the scenario's load.")
+    finding = explain_stages(result_of([stage(1), stage(2, list_runs=SLOW)], scale=0.25))
+    assert finding.headline.startswith("It holds to only 0.25 to 0.5 times the scenario's load.")
     assert finding.figures["failing_multiple"] == 0.5
 
 
 def test_a_changed_load_is_not_called_the_recorded_one():
     result = result_of([stage(1)], recorded={})
     result.scenario = replace(result.scenario, overrides=["Load.list_runs=9/s"])
-    headline = explain_capacity(result, higher="").headline
+    headline = explain_stages(result).headline
     assert headline.startswith("It holds to at least 1.0 times the scenario's load.")
 
 
@@ -115,26 +119,27 @@ def test_a_changed_load_is_not_called_the_recorded_one():
     ids=["ended early", "no calls", "one slow call among few"],
 )
 def test_a_line_neither_holds_nor_fails_where_it_was_not_measured(higher):
-    found = multiples(explain_capacity(result_of([stage(1), higher]), higher=""))
+    found = multiples(explain_stages(result_of([stage(1), higher])))
     assert found["sustained_multiple.get_pipeline"] == 1 and "failing_multiple.get_pipeline" not in found
 
 
 def test_a_line_without_calls_has_no_headroom():
-    finding = explain_capacity(result_of([stage(1, get_pipeline=[])]), higher="")
+    finding = explain_stages(result_of([stage(1, get_pipeline=[])]))
     assert "sustained_multiple.get_pipeline" not in finding.figures
     assert any(line.startswith("get_pipeline: its headroom is not available") for line in finding.evidence)
 
 
 def test_a_load_with_a_line_that_fails_alone_has_no_multiple():
-    alone = stage(0.5, 20_000, {"probe": True}, list_runs=SLOW, start_run=[], get_pipeline=[])
-    result = result_of([stage(1, 20_000, list_runs=SLOW), alone, stage(1, 20_000, list_runs=[])], recorded=SITE)
-    finding = explain_capacity(result, higher="", first_stage=2, set_aside={"list_runs": 0})
+    alone = stage(0, 20_000, {"probe": True}, list_runs=SLOW, start_run=[], get_pipeline=[])
+    result = result_of([alone, stage(1, 20_000, list_runs=[])], recorded=SITE)
+    found = Conclusion(lower=1, stage=1, set_aside={"list_runs": (0, "it took 3 s")})
+    finding = explain_capacity(result, found, {"start_run": 0.1, "get_pipeline": 1})
     assert finding.headline.startswith("Without list_runs, it holds to") and "sustained_multiple" not in finding.figures
     assert "too slow with 20,000 runs stored" in finding.headline and "around 2026-03-22" in finding.headline
 
 
 def test_lists_that_are_slow_only_under_load_give_no_date_but_a_command_that_measures_one():
-    finding = explain_capacity(result_of([stage(1, 50), stage(2, 90, list_runs=SLOW)], recorded=SITE), higher="")
+    finding = explain_stages(result_of([stage(1, 50), stage(2, 90, list_runs=SLOW)], recorded=SITE))
     assert "around" not in finding.headline and "days_to_failing_runs" not in finding.figures
     assert "began with 50 runs stored and the site had 12,000" in finding.evidence[-2]
     _, _, name, *_, override = shlex.split(finding.evidence[-1].partition("run: ")[2])

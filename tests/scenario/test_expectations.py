@@ -1,6 +1,8 @@
 import msgspec
 import pytest
 
+from kfp_users.errors import InputError
+from kfp_users.scenario.loader import load_scenario
 from tests.scenario.samples import LOAD
 
 OBSERVED = LOAD + "observe: [pods, apiserver, {db: up}]\nexpect:\n  "
@@ -71,3 +73,34 @@ def test_pod_startup_has_a_default_objective(load):
     assert [(each.subject, each.text, each.value) for each in scenario.expect] == [("pod_startup", "p99 < 5s", 5)]
     own = load(LOAD + "find: pod-startup\nexpect: {pod_startup: p50 < 9s}")
     assert [each.text for each in own.expect] == ["p50 < 9s"]
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ('capacity: ">= 30/min"', 0.5),
+        ("Capacity: 30 runs a minute", 0.5),
+        ("headroom: at least 3 times", 3),
+        ('headroom: "> 2.5x"', 2.5),
+        ("headroom: 3", 3),
+    ],
+)
+def test_a_search_s_answer_can_be_expected(tmp_path, line, value):
+    (tmp_path / "s.yaml").write_text(f"find: capacity\nload: {{start_run: 1/s}}\nexpect:\n  {line}\n")
+    scenario = load_scenario(str(tmp_path / "s.yaml"))
+    assert [gate.value for gate in scenario.gates] == [value] and not scenario.expect
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('capacity: "< 30/min"', "isn't a minimum"),
+        ("capacity: 30", "has no unit"),
+        ("headroom: [3]", "isn't a minimum"),
+        ("headroom: >= 3", "quotes"),
+    ],
+)
+def test_a_bad_expectation_on_the_answer_names_the_fix(tmp_path, line, words):
+    (tmp_path / "s.yaml").write_text(f"find: capacity\nload: {{start_run: 1/s}}\nexpect:\n  {line}\n")
+    with pytest.raises(InputError, match=f"s.yaml:4.*{words}"):
+        load_scenario(str(tmp_path / "s.yaml"))

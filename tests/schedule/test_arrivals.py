@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 from math import inf
 from statistics import fmean, pvariance
 
@@ -11,7 +12,7 @@ from kfp_users.scenario.model import Load, Preload, Rate, Scenario, Stage
 from kfp_users.schedule.arrivals import Arrivals
 from kfp_users.schedule.in_flight import InFlight
 from kfp_users.schedule.mix import choose
-from kfp_users.schedule.periods import groups_of, periods_of, stages_of, with_time_limit
+from kfp_users.schedule.periods import Burst, groups_of, periods_of, stages_of, with_time_limit
 from kfp_users.schedule.timetable import Timetable
 
 
@@ -110,11 +111,41 @@ def test_a_plan_that_comes_late_loses_no_burst():
     assert (len(arrivals.take(5.0, 100)), arrivals.next_due) == (4, inf)
 
 
+@pytest.mark.parametrize("calls", [7, 1000])
+def test_a_burst_is_spread_evenly_and_sent_once_through_changes_of_plan(calls):
+    load = [Load(name="burst", do="x", count=calls, at=1, over=4)]
+    mix = Scenario(name="s", load=load, duration=10)
+    periods, timetable = periods_of(mix, stages_of(mix), range(1), 0.0), Timetable(load)
+    workers, sent = [Arrivals(mix, name) for name in "ab"], []
+    for now in (0, 2, 3.5):
+        segments = timetable.plan(now, periods, 1, ["a", "b"])
+        for arrivals in workers:
+            arrivals.update(segments)
+            sent += arrivals.take(10 if now == 3.5 else now + 1.2, 10**6)
+    assert sorted(each.number for each in sent) == list(range(calls))
+    assert all(each.due == pytest.approx(1 + 4 * each.number / calls, abs=0.021) for each in sent)
+
+
+def test_a_search_s_random_arrivals_keep_to_their_rate():
+    mix = scenario(1, arrivals="poisson", find="capacity", duration=80)
+    arrivals = Arrivals(mix, "w")
+    arrivals.update(Timetable(mix.load).plan(0, periods_of(mix, stages_of(mix), range(1), 0), 1, ["w"]))
+    times = [each.due for each in arrivals.take(80, 1000)]
+    assert set(Counter(int(each // 8) for each in times).values()) == {8}
+    assert pvariance([later - earlier for earlier, later in pairwise(times)]) > 0.5
+
+
 def test_a_pause_for_preload_moves_neither_bursts_nor_the_warm_up_out_of_their_stage():
     mix = scenario(1, bursts=[(12, 1)], warmup=11, stages=[Stage(duration=10), Stage(duration=5, preload=Preload())])
     assert groups_of(mix.stages, one_by_one=False) == [range(1), range(1, 2)]
     warm, measured = periods_of(mix, mix.stages, range(1, 2), 100)
-    assert (warm.start, warm.end, warm.warmup, measured.end, measured.bursts) == (100, 101, True, 105, [(1, 102, 1)])
+    assert (warm.start, warm.end, warm.warmup, measured.end, measured.bursts) == (
+        100,
+        101,
+        True,
+        105,
+        [Burst(1, 102, 1)],
+    )
 
 
 @pytest.mark.parametrize(("limit", "lengths"), [(4, [4]), (10, [10]), (12, [10, 2]), (60, [10, 50])])

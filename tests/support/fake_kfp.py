@@ -10,7 +10,7 @@ from math import inf
 from types import SimpleNamespace
 
 from kfp_users.api.failures import REFUSED, TIMEOUT, CallFailed
-from kfp_users.api.objects import Named, Page, RecurringRun, Run
+from kfp_users.api.objects import Named, Page, RecurringRun, Run, StateChange
 from kfp_users.api.server import Server
 from kfp_users.api.session import Session
 from kfp_users.api.transport import Target
@@ -32,6 +32,9 @@ class Stored:
     schedule: str = ""
     ends: float = inf
     enabled: bool = True
+    # When a run began to execute, if the server tells, and how it ends.
+    begins: float = inf
+    state: str = "SUCCEEDED"
 
 
 class FakeServer(Session):
@@ -246,7 +249,8 @@ class FakeKfp:
             stored.id,
             stored.name,
             _stamp(stored.created),
-            state="SUCCEEDED" if ended else "RUNNING",
+            state=stored.state if ended else "RUNNING",
+            state_history=[StateChange("RUNNING", _stamp(stored.begins))] if ended and stored.begins < inf else [],
             scheduled_at=_stamp(stored.created),
             finished_at=_stamp(stored.ends) if ended else "",
             recurring_run_id=stored.schedule,

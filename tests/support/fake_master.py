@@ -13,10 +13,12 @@ from kfp_users.kube.cluster import Cluster
 from kfp_users.master.phases import LoadTest
 from kfp_users.master.state import WorkerState
 from kfp_users.questions import Question
-from kfp_users.results.delta import Delta
+from kfp_users.results.delta import Delta, add_error
 from kfp_users.results.measurements import Measurements
+from kfp_users.results.model import ErrorGroup
 from kfp_users.results.tally import CallTally
 from kfp_users.schedule.arrivals import Arrivals
+from kfp_users.schedule.mix import choose
 from kfp_users.schedule.periods import stages_of
 from tests.support.clock import VirtualClock
 from tests.support.fake_kfp import FakeServer
@@ -30,6 +32,8 @@ class FakeWorkers:
 
     def __init__(self, server):
         self.members = {}
+        # Of each run, by its name.
+        self.pipelines = {}
         self.disconnected = False
         self.sends_final_report = True
         self._server, self._clock = server, server.clock
@@ -44,6 +48,7 @@ class FakeWorkers:
         pass
 
     def send_plan(self, plan, handler):
+        self._loads = plan.scenario.load
         self._timetable = Arrivals(plan.scenario, "one")
         self._fixture, self._handler, self.members = plan.fixtures[0], handler, {"one": WorkerState(ready=True)}
 
@@ -91,34 +96,43 @@ class FakeWorkers:
         while (due := self._timetable.next_due) < inf:
             self._clock.sleep(go.zero + due - self._clock.monotonic())
             for arrival in self._timetable.take(due, 1):
-                self._calls.add(self._clock.spawn(self._start_run, arrival.segment, arrival.due))
+                self._calls.add(self._clock.spawn(self._start_run, arrival))
 
-    def _start_run(self, segment, due):
-        stage, warmup, second = segment.stage, segment.warmup, int(due)
+    def _start_run(self, arrival):
+        load, due = self._loads[arrival.line], arrival.due
+        stage, warmup, second = arrival.segment.stage, arrival.segment.warmup, int(due)
         request = load_request(
             next(self._numbers),
             "",
             self._fixture.experiment_id,
-            operation="start_run",
+            operation=load.name,
             stage=stage,
             warmup=warmup,
             due=due,
         )
-        tally = CallTally(scheduled=1)
+        request.pipeline = self.pipelines[request.name] = choose(load.pipeline, arrival.number)
+        began, cell = self._clock.monotonic(), (load.name, "", stage, warmup, second)
+        self._handler("one", messages.Report(Delta(cells={cell: CallTally(scheduled=1)})))
+        tally, errors = CallTally(), {}
         if not self._handler("one", messages.Admit(request)):
             tally.dropped = 1
         else:
             try:
                 run = self._server.kfp("load", "").create_run(request.name, request.experiment_id, None)
             except CallFailed as failure:
-                tally.failed, unanswered = 1, failure.error_class in UNANSWERED
-                self._handler("one", messages.NotCreated(request.name, failure.may_have_applied, unanswered))
+                kind, said = failure.error_class, failure.message
+                tally.failed, tally.errors = 1, {kind: 1}
+                group = ErrorGroup(
+                    operation=load.name, error_class=kind, cause=said, count=1, first_at=due, example=said
+                )
+                add_error(errors, group)
+                self._handler("one", messages.NotCreated(request.name, failure.may_have_applied, kind in UNANSWERED))
             else:
                 tally.ok = 1
-                tally.latency.add(0.01)
-                self._handler("one", messages.Created(request.name, run.id))
-        cells, ended = {("start_run", "", stage, warmup, second): tally}, [tally.ok, tally.failed]
-        self._handler("one", messages.Report(Delta(cells=cells, ended={("start_run", second): ended})))
+                tally.latency.add(self._clock.monotonic() - began)
+                self._handler("one", messages.Created(request.name, run.id, self._clock.monotonic() - began))
+        ended = {(load.name, second): [tally.ok, tally.failed]}
+        self._handler("one", messages.Report(Delta(cells={cell: tally}, ended=ended, errors=errors)))
 
 
 class FakeMaster:
@@ -164,8 +178,8 @@ class FakeMaster:
 
         self.clock.spawn(wait_and_act)
 
-    def run(self):
-        return self.clock.run(self.test.run)
+    def run(self, limit=3600):
+        return self.clock.run(self.test.run, limit)
 
     def saved(self):
         return json.loads((self.folder / "result.json").read_bytes())

@@ -7,8 +7,7 @@ from kfp_users.scenario.model import Scenario
 
 
 def _question(scenario: Scenario) -> Question:
-    searches = not scenario.stages and any(load.rate for load in scenario.load)
-    return CapacitySearch(scenario) if searches else CapacityStages(scenario)
+    return CapacitySearch(scenario) if scenario.searches else CapacityStages(scenario)
 
 
 QUESTION = _question

@@ -1,4 +1,4 @@
-"""The capacity that a test's stages show, in sentences and figures."""
+"""The capacity that a test has shown, in sentences and figures."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,129 +7,68 @@ from statistics import fmean
 from kfp_users import text
 from kfp_users.diagnose.case import case_of
 from kfp_users.diagnose.causes import causes_of
+from kfp_users.questions.capacity.conclusion import Conclusion
 from kfp_users.questions.capacity.failing_line import first_to_fail
-from kfp_users.questions.capacity.headroom import add_each_line, headroom, is_mix, multiple_of, times
+from kfp_users.questions.capacity.headroom import add_each_line, is_mix, times
+from kfp_users.questions.capacity.wording import amount, load_of, trial_line
 from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.forecast import add_forecast
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, Finding, Result, StageResult
-from kfp_users.scenario.model import Scenario
-from kfp_users.scenario.operations import Trait
+from kfp_users.results.shortfall import CANT_TELL
 
 _QUESTION = "How much can it take, and what fails first?"
-_MOST_LINES_NAMED = 2
 
 
-def explain_capacity(
-    result: Result, *, higher: str, first_stage: int = 0, set_aside: Mapping[str, int] = {}, shortfall: str = ""
-) -> Finding:
-    """`higher` is the advice if nothing failed. A search gives the rest: the first stage after it last set a line
-    aside, those lines with the stage in which each failed, and why it ended early."""
+def explain_capacity(result: Result, found: Conclusion, rates: Mapping[str, float]) -> Finding:
+    """`rates` are those of the lines that were tried, at a scale of 1."""
     tried = [index for index, stage in enumerate(result.stages) if not stage.probe]
-    finding = Finding(question=_QUESTION, headline="", evidence=[trial_line(result, index) for index in tried])
-    deciding = [index for index in tried if index >= first_stage]
-    sustained, failing = _bounds(result, deciding)
-    sentences = []
-    if sustained is not None:
-        if is_mix(result.scenario):
-            sentences.append(headroom(result, sustained, at_least=failing is None, without=set_aside))
-        sentences.append(_sustained(result, sustained, finding, at_least=failing is None))
-    # With a line that fails at any rate, no multiple of the whole load holds.
-    bounds = {} if set_aside else {"sustained_multiple": sustained, "failing_multiple": failing}
-    finding.figures |= {name: multiple_of(result, index) for name, index in bounds.items() if index is not None}
-    add_each_line(finding, result, deciding, set_aside)
-    if failing is not None:
-        sentences.append(_failing(result, failing, finding, first=sustained is None))
-    elif sustained is not None:
-        sentences.append("No higher rate was tried.")
-        stopped = "The test was stopped before it found a limit. Run it again, and let it end."
-        finding.advice = stopped if result.ended_by == "stopped" else shortfall or higher
-    for name, index in set_aside.items():
-        cause = next(iter(causes_of(case_of(result, index))), None)
-        sentences.append(f"{name} fails even alone, so it was left out{f'. {cause.summary}' if cause else '.'}")
-        if failing is None:
-            finding.cause, finding.advice = "bug" if cause else "can't tell", cause.advice if cause else finding.advice
-    if shortfall and finding.advice != shortfall:
-        finding.evidence.append(shortfall)
-    finding.headline = " ".join(sentences) or "No stage ran to its end, so the capacity is not available."
-    thin = dict.fromkeys(
-        line for index in (sustained, failing) if index is not None for line in result.stages[index].not_judged
-    )
+    evidence = [*found.evidence, *(trial_line(result, index) for index in tried)]
+    finding = Finding(question=_QUESTION, headline="", evidence=evidence, advice=found.shortfall or None)
+    add_each_line(finding, result, tried, found.set_aside)
+    sentences = [
+        _range(result, found, rates, finding),
+        found.reduced,
+        _limit(result, found, rates, finding),
+        *(_set_aside(result, found, name, finding) for name in found.set_aside),
+    ]
+    finding.headline = " ".join(filter(None, sentences))
+    if found.shortfall and finding.advice != found.shortfall:
+        finding.evidence.append(found.shortfall)
+    deciding = (result.stages[index] for index in (found.stage, found.failing_stage) if index is not None)
+    thin = dict.fromkeys(line for stage in deciding for line in stage.not_judged)
     finding.evidence += [f"Not judged: {line}." for line in thin]
     add_forecast(finding, result)
     return finding
 
 
-def trial_line(result: Result, index: int) -> str:
-    stage = result.stages[index]
-    figures = []
-    if times := stage.runs.end_to_end_s:
-        figures.append(f"runs took {text.duration(times.p50)} at the median")
-    if latencies := [each.latency_ms.p95 / 1000 for each in stage.operations.values() if each.latency_ms]:
-        figures.append(f"calls took {text.duration(max(latencies))} at p95")
-    measured = f": {', '.join(figures)}" if figures else ""
-    return f"Stage {index + 1}, {load_of(result.scenario, _rates(result, stage))}, {stage.verdict}{measured}."
-
-
-def nominal_rates(scenario: Scenario, scale: float) -> dict[str, float]:
-    return {load.name: load.rate.total(scenario.users) * scale for load in scenario.load if load.rate}
-
-
-def load_of(scenario: Scenario, rates: Mapping[str, float]) -> str:
-    """Such as "20 runs a minute and 40 calls of list_runs a minute"."""
-    starters = {load.name for load in scenario.lines_with(Trait.STARTS_RUNS)}
-    runs = sum(rate for name, rate in rates.items() if name in starters)
-    others = {f"calls of {name}": rate for name, rate in rates.items() if name not in starters}
-    if len(others) + bool(runs) > _MOST_LINES_NAMED:
-        others = {"other calls" if runs else "calls": sum(others.values())}
-    factor, unit = (60, "a minute") if runs or sum(rates.values()) < 1 else (1, "a second")
-    parts = [_counted(text.number(rate * factor), what) for what, rate in ({"runs": runs} | others).items() if rate]
-    return f"{' and '.join(parts)} {unit}" if parts else "no load"
-
-
-def _counted(number: str, what: str) -> str:
-    return f"{number} {what.replace('s', '', 1) if number == '1' else what}"
-
-
-def _rates(result: Result, stage: StageResult) -> dict[str, float]:
-    """A search's trials are short, so their few calls would round the rates that were set."""
-    measured = {name: each.target_rate for name, each in stage.operations.items() if each.target_rate}
-    nominal = nominal_rates(result.scenario, stage.scale)
-    return (
-        measured
-        if result.scenario.stages
-        else {name: rate for name, rate in nominal.items() if name in stage.operations}
-    )
-
-
-def _bounds(result: Result, tried: list[int]) -> tuple[int | None, int | None]:
-    """The stage with the highest rate that was sustained, and the one with the lowest that failed."""
-    stages = result.stages
-    failing = min((i for i in tried if stages[i].verdict != "passed"), key=lambda i: stages[i].scale, default=None)
-    # A stage that was cut short has shown nothing by passing, and nor has one without calls.
-    cut_short = len(stages) - 1 if result.ended_by in ("stopped", "aborted") else None
-    passed = [
-        index
-        for index in tried
-        if stages[index].verdict == "passed"
-        and index != cut_short
-        and any(calls.measured.ok for calls in stages[index].operations.values())
-        and (failing is None or result.scenario.stages or stages[index].scale < stages[failing].scale)
-    ]
-    return max(passed, key=lambda index: stages[index].scale, default=None), failing
-
-
-def _sustained(result: Result, index: int, finding: Finding, *, at_least: bool) -> str:
-    stage = result.stages[index]
-    rates = _rates(result, stage)
-    finding.figures |= {"stage": index, "scale": stage.scale, "sustained_rate": round(sum(rates.values()), 6)}
-    finding.figures |= {f"rate.{name}": round(rates.get(name, 0.0), 6) for name in stage.operations}
-    at_once = _concurrency(result, stage)
+def _range(result: Result, found: Conclusion, rates: Mapping[str, float], finding: Finding) -> str:
+    scenario, lower, upper = result.scenario, found.lower, found.upper
+    ends = {name: scale for name, scale in (("sustained", lower), ("failing", upper)) if scale is not None}
+    finding.figures |= {f"{name}_rate": round(sum(rates.values()) * scale, 6) for name, scale in ends.items()}
+    if not found.set_aside:
+        # With a line that fails at any rate, no multiple of the whole load holds.
+        finding.figures |= {f"{name}_multiple": round(scale * scenario.scale, 6) for name, scale in ends.items()}
+    if found.stage is None or not lower:
+        if upper is None:
+            return f"No rate was confirmed. {found.unconfirmed}".strip() if rates else ""
+        return f"It holds to {amount(scenario, rates, None, upper)}." if is_mix(scenario) else "No rate was sustained."
+    stage = result.stages[found.stage]
+    finding.figures |= {"stage": found.stage, "scale": round(lower, 6)}
+    finding.figures |= {f"rate.{name}": round(rate * lower, 6) for name, rate in rates.items()}
+    at_once = _concurrency(result, stage) if lower > 0.9 * stage.scale and not found.bound else {}
     finding.figures |= {f"concurrent_{noun}s": round(count, 1) for noun, count in at_once.items()}
     busy = " and ".join(text.plural(round(count), noun) for noun, count in at_once.items())
     details = [f"{busy} at a time"] if busy else []
     details += [f"{text.plural(stage.stored.runs, 'run')} stored"] if stage.stored.runs is not None else []
     within = f" ({'; '.join(details)})" if details else ""
-    return f"Capacity: {'at least ' if at_least else ''}{load_of(result.scenario, rates)}{within}."
+    capacity = f"Capacity: {amount(scenario, rates, lower, upper, as_multiple=False)}{within}."
+    if not is_mix(scenario):
+        return capacity
+    period = scenario.recorded and scenario.recorded.period
+    subject = f"Without {', '.join(found.set_aside)}, it" if found.set_aside else "It"
+    only = "only " if upper is not None and upper * scenario.scale < 1 else ""
+    when = f" ({period})" if period else ""
+    return f"{subject} holds to {only}{amount(scenario, rates, lower, upper)}{when}. {capacity}"
 
 
 def _concurrency(result: Result, stage: StageResult) -> dict[str, float]:
@@ -148,30 +87,52 @@ def _concurrency(result: Result, stage: StageResult) -> dict[str, float]:
     return {noun: fmean(values) for noun, values in samples.items() if values and stage.runs.accepted}
 
 
-def _failing(result: Result, index: int, finding: Finding, *, first: bool) -> str:
+def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], finding: Finding) -> str:
+    scenario, index = result.scenario, found.failing_stage
+    if bound := found.bound:
+        finding.cause = "resources" if bound.component == "node" else "configured limit"
+        allowed = times(bound.multiple * scenario.scale)
+        finding.advice = found.shortfall or f"For more, raise this limit of the {bound.component}: {bound.limit}."
+        return f"For runs of their true length, {bound.limit} allows {allowed} this load."
+    if index is None or found.failing is None:
+        return "No higher rate was tried." if found.lower and not found.shortfall.startswith("The search was") else ""
     stage = result.stages[index]
-    rates, load = _rates(result, stage), first_to_fail(result, index)
-    finding.figures["failing_rate"] = round(sum(rates.values()), 6)
-    if load and (achieved := stage.operations[load.name].achieved_rate) is not None:
+    if found.upper is not None:
+        finding.figures["failing_stage"] = index
+    if (load := first_to_fail(result, index)) and (achieved := stage.operations[load.name].achieved_rate) is not None:
         finding.figures["achieved_when_failing"] = achieved
+    there = load_of(scenario, {name: rate * found.failing for name, rate in rates.items()})
+    if stage.burst:
+        there = f"{times(stage.scale * scenario.scale)} its bursts"
+    elif is_mix(scenario):
+        there = f"{times(found.failing * scenario.scale)} the load ({there})"
+    symptom = f"{'At' if found.lower or is_mix(scenario) else 'Even at'} {there}, {_symptom(result, index)}"
+    if stage.throughput:
+        symptom = f"Offered more, KFP ended {text.number(stage.throughput * 60)} runs a minute, and the rest queued"
+    if found.upper is None and not stage.saturation:
+        return f"{symptom}, but that was seen only once."
     # A rate just above the limit may show too little of it, and a higher one more.
-    higher = [i for i, each in enumerate(result.stages) if each.verdict == "failed" and each.scale > stage.scale]
+    higher = [i for i, each in enumerate(result.stages) if each.verdict == "failed" and each.scale >= stage.scale]
     cause = next((cause for each in (index, *higher) for cause in causes_of(case_of(result, each))), None)
-    finding.cause = _stored_kind(cause) if cause else "can't tell"
-    finding.advice = cause.advice if cause else None
-    opening = "No rate was sustained. Even at" if first else "At"
-    why = cause.summary if cause else CAUSE_NOT_KNOWN
-    load_there = load_of(result.scenario, rates)
-    if is_mix(result.scenario):
-        load_there = f"{times(multiple_of(result, index))} the load ({load_there})"
-    return f"{opening} {load_there}, {_symptom(result, index)}. {why}"
+    finding.cause, finding.advice = (_stored_kind(cause), cause.advice) if cause else (CANT_TELL, finding.advice)
+    return f"{symptom}. {cause.summary if cause else CAUSE_NOT_KNOWN}"
+
+
+def _set_aside(result: Result, found: Conclusion, name: str, finding: Finding) -> str:
+    index, why = found.set_aside[name]
+    cause = next(iter(causes_of(case_of(result, index))), None)
+    if found.upper is None:
+        finding.cause, finding.advice = "bug" if cause else CANT_TELL, cause.advice if cause else None
+    return f"{name} fails even alone ({why}), so it was left out{f'. {cause.summary}' if cause else '.'}"
 
 
 def _symptom(result: Result, index: int) -> str:
     missed = result.missed_in(index)
+    if result.stages[index].saturation:
+        return "the load generator could not keep up"
     if stated := next((each for each in missed if each.subject != BACKLOG), None):
         return f"{stated.subject} missed {stated.text} (measured: {stated.shown})"
-    return "the queue grew" if missed else "the test was not valid"
+    return "the queue grew"
 
 
 def _stored_kind(cause: Cause) -> str:

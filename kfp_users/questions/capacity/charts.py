@@ -8,7 +8,7 @@ from kfp_users.results.model import Result, StageResult
 
 def capacity_charts(result: Result) -> list[Chart]:
     capacity = capacity_of(result)
-    stages = [stage for stage in result.stages if not stage.probe and stage.target_rate]
+    stages = [stage for stage in result.stages if stage.target_rate and not (stage.probe or stage.cut_short)]
     if capacity and not result.scenario.stages:
         # Trials from before a line was set aside had another mix of operations.
         stages = [each for each in stages if _lines(each) <= _lines(result.stages[capacity.stage])]

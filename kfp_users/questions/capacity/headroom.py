@@ -12,7 +12,7 @@ from kfp_users.scenario.words import fold
 
 def is_mix(scenario: Scenario) -> bool:
     """The capacity of a single line is plainer as its rate, unless that is a site's own."""
-    return scenario.recorded is not None or sum(load.rate is not None for load in scenario.load) > 1
+    return scenario.recorded is not None or len(scenario.load) > 1
 
 
 def multiple_of(result: Result, index: int) -> float:
@@ -30,17 +30,10 @@ def load_name(scenario: Scenario) -> str:
     return "the recorded load" if scenario.recorded and not changed else "the scenario's load"
 
 
-def headroom(result: Result, sustained: int, *, at_least: bool, without: Collection[str]) -> str:
-    scenario, multiple = result.scenario, multiple_of(result, sustained)
-    period = scenario.recorded and scenario.recorded.period
-    amount = f"{'at least ' if at_least else 'only ' if multiple < 1 else ''}{times(multiple)}"
-    subject = f"Without {', '.join(without)}, it" if without else "It"
-    return f"{subject} holds to {amount} {load_name(scenario)}{f' ({period})' if period else ''}."
-
-
 def add_each_line(finding: Finding, result: Result, tried: Sequence[int], set_aside: Collection[str]) -> None:
     """All lines rose together, so one that never failed may hold much more. The tightest come first."""
-    lines = [load for load in result.scenario.load if load.rate and load.name not in set_aside]
+    searched = result.scenario.searches
+    lines = [load for load in result.scenario.load if load.name not in set_aside and (load.rate or searched)]
     described = sorted((_line(finding, result, tried, load) for load in lines), key=lambda each: each[0])
     if is_mix(result.scenario) and tried:
         finding.evidence[:0] = [sentence for _, sentence in described]
@@ -48,7 +41,11 @@ def add_each_line(finding: Finding, result: Result, tried: Sequence[int], set_as
 
 def _line(finding: Finding, result: Result, tried: Sequence[int], load: Load) -> tuple[float, str]:
     """The multiple at which it failed, and its sentence."""
-    seen = [(multiple_of(result, index), outcome) for index in tried if (outcome := outcome_of(result, index, load))]
+    steady = (index for index in tried if not result.stages[index].rising)
+    seen = [(multiple_of(result, index), outcome) for index in steady if (outcome := outcome_of(result, index, load))]
+    # A failure at a rate that also held was a stray one.
+    most = max((at for at, each in seen if not each.symptom), default=0.0) if result.stages[0].trial else 0.0
+    seen = [(at, each) for at, each in seen if not each.symptom or at > most]
     failing, symptom = min(((at, each.symptom) for at, each in seen if each.symptom), default=(inf, ""))
     held = max((at for at, each in seen if not each.symptom and at < failing), default=None)
     if held is not None:

@@ -1,26 +1,34 @@
-"""Capacity by a search: one run alone, then trials at rates that close in on the limit."""
+"""Capacity by a search: single calls, then trials that close in on the limit and confirm it."""
+
+from collections.abc import Callable
+from math import inf
 
 from msgspec import structs
 
 from kfp_users import text
+from kfp_users.diagnose.room import Bound, Room, room, shortening
 from kfp_users.plot import Chart
 from kfp_users.provision.estimate import runs_per_second
 from kfp_users.questions import Control, Details, Question
-from kfp_users.questions.capacity import trials
-from kfp_users.questions.capacity.answer import explain_capacity, load_of, nominal_rates, trial_line
+from kfp_users.questions.capacity.answer import explain_capacity
 from kfp_users.questions.capacity.charts import capacity_charts
-from kfp_users.questions.capacity.failing_line import first_to_fail, probe
-from kfp_users.results.backlog import BACKLOG
+from kfp_users.questions.capacity.conclusion import Conclusion, conclude
+from kfp_users.questions.capacity.demand import Demand
+from kfp_users.questions.capacity.gates import gates_of, judge_gate
+from kfp_users.questions.capacity.trial_runner import CutShort, TrialRunner
+from kfp_users.questions.capacity.trials import Outcome, Range, next_step, range_of
+from kfp_users.questions.capacity.wording import amount
+from kfp_users.results.health import remedy
 from kfp_users.results.model import Finding, Result
-from kfp_users.scenario.model import Load, Scenario, Stage
-from kfp_users.scenario.operations import Trait
-from kfp_users.schedule.periods import Trial
+from kfp_users.scenario.model import Scenario, Stage
 
 _USUAL_BUDGET = 18 * 60.0
-
-
-class _Stopped(Exception):
-    """The test was stopped or aborted."""
+# With bursts, the rates get this share of the time.
+_SHARE_OF_RATES = 0.65
+# The first rate is at least this share of what the limits allow, as long as that takes few runs at once.
+_SHARE_OF_LIMIT, _FEW_RUNS = 0.25, 16
+# A scale up to this is near the scenario's own.
+_NEAR = 4
 
 
 class CapacitySearch(Question):
@@ -30,161 +38,164 @@ class CapacitySearch(Question):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(structs.replace(scenario, duration=scenario.duration or _USUAL_BUDGET))
         self._budget = scenario.duration or _USUAL_BUDGET
-        self._lines = [load.name for load in scenario.load if load.rate]
-        # The lines that have been tried alone, and by which stage each of those that failed there is known.
-        self._tried_alone: set[str] = set()
-        self._set_aside: dict[str, int] = {}
-        self._first_stage = 0
-        # How long a run takes without a queue, by pipeline.
-        self._lengths: dict[str, float] = {}
-        # Why it ended before it had narrowed the capacity down.
-        self._shortfall = ""
-
-    @property
-    def _run_seconds(self) -> float:
-        return max(self._lengths.values(), default=0.0)
+        self._demand = Demand(self.scenario, [load for load in scenario.load if load.rate])
+        self._rates: list[Outcome] = []
+        self._bursts: list[Outcome] = []
+        self._room = Room([], [])
+        self._set_aside: dict[str, tuple[int, str]] = {}
+        # Why it ended before it had narrowed the capacity down, and why it went no higher.
+        self._shortfall = self._why_top = ""
 
     def largest_stages(self, stages: list[Stage]) -> list[Stage]:
-        return [Stage(duration=self._budget, scale=self._allowance() / self._budget)]
+        search, rate = self.scenario.search, runs_per_second(self.scenario)
+        scale = min(search.max_scale, search.max_runs / rate / self._budget if rate else inf)
+        return [Stage(duration=self._budget, scale=scale)]
 
     def describe(self) -> list[str]:
         search = self.scenario.search
         return [
-            f"A search: it starts at the rates below, and goes down, or up to {text.number(search.max_scale)} times "
+            f"A search: it starts near the rates below, and goes down, or up to {text.number(search.max_scale)} times "
             f"them, with {text.plural(search.max_runs, 'run')} at most.",
-            "The counts below are the most that it may send. It ends sooner once it has found the limit.",
+            "It keeps about twice as many runs active as KFP has shown that it can work on, and no more.",
+            "The counts below are the most that it may send. It ends sooner once it has confirmed the limit.",
         ]
 
     def run(self, test: Control) -> str:
+        test.limit_runs(self.scenario.search.max_runs)
+        runner = TrialRunner(test, self._demand, self._so_far)
         try:
-            self._one_run_alone(test)
-            self._search(test)
-        except _Stopped:
-            return "stopped"
+            self._set_aside = runner.time_single_calls(self._budget)
+            if self._demand.lines:
+                self._search(test, runner)
+        except CutShort as cut:
+            self._shortfall = str(cut)
+            return "stopped" if cut.stopped else "cut off"
+        self._judge(test, runner)
         return "time limit" if self._shortfall else "answer found"
 
     def answer(self, result: Result, details: Details) -> Finding:
-        most = text.number(self.scenario.search.max_scale)
-        higher = f"The capacity is higher than this test went. Raise search.max_scale (now {most}) or the rates."
-        finding = explain_capacity(
-            result, higher=higher, first_stage=self._first_stage, set_aside=self._set_aside, shortfall=self._shortfall
-        )
-        if bursts := self.scenario.bursts:
-            finding.evidence.append(f"A search sends no bursts, so it left out {', '.join(bursts)}.")
-        return finding
+        return explain_capacity(result, self._conclusion(), self._demand.rates(1.0))
 
     def charts(self, result: Result) -> list[Chart]:
         return capacity_charts(result)
 
-    def _one_run_alone(self, test: Control) -> None:
-        loads = self.scenario.load
-        starters = [place for place, load in enumerate(loads) if load.rate and load.has(Trait.STARTS_RUNS)]
-        if not starters:
+    def _search(self, test: Control, runner: TrialRunner) -> None:
+        demand, scenario, result = self._demand, self.scenario, test.result_so_far()
+        remaining = structs.replace(scenario, load=demand.lines)
+        namespaces, multi_user = max(1, len(scenario.namespaces)), result.server.multi_user
+        self._room = room(result.installation, remaining, demand.run_seconds, namespaces, multi_user=multi_user)
+        top, self._why_top = self._top()
+        deadline = self._budget * (_SHARE_OF_RATES if scenario.bursts else 1)
+        self._narrow(runner, self._rates, runner.try_rate, self._start(top), top, deadline)
+        if not scenario.bursts or runner.unwell or not (lower := range_of(self._rates).lower):
             return
-        test.show("timing one run alone")
-        result = self._try(test, Trial(seconds=0.5, scales=[0.0] * len(loads), single_calls=starters, probe=True))
-        judged = result.stages[-1].verdict == "failed"
-        for load in (loads[place] for place in starters):
-            runs = [run for run in result.run_sample if run.operation == load.name]
-            if not runs or runs[0].end is None or (judged and runs[0].outcome != "succeeded"):
-                self._put_aside(test, load, len(result.stages) - 1)
+        if (fitting := scenario.limits.active_runs / (demand.burst_runs or 1e-9)) < lower:
+            self._why_top = f"Larger bursts need a higher limits.active_runs (now {scenario.limits.active_runs:,})."
+        top = min(lower, fitting, bound.multiple if (bound := self._bound()) and bound.multiple else inf)
+        runner.run_rate = demand.runs * lower
+        self._narrow(runner, self._bursts, runner.try_bursts, min(top, 1 / scenario.scale), top, self._budget)
+
+    def _narrow(
+        self,
+        runner: TrialRunner,
+        outcomes: list[Outcome],
+        attempt: Callable[..., Outcome | str],
+        start: float,
+        top: float,
+        deadline: float,
+    ) -> None:
+        saturates = outcomes is self._rates and bool(self._demand.runs) and not (self._bound() and start == top)
+        target = max((scale for _, scale, _ in gates_of(self._demand)), default=0.0)
+        while step := next_step(outcomes, start=start, top=top, saturates=saturates, target=target):
+            if step.kind == "check":
+                outcome: Outcome | str = runner.wait_until_well(self._budget)
             else:
-                self._note_length(runs[0].pipeline, runs[0].end_to_end_s or 0.0)
-        if self._run_seconds:
-            test.say(f"One run alone takes {text.duration(self._run_seconds)}.")
-
-    def _search(self, test: Control) -> None:
-        outcomes: list[trials.Outcome] = []
-        left = self._allowance()
-        while self._lines and (scale := trials.next_scale(outcomes, self.scenario.search.max_scale)):
-            trial = trials.trial_at(self.scenario, self._lines, scale, self._lengths)
-            left -= scale * (trial.warmup + trial.seconds)
-            if not self._fits(test, trial, left):
-                if not outcomes:
-                    test.fail(f"No rate could be tried. {self._shortfall}")
+                outcome = attempt(step, outcomes, top, deadline)
+            if isinstance(outcome, str):
+                self._shortfall = outcome
+                if outcomes and not outcomes[-1].passed and not runner.unwell:
+                    outcomes += [each] if isinstance(each := runner.wait_until_well(self._budget), Outcome) else []
                 return
-            rates = {name: rate for name, rate in nominal_rates(self.scenario, scale).items() if name in self._lines}
-            test.show("trial", f"{load_of(self.scenario, rates)} for {text.duration(trial.warmup + trial.seconds)}")
-            result = self._try(test, trial)
-            stage, index = result.stages[-1], len(result.stages) - 1
-            test.say(trial_line(result, index))
-            if stage.verdict == "passed":
-                self._tried_alone.update(self._lines)
-                self._allow_for_slower_pipelines(result)
-            elif stage.saturation and not any(each.passed for each in outcomes):
-                return
-            elif self._fails_alone(test, result, left):
-                outcomes, self._first_stage = [], len(result.stages)
-                continue
-            outcomes.append(trials.Outcome(scale, stage.verdict == "passed", self._throughput(result)))
+            outcomes.append(outcome)
+            runner.report(outcome)
 
-    def _try(self, test: Control, trial: Trial) -> Result:
-        if not (test.run_trial(trial) and test.settle(max(self._budget - test.now(), 0.0))):
-            raise _Stopped
-        return test.result_so_far()
+    def _start(self, top: float) -> float:
+        """Where the limits put the capacity, if that is near or below the scenario's own rates."""
+        demand, limit = self._demand, min((each.multiple for each in self._room.bounds if each.multiple), default=inf)
+        if not demand.runs:
+            return min(top, 1.0)
+        if self._bound() and top <= _NEAR:
+            return top
+        # The scale at which one run is active at a time, which single calls have shown to work.
+        one = 1 / (demand.runs * demand.mean_run)
+        share = min(_SHARE_OF_LIMIT * limit, _FEW_RUNS * one) if limit < inf else 0.0
+        return min(top, limit * demand.longest_run / demand.mean_run, max(1.0, share, one))
 
-    def _fits(self, test: Control, trial: Trial, allowance_left: float) -> bool:
-        needed = trial.warmup + trial.seconds + self._run_seconds
-        if test.now() + needed > self._budget:
-            self._shortfall = (
-                f"The time budget ran out: the next trial needs {text.duration(needed)}. "
-                f"Raise `duration` or -t (now {text.duration(self._budget)})."
-            )
-        elif allowance_left < 0:
-            self._shortfall = (
-                f"The next trial would pass search.max_runs (now {self.scenario.search.max_runs:,}). Raise it."
-            )
-        return not self._shortfall
+    def _top(self) -> tuple[float, str]:
+        """The highest scale to try, and what to do if that passes."""
+        search, active = self.scenario.search, self.scenario.limits.active_runs
+        tops = [
+            (search.max_scale, f"Raise search.max_scale (now {text.number(search.max_scale)}) or the rates."),
+            (self._demand.top, f"Raise limits.active_runs (now {active:,})."),
+        ]
+        scale, advice = min(tops)
+        # Above the limit for the true runs, nothing that is measured would change the answer.
+        share = (self._tested() if self._room.unread else 1.0) or 1.0
+        if (bound := self._bound()) and 0 < bound.multiple / share < scale:
+            return bound.multiple / share, ""
+        return scale, f"The capacity is higher than this test went. {advice}"
 
-    def _fails_alone(self, test: Control, result: Result, allowance_left: float) -> bool:
-        """Tries the line that failed first, unless it only queued or is known to work. If it fails, it is set aside."""
-        index = len(result.stages) - 1
-        missed = {each.subject for each in result.missed_in(index)}
-        load = first_to_fail(result, index)
-        if load is None or load.name in self._tried_alone or missed == {BACKLOG} or result.stages[-1].overloaded_at:
-            return False
-        self._tried_alone.add(load.name)
-        scale, seconds = result.stages[-1].scale, min(10.0, self._budget / 12)
-        if load.rate and load.has(Trait.STARTS_RUNS) and self._run_seconds:
-            # One run at a time.
-            scale = min(scale, 2 / self._run_seconds / load.rate.total(self.scenario.users))
-            seconds = 3 * self._run_seconds
-        trial = probe(self.scenario, load, self.scenario.users, scale=scale, seconds=seconds)
-        if not self._fits(test, trial, allowance_left):
-            return False
-        test.show("trying one operation alone", load.name)
-        if self._try(test, trial).stages[-1].verdict != "failed":
-            return False
-        self._put_aside(test, load, index)
-        return True
+    def _bound(self) -> Bound | None:
+        """The limits count where the runs stand in for others. Otherwise the trials meet those limits themselves."""
+        stand_ins = any(pipeline.recorded for pipeline in self.scenario.pipelines.values())
+        return next((each for each in self._room.bounds if stand_ins and each.component != "api-server"), None)
 
-    def _put_aside(self, test: Control, load: Load, stage: int) -> None:
-        self._lines.remove(load.name)
-        self._set_aside[load.name] = stage
-        test.fail(f"{load.name} fails even alone, at a low rate.")
-        test.say(f"{load.name} fails even alone{', so the search goes on without it' if self._lines else ''}.")
+    def _tested(self) -> float:
+        return shortening(self.scenario, self._demand.run_seconds)
 
-    def _allow_for_slower_pipelines(self, result: Result) -> None:
-        """A mix may hold longer pipelines than the one that ran alone."""
-        for pipeline, runs in result.runs_by_pipeline.items():
-            if runs.end_to_end_s:
-                self._note_length(pipeline, runs.end_to_end_s.min)
+    def _conclusion(self) -> Conclusion:
+        bursts = range_of(self._bursts) if self.scenario.bursts else None
+        found = conclude(range_of(self._rates), bursts, self._bound(), self._tested(), self._room.unread)
+        found.set_aside = self._set_aside
+        found.shortfall = self._shortfall or ("" if found.upper else self._why_top)
+        found.evidence = [each.arithmetic for each in self._room.bounds[:1] if each.multiple < 2 * (found.upper or inf)]
+        if not found.stage and (seconds := self._demand.longest_run) and not self._set_aside:
+            found.unconfirmed = f"One run at a time makes {text.number(60 / seconds)} a minute."
+        return found
 
-    def _note_length(self, pipeline: str, seconds: float) -> None:
-        self._lengths[pipeline] = max(self._lengths.get(pipeline, 0.0), seconds)
+    def _so_far(self) -> str:
+        found = range_of(self._rates)
+        upper = found.upper or found.suspect
+        if not (found.lower or upper):
+            return ""
+        shown = amount(self.scenario, self._demand.rates(1.0), found.lower, upper)
+        return f"{shown}{', to be confirmed' if upper and not found.upper else ''}"
 
-    def _throughput(self, result: Result) -> float | None:
-        """The scale that matches the rate at which the last trial's runs ended."""
-        index, stage = len(result.stages) - 1, result.stages[-1]
-        ends = sorted(run.end for run in result.run_sample if run.stage == index and run.end is not None)
-        offered = runs_per_second(self.scenario)
-        # Nothing is known to be offered when only custom operations start runs.
-        if not (offered and ends and len(ends) == stage.runs.accepted and ends[-1] > ends[0]):
-            return None
-        return (len(ends) - 1) / (ends[-1] - ends[0]) / offered
+    def _judge(self, test: Control, runner: TrialRunner) -> None:
+        found, rates = self._conclusion(), range_of(self._rates)
+        for name, (_, why) in self._set_aside.items():
+            test.fail(f"{name} fails even alone: {why}.")
+        judged = [judge_gate(*gate, found, self._demand) for gate in gates_of(self._demand)]
+        judgements = [each for each in judged if not isinstance(each, str)]
+        for judgement in judgements:
+            test.judge(judgement)
+        if runner.unwell:
+            test.fail(runner.unwell)
+        # A failure that was found stands, whatever else is not known.
+        elif not self._set_aside and all(each.passed for each in judgements):
+            self._judge_range(test, found, [rates, range_of(self._bursts)])
+            for doubt in (each for each in judged if isinstance(each, str) and found.lower):
+                test.invalidate(doubt)
 
-    def _allowance(self) -> float:
-        """The most that the trials may add up to, in seconds at a scale of 1."""
-        search, rate = self.scenario.search, runs_per_second(self.scenario)
-        most = search.max_scale * self._budget
-        return min(most, search.max_runs / rate) if rate else most
+    def _judge_range(self, test: Control, found: Conclusion, measured: list[Range]) -> None:
+        relapses = max(each.relapses for each in measured)
+        stage = test.result_so_far().stages[found.failing_stage or 0]
+        if found.failing_stage and stage.saturation and not found.bound:
+            test.invalidate(f"The load generator could not keep up: {stage.saturation}. {remedy(stage.saturation)}")
+        elif relapses:
+            report = test.fail if relapses > 1 else test.invalidate
+            report(f"A rate that KFP had sustained failed {text.plural(relapses, 'time')} at the end of the search.")
+        elif not found.lower and found.upper is not None and not (found.reduced or self._shortfall):
+            test.fail("No rate was sustained.")
+        elif not found.lower:
+            test.invalidate(f"No rate was confirmed. {found.reduced or found.shortfall}".strip())

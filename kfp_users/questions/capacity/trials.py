@@ -1,88 +1,209 @@
-"""The decisions of a capacity search: which rate to try next, and for how long. No clock and no I/O."""
+"""The decisions of a search: what its trials have shown, and what to try next. No clock and no I/O.
 
-from collections.abc import Collection, Mapping, Sequence
-from math import inf, sqrt
-from typing import NamedTuple
+Every rate here is a scale, a factor on the scenario's load."""
 
-from kfp_users.results.judge import samples_needed
-from kfp_users.scenario.model import Load, Scenario
-from kfp_users.scenario.operations import Trait
-from kfp_users.schedule.periods import Trial
+from collections.abc import Sequence
+from itertools import combinations
+from math import hypot, inf, sqrt
+from statistics import fmean
+from typing import Literal, NamedTuple
 
-# The search ends when the failing rate is at most this many times the sustained one.
-NARROW = 1.25
-# A trial warms up for the length of one run, and then measures for this many.
-_RUN_LENGTHS = 3
-_SHORTEST = 20.0
-_FEWEST_CALLS = 6
-# No trial takes more than this share of the time budget merely to gather samples.
-_SHARE_OF_BUDGET = 1 / 12
-# A trial ends early when this many times more runs are active than if each took as long as it does alone.
-_OVERLOAD, _SPARE_RUNS = 2.5, 3
+# The search ends when the upper end is at most this many times the lower.
+NARROW, _AIM = 1.15, 1.14
+# Arrivals are tried this far below a throughput. An upper end is at least the second factor above one.
+_BELOW, _ABOVE = 1.06, 1.03
+# In standard errors of the throughput. A capacity that is too high does more harm than a limit that is too low.
+_SURE_BELOW, _SURE_ABOVE = 3.5, 2.0
+# The lower end may be this much above the rate at which runs ended.
+_SLACK = 1.01
+# A rate whose trial passed is not told apart from one this close.
+_SAME = 1.02
+_MOST_SATURATIONS = 5
+_MOST_FAILURES_WITHOUT_A_PASS = 6
+
+# Single calls, which show whether the server is well; arrivals at one rate; and as many runs as the server takes.
+Kind = Literal["check", "steady", "saturating"]
 
 
 class Outcome(NamedTuple):
+    kind: Kind
+    stage: int
     scale: float
     passed: bool
-    # The scale at which a failed trial's runs did end, if they show it.
+    # The rate at which its runs ended. Of a saturating trial, a ceiling if it has an `error`, and otherwise a guess.
+    ended: float | None = None
+    # The standard error of that ceiling, as a share of it.
+    error: float | None = None
+    # The load generator gave out, and not the server.
+    ours: bool = False
+    # The rate at which its runs ended at the very least, if nothing failed but that they queued.
+    surely: float | None = None
+    # Nothing failed but a call or run or two; nothing failed but that runs queued.
+    stray: bool = False
+    queued: bool = False
+    # Runs queued, whatever else went wrong.
+    runs_grew: bool = False
+
+
+class Range(NamedTuple):
+    lower: float | None = None
+    # The trial that passed at that rate, or a little above it.
+    passed: Outcome | None = None
+    # The lowest rate that failed twice, with a pass between, on a server that was well before and after.
+    upper: float | None = None
+    # The lowest that failed at all, and the trial in which it did.
+    suspect: float | None = None
+    failed: Outcome | None = None
+    # The mean of the ceilings, and its standard error.
     throughput: float | None = None
+    error: float = 0.0
+    # How often, since the last pass, a rate failed that had passed before.
+    relapses: int = 0
+    # While no arrivals have passed: the trial in which runs ended fastest, and nothing else went wrong.
+    best_effort: Outcome | None = None
 
 
-def bounds(outcomes: Sequence[Outcome]) -> tuple[float | None, float | None]:
-    """The highest scale that passed below the lowest that failed, and that one."""
-    failing = min((each.scale for each in outcomes if not each.passed), default=None)
-    return max(
-        (each.scale for each in outcomes if each.passed and each.scale < (failing or inf)), default=None
-    ), failing
+class Step(NamedTuple):
+    kind: Kind
+    scale: float = 0.0
 
 
-def next_scale(outcomes: Sequence[Outcome], max_scale: float) -> float | None:
-    """Doubles until a trial fails, goes down until one passes, and then halves the gap. None when it is done."""
-    sustained, failing = bounds(outcomes)
-    if failing is None:
-        return 1.0 if sustained is None else min(2 * sustained, max_scale) if sustained < max_scale else None
-    if sustained is None:
-        throughput = next(each.throughput for each in outcomes if each.scale == failing)
-        return max(min(failing / 2, 0.8 * throughput), failing / 16) if throughput else failing / 2
-    if failing <= NARROW * sustained:
-        return None
-    throughput = next(each.throughput for each in outcomes if each.scale == failing)
-    # Far below the failing rate, the rate at which its runs ended is the better guide.
-    guess = 1.5 * max(throughput, sustained) if throughput else inf
-    return min(sqrt(sustained * failing), guess)
-
-
-def trial_at(scenario: Scenario, lines: Collection[str], scale: float, run_seconds: Mapping[str, float]) -> Trial:
-    """`lines` are those still in the search. `run_seconds` is how long a run takes, for the pipelines timed so far."""
-    budget = scenario.duration or inf
-    rates = {
-        load.name: load.rate.total(scenario.users) * scale for load in scenario.load if load.rate and load.name in lines
-    }
-    runs = sum(rates.get(load.name, 0.0) for load in scenario.lines_with(Trait.STARTS_RUNS))
-    subjects = rates | {"api": sum(rates.values()), "run": runs}
-    for_samples = [
-        samples_needed(each.metric) / rate for each in scenario.expect if (rate := subjects.get(each.subject))
+def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
+    """`well_now` takes it that the check after the last trial will pass."""
+    passes = [each for each in outcomes if each.kind == "steady" and each.passed]
+    failures = [
+        each
+        for before, each in zip([None, *outcomes], outcomes, strict=False)
+        if each.kind != "check" and not each.passed and (before is None or before.passed)
     ]
-    wanted = max([_SHORTEST, *for_samples, *(1 / rate for rate in rates.values())])
-    length = max(run_seconds.values(), default=0.0) if runs else 0.0
-    predictable = length and all(_predictable(load, run_seconds) for load in scenario.load if load.name in rates)
-    return Trial(
-        seconds=round(
-            max(
-                min(wanted, budget * _SHARE_OF_BUDGET),
-                _RUN_LENGTHS * length,
-                _FEWEST_CALLS / (runs or max(rates.values())),
-            ),
-            1,
-        ),
-        warmup=round(max(length, scenario.warmup), 1),
-        scales=[scale if load.name in rates else 0.0 for load in scenario.load],
-        most_active_runs=_OVERLOAD * runs * length + _SPARE_RUNS if predictable else inf,
+    # A pass outweighs the failures at its rate or below, unless two more follow.
+    best = max((each for each in passes if _relapses(each, failures) < 2), key=_scale_and_stage, default=None)
+    floor = best.scale * _SAME if best else 0.0
+    ceilings = {each: each.ended for each in failures if each.ended and each.error and not _refuted(each, best)}
+    # The first measurement can be low, while KFP is still taking on work. A later one that is lower counts.
+    agreeing = {each: rate for each, rate in ceilings.items() if not any(_outdoes(other, each) for other in ceilings)}
+    weights = {each: (each.error or 1.0) ** -2 for each in agreeing}
+    throughput, error, above = None, 0.0, inf
+    if ceilings:
+        throughput, error = fmean(agreeing.values(), weights.values()), sum(weights.values()) ** -0.5
+        above = max(throughput * (1 + _SURE_ABOVE * error), _ABOVE * max(ceilings.values()), floor * _SAME)
+    failed_at = {each: at for each in failures if (at := above if each in ceilings else each.scale) > floor}
+    first = min(failed_at, key=failed_at.__getitem__, default=None)
+    last_well = inf if well_now else max((each.stage for each in outcomes if each.passed), default=-1)
+    twice = (
+        max(failed_at[one], failed_at[other])
+        for one, other in combinations(failed_at, 2)
+        if other.stage < last_well and (not best or any(one.stage < each.stage < other.stage for each in passes))
     )
+    upper = min(twice, default=None)
+    calls_limit = bool(first and (upper or well_now)) and not any(each.runs_grew for each in outcomes)
+    lower = best and _seen(best, throughput, error, calls_limit=calls_limit)
+    if lower and upper == above:
+        # No more is claimed than a repeat of the search would find.
+        upper = max(above, lower * _AIM)
+    since = [each for each in failures if passes and each.stage > passes[-1].stage]
+    relapses = max((_relapses(each, since) for each in passes), default=0)
+    lowest = min(failed_at.values(), default=inf)
+    efforts = (each for each in outcomes if not passes and each.surely and each.surely < lowest)
+    effort = max(efforts, key=lambda each: each.surely or 0.0, default=None)
+    return Range(lower, best, upper, lowest if first else None, first, throughput, error, relapses, effort)
 
 
-def _predictable(load: Load, timed: Collection[str]) -> bool:
-    """Whether the timed runs say how many should be active: not if schedules or the user's own code add some."""
-    if load.has(Trait.STARTS_RUNS):
-        return all(pipeline in timed for pipeline in load.pipeline)
-    return not load.has(Trait.SCHEDULES_RUNS | Trait.CUSTOM)
+def next_step(
+    outcomes: Sequence[Outcome], *, start: float, top: float, saturates: bool, target: float = 0.0
+) -> Step | None:
+    """None when the search is done. With `saturates`, the load starts runs. `target` is a rate to be decided."""
+    found = range_of(outcomes, well_now=True)
+    step = (
+        _narrowing(outcomes, found, top, saturates, target)
+        if found.suspect
+        else _rising(outcomes, found, start, top, saturates)
+    )
+    if found.relapses and found.passed and not step:
+        step = Step("steady", found.passed.scale)
+    if not outcomes or outcomes[-1].passed:
+        return step
+    last = outcomes[-1]
+    if last.stray and (len(outcomes) < 2 or not outcomes[-2].stray):
+        return Step("steady", last.scale)
+    # The trial below a ceiling shows by itself whether the server is well again.
+    return step if last.error and last.queued and step and step.kind == "steady" else Step("check")
+
+
+def _rising(outcomes: Sequence[Outcome], found: Range, start: float, top: float, saturates: bool) -> Step | None:
+    passed = found.passed.scale if found.passed else 0.0
+    saturation = next((each for each in reversed(outcomes) if each.kind == "saturating"), None)
+    if passed * _SAME >= top:
+        return None
+    if saturates and not saturation:
+        return Step("saturating", max(start, passed))
+    if saturation and saturation.passed and not passed:
+        return Step("steady", top if saturation.scale * _SAME >= top else _rounded((saturation.ended or start) / _AIM))
+    return Step("steady", min(top, 2 * passed or start))
+
+
+def _narrowing(outcomes: Sequence[Outcome], found: Range, top: float, saturates: bool, target: float) -> Step | None:
+    assert found.suspect and found.failed
+    passed, upper = found.passed.scale if found.passed else 0.0, found.upper or inf
+    saturations = [each for each in outcomes if each.kind == "saturating"]
+    steady = [each for each in outcomes if each.kind == "steady"]
+    passed_since = any(each.passed and each.stage > found.failed.stage for each in steady)
+    if found.lower and upper <= NARROW * found.lower:
+        undecided = passed * _SAME < target < min(found.suspect, found.throughput or inf) / _SAME
+        return Step("steady", target) if undecided and all(each.scale != target for each in steady) else None
+    if saturates and found.failed.runs_grew and not found.throughput and len(saturations) < 2:
+        return Step("saturating", passed or found.suspect / 2)
+    if found.throughput and found.failed.error and passed * _BELOW * _SAME**2 > found.throughput:
+        # Arrivals passed just under the ceiling, so only a better figure for that can narrow the range.
+        return Step("saturating", found.throughput) if len(saturations) < _MOST_SATURATIONS else None
+    if passed * _SAME >= top and found.suspect > NARROW * passed:
+        return None
+    reducible = found.suspect > max(NARROW * (found.lower or 0.0), passed * _SAME**3)
+    if reducible or (found.throughput and found.failed.error):
+        if not passed and len(steady) >= _MOST_FAILURES_WITHOUT_A_PASS:
+            return None
+        guess = found.throughput or next((each.ended for each in reversed(saturations) if each.ended), None)
+        return Step("steady", min(top, _rounded(_between(passed, found.suspect, guess))))
+    if upper <= found.suspect * _SAME:
+        return None
+    # The repeat of a failure follows a pass, or a server that is slow to recover would fail it for that.
+    return Step("steady", found.suspect if passed_since else passed)
+
+
+def _scale_and_stage(outcome: Outcome) -> tuple[float, int]:
+    return outcome.scale, outcome.stage
+
+
+def _relapses(passed: Outcome, failures: Sequence[Outcome]) -> int:
+    later = (each for each in failures if each.kind == "steady" and each.stage > passed.stage)
+    return sum(each.scale <= passed.scale * _SAME for each in later)
+
+
+def _outdoes(later: Outcome, earlier: Outcome) -> bool:
+    doubt = _SURE_BELOW * hypot(later.error or 0.0, earlier.error or 0.0)
+    return later.stage > earlier.stage and (later.ended or 0.0) > (earlier.ended or 0.0) * (1 + doubt)
+
+
+def _refuted(ceiling: Outcome, best: Outcome | None) -> bool:
+    """Whether arrivals did better. Some servers end fewer runs when more are active."""
+    margin = max(_ABOVE, 1 + _SURE_ABOVE * (ceiling.error or 0.0))
+    return best is not None and (ceiling.ended or 0.0) * margin < best.scale
+
+
+def _seen(best: Outcome, throughput: float | None, error: float, *, calls_limit: bool) -> float:
+    """A short trial passes a little above the ceiling too, so its rate counts only as far as runs were seen to end."""
+    if throughput:
+        return min(best.scale, throughput * _SLACK / (1 + _SURE_BELOW * error))
+    ended = best.ended if calls_limit else best.surely
+    return best.scale if ended is None or ended * _SLACK >= best.scale else ended
+
+
+def _between(low: float, high: float, guess: float | None) -> float:
+    """Around the guess while it fits, and else in the middle."""
+    near = [guess / _BELOW, guess / _BELOW * _AIM, guess / _BELOW / _AIM] if guess else []
+    fitting = (scale for scale in near if low * _SAME < scale < high / _SAME)
+    return next(fitting, sqrt(low * high) if low else high / 2)
+
+
+def _rounded(scale: float) -> float:
+    return float(f"{scale:.3g}")

@@ -1,0 +1,111 @@
+"""What a trial's stage shows, as the outcome that the search decides on."""
+
+from math import ceil, inf, log, sqrt
+from statistics import linear_regression
+
+from kfp_users.questions.capacity.steering import Saturating
+from kfp_users.questions.capacity.trials import Outcome
+from kfp_users.results.backlog import BACKLOG, run_delays, runs_added, scatter
+from kfp_users.results.judge import is_run
+from kfp_users.results.model import Judgement, Result, StageResult
+
+# More failures than this are no stray ones.
+_STRAY_FAILURES, _STRAY_SHARE = 2, 0.1
+# A pass must be this unlikely on a server that fails as often as was seen, within a trial of at most so many calls.
+_CHANCE, _MOST_CALLS = 0.001, 60
+# No throughput is taken to be more exact than this.
+_LEAST_ERROR = 0.01
+_POLLING = 1.0
+# In standard deviations of a count: how much of it may come from runs that happened to be short.
+_LUCK = 0.5
+
+
+def steady_outcome(result: Result, runs: float) -> Outcome:
+    """`runs` is the rate of runs at a scale of 1."""
+    index, stage = len(result.stages) - 1, result.stages[-1]
+    missed, failed = result.missed_in(index), _failures(stage)[0]
+    likely, most = (0.0, 0.0) if stage.burst else _growth(result)
+    # Random arrivals may fall a little short of their rate.
+    seconds = stage.end - (stage.measured_from or stage.start)
+    arrived = (stage.runs.measured.accepted + 1) / seconds / runs if runs and seconds and not stage.burst else inf
+    return Outcome(
+        "steady",
+        index,
+        stage.scale,
+        passed=stage.verdict == "passed",
+        ended=stage.scale / (1 + likely),
+        surely=min(stage.scale, arrived) / (1 + most) if stage.verdict == "passed" else _from_idle(result, runs),
+        ours=bool(stage.saturation),
+        stray=0 < failed <= _STRAY_FAILURES and bool(missed) and all(map(_is_about_failures, missed)),
+        queued=_only_runs_queued(result),
+        runs_grew=stage.verdict == "failed" and "run" in stage.backlog_growth_s,
+    )
+
+
+def saturating_outcome(result: Result, steering: Saturating, runs: float, run_seconds: float) -> Outcome:
+    index, stage, surely = len(result.stages) - 1, result.stages[-1], _from_idle(result, runs)
+    broken = _many_failed(stage) or bool(stage.saturation)
+    ended = (rate := steering.throughput or steering.estimate) and rate / runs
+    if broken or not steering.throughput:
+        passed = not (broken or stage.overloaded_at or _slow_calls(result))
+        return Outcome("saturating", index, stage.scale, passed, ended, ours=bool(stage.saturation), surely=surely)
+    counted = (run for run in result.run_sample if run.stage == index and (run.end or 0.0) > steering.full_at)
+    error = max(_LEAST_ERROR, scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted))
+    return Outcome("saturating", index, stage.scale, False, ended, error, surely=surely, queued=not _slow_calls(result))
+
+
+def _from_idle(result: Result, runs: float) -> float | None:
+    """The scale at which runs ended, counted from before the first began. It is low, since none ends at first."""
+    index, stage = len(result.stages) - 1, result.stages[-1]
+    # Those that are still active have not missed anything yet.
+    missed = [each for each in result.missed_in(index) if each.subject != BACKLOG]
+    if stage.runs.failed or stage.verdict == "invalid" or any("unfinished" not in each.text for each in missed):
+        return None
+    ends = [run.end for run in result.run_sample if run.stage == index and run.end]
+    return (len(ends) - _LUCK * sqrt(len(ends))) / (max(ends) - stage.start) / runs if ends and runs else None
+
+
+def _is_about_failures(missed: Judgement) -> bool:
+    return missed.text.startswith(("failed", "ok", "succeeded"))
+
+
+def _slow_calls(result: Result) -> bool:
+    missed = (each for each in result.missed_in(len(result.stages) - 1) if not _is_about_failures(each))
+    queueing = result.stages[-1].backlog_growth_s.keys() - {"run"}
+    return bool(queueing) or any(each.subject != BACKLOG and not is_run(each.subject) for each in missed)
+
+
+def _only_runs_queued(result: Result) -> bool:
+    return {each.subject for each in result.missed_in(len(result.stages) - 1)} == {BACKLOG} and not _slow_calls(result)
+
+
+def _growth(result: Result) -> tuple[float, float]:
+    """By what share runs arrived faster than they ended: most likely, and at most."""
+    index, stage = len(result.stages) - 1, result.stages[-1]
+    runs = [run for run in result.run_sample if run.stage == index]
+    points = sorted(run_delays(run for run in runs if not run.warmup))
+    if len(points) < 3 or (span := points[-1][0] - points[0][0]) <= 0:
+        return 0.0, 0.0
+    slope = linear_regression(*zip(*points, strict=True)).slope
+    doubt = scatter(points) * sqrt(12 / len(points)) / span
+    more = runs_added(runs, stage.measured_from or stage.start, stage.end)
+    added = (more.runs - 1) / max(more.arrived, 1) if max(delay for _, delay in points) > 3 * _POLLING else 0.0
+    return max(0.0, slope - 2 * doubt), max(0.0, slope + 2 * doubt - _POLLING / span, added)
+
+
+def calls_to_rule_out_failures(result: Result) -> int:
+    """A trial of a few calls can pass by luck on a server that fails some at any rate."""
+    counts = [each for stage in result.stages if stage.verdict == "failed" and (each := _failures(stage))[0]]
+    failed, of = (sum(each[place] for each in counts) for place in (0, 1))
+    return min(_MOST_CALLS, ceil(log(_CHANCE) / log(1 - failed / (of + 1)))) if failed > _STRAY_FAILURES else 0
+
+
+def _failures(stage: StageResult) -> tuple[int, int]:
+    """Of the operation, or the runs, with the most: how many failed, and of how many."""
+    calls = [(each.failed, each.ok + each.failed) for each in stage.operations.values()]
+    return max([*calls, (stage.runs.failed + stage.runs.lost, stage.runs.accepted)])
+
+
+def _many_failed(stage: StageResult) -> bool:
+    failed, of = _failures(stage)
+    return failed > max(_STRAY_FAILURES, _STRAY_SHARE * of)

@@ -1,0 +1,78 @@
+"""Rates, ranges and trials in words. Related rates share one unit."""
+
+from collections.abc import Mapping
+
+from kfp_users import text
+from kfp_users.questions.capacity.headroom import is_mix, load_name, times
+from kfp_users.results.model import Result, StageResult
+from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.operations import Trait
+
+_MOST_LINES_NAMED = 2
+
+
+def amount(
+    scenario: Scenario,
+    rates: Mapping[str, float],
+    lower: float | None,
+    upper: float | None,
+    *,
+    as_multiple: bool | None = None,
+) -> str:
+    """Such as "68 to 75 runs a minute", or "2 to 2.2 times the recorded load". `rates` are those at a scale of 1."""
+    if not lower and upper is None:
+        return "no rate"
+    prefix = "at least " if upper is None else "" if lower else "under "
+    low, high = lower or upper or 0.0, upper if lower else None
+    if is_mix(scenario) if as_multiple is None else as_multiple:
+        ends = dict.fromkeys(times(each * scenario.scale) for each in (low, high or low))
+        return f"{prefix}{' to '.join(ends).replace(' times to', ' to')} {load_name(scenario)}"
+    return prefix + load_of(scenario, {name: rate * low for name, rate in rates.items()}, high / low if high else 1.0)
+
+
+def load_of(scenario: Scenario, rates: Mapping[str, float], up_to: float = 1.0) -> str:
+    """Such as "20 runs and 40 calls of list_runs a minute". Each is a range if it goes `up_to` a multiple."""
+    starters = {load.name for load in scenario.lines_with(Trait.STARTS_RUNS)}
+    runs = sum(rate for name, rate in rates.items() if name in starters)
+    others = {f"calls of {name}": rate for name, rate in rates.items() if name not in starters}
+    if len(others) + bool(runs) > _MOST_LINES_NAMED:
+        others = {"other calls" if runs else "calls": sum(others.values())}
+    factor, unit = (60, "a minute") if runs or sum(rates.values()) < 1 else (1, "a second")
+
+    def counted(what: str, rate: float) -> str:
+        number = " to ".join(dict.fromkeys(text.number(rate * factor * each) for each in (1.0, up_to)))
+        return f"{number} {what.replace('s', '', 1) if number == '1' else what}"
+
+    parts = [counted(what, rate) for what, rate in ({"runs": runs} | others).items() if rate]
+    return f"{' and '.join(parts)} {unit}" if parts else "no load"
+
+
+def rates_in(result: Result, stage: StageResult) -> dict[str, float]:
+    """A search's trials are short, so their few calls would round the rates that were set."""
+    scenario = result.scenario
+    if scenario.stages:
+        return {name: each.target_rate for name, each in stage.operations.items() if each.target_rate}
+    sent = (load for load in scenario.load if load.name in stage.operations)
+    return {load.name: load.rate.total(scenario.users) * stage.scale for load in sent if load.rate}
+
+
+def trial_line(result: Result, index: int) -> str:
+    stage, figures = result.stages[index], []
+    load, verdict = load_of(result.scenario, rates_in(result, stage)), f", {stage.verdict}"
+    if stage.burst:
+        load = f"{text.plural(sum(each.scheduled for each in stage.operations.values()), 'call')} in bursts"
+    elif stage.rising:
+        load, verdict = f"up to {load}", "" if stage.verdict == "passed" or stage.throughput else verdict
+    if stage.throughput:
+        figures.append(
+            f"KFP ended {text.number(stage.throughput * 60)} a minute with up to {stage.overloaded_at} active"
+        )
+    if ended := stage.runs.end_to_end_s:
+        figures.append(f"runs took {text.duration(ended.p50)} at the median")
+    if latencies := [each.latency_ms.p95 / 1000 for each in stage.operations.values() if each.latency_ms]:
+        figures.append(f"calls took {text.duration(max(latencies))} at p95")
+    if failed := sum(each.failed for each in stage.operations.values()):
+        figures.append(f"{text.plural(failed, 'call')} failed")
+    if stage.cut_short or stage.cut_off:
+        verdict = ", cut short"
+    return f"Stage {index + 1}, {load}{verdict}{': ' if figures else ''}{', '.join(figures)}."
