@@ -28,6 +28,6 @@ def test_a_short_pause_does_not(master):
 
 
 def test_nor_does_a_freeze_before_the_load(master):
-    master.server.before["create_experiment"] = lambda: master.clock.freeze(30)
+    master.server.before["create_experiment"] = lambda: master.phase == "set-up" and master.clock.freeze(30)
     assert master.run().verdict == "passed"
     assert master.clock.monotonic() > 1030
