@@ -27,6 +27,9 @@ class QuestionControl:
     def show(self, phase: str, detail: str = "") -> None:
         self._test.show(phase, detail)
 
+    def show_so_far(self, answer: str) -> None:
+        self._test.so_far = answer
+
     def result_so_far(self) -> Result:
         return self._test.builder.snapshot(quick=False)
 

@@ -133,7 +133,9 @@ class ResultBuilder:
         if record.end is not None and self.wants_tasks:
             seconds = self._test.packages[record.pipeline].seconds
             watched = self._observations.pods.get(record.run_id, [])
-            spans = pods.task_spans(watched, seconds) or pods.at_work(spans or [], seconds)
+            # The API's task times include waiting, which only a task of known length can be rid of.
+            known = spans and (seconds is not None or len(spans) == 1)
+            spans = pods.task_spans(watched, seconds) or pods.at_work((known and spans) or [], seconds)
             record.peak_pods = pods.peak(spans) if spans else None
         self._test.measurements.close_run(record)
         self.observers.run_closed(record)

@@ -73,9 +73,12 @@ class RunningTest:
     say: Callable[[str], None]
     # True once no more calls or runs are started.
     load_over: bool = False
+    # The answer as far as it is known.
+    so_far: str = ""
 
     def show(self, phase: str, detail: str = "") -> None:
-        self.status.phase, self.status.detail = phase, detail
+        so_far = f"so far {self.so_far}" if self.so_far and not self.load_over else ""
+        self.status.phase, self.status.detail = phase, "; ".join(filter(None, [detail, so_far]))
 
     def progress(self, detail: str) -> None:
         self.status.detail = detail

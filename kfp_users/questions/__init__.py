@@ -46,6 +46,9 @@ class Control(Protocol):
     def show(self, phase: str, detail: str = "") -> None:
         """Tells the user what the test is doing."""
 
+    def show_so_far(self, answer: str) -> None:
+        """Stays beside every later phase of the load."""
+
     def say(self, line: str) -> None:
         """Prints a line that stays."""
 

@@ -121,9 +121,11 @@ def _last_lines(result: Result) -> Iterator[Text]:
     verdict = f"Verdict: {result.verdict}{' (simulated)' if result.simulated else ''}"
     cause = text.one_line(result.causes[0].summary, 600) if result.causes else ""
     if capacity := found_capacity(result):
-        yield Text(f"Capacity: {text.one_line(capacity.load)}", "bold cyan")
-        yield Text(f"  Limit: {cause or 'its cause is not known.'}", "bold")
-        yield Text(f"{verdict}, with exit code 1, only because a higher rate failed.", "dim")
+        yield Text(f"Capacity: {text.one_line(capacity.range)}", "bold cyan")
+        if capacity.failing_stage is not None:
+            yield Text(f"  Limit: {cause or 'its cause is not known.'}", "bold")
+        why = ", with exit code 1, only because a higher rate failed." if result.verdict == "failed" else ""
+        yield Text(f"{verdict}{why}", "dim" if why else _STYLES[result.verdict])
         return
     yield Text(verdict, _STYLES[result.verdict])
     if cause:

@@ -84,7 +84,7 @@ def run_delays(runs: Iterable[RunRecord]) -> list[Point]:
 
 
 def runs_added(runs: Iterable[RunRecord], start: float, end: float) -> Added:
-    """Of one stage. The number of active runs rises on any server until the first have ended, so it counts from then."""
+    """Of one stage. On any server, the number of active runs rises until the first have ended."""
     ordered = sorted(runs, key=lambda run: run.start)
     during = [run for run in ordered if start <= run.start < end]
     own = [run for run in ordered if during and run.stage == during[0].stage]

@@ -7,9 +7,10 @@ from msgspec import structs
 from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.judge import TOLERATED, Evidence, judge
 from kfp_users.results.model import Judgement, Result
-from kfp_users.results.stages import FEWEST_FOR_A_MEDIAN
 from kfp_users.scenario.model import Expectation, Load
 from kfp_users.scenario.operations import ADDS_RUNS
+
+_FEWEST_FOR_A_MEDIAN = 3
 
 
 class LineOutcome(NamedTuple):
@@ -91,4 +92,4 @@ def _clearly_missed(result: Result, index: int, load: Load, expectation: Expecta
     if not judgement.note:
         return True
     median = judge(structs.replace(expectation, metric="p50"), _evidence(result, index, load))
-    return judgement.samples >= FEWEST_FOR_A_MEDIAN and not median.passed
+    return judgement.samples >= _FEWEST_FOR_A_MEDIAN and not median.passed

@@ -1,6 +1,7 @@
 """Judges each stage on its own."""
 
 from collections.abc import Mapping, Sequence
+from math import floor
 
 from msgspec import Struct, structs
 
@@ -17,8 +18,6 @@ from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation, Scenario
 from kfp_users.scenario.operations import Trait
-
-FEWEST_FOR_A_MEDIAN = 3
 
 
 class Observed(Struct, kw_only=True):
@@ -50,7 +49,8 @@ def judge_stages(
             for expectation in scenario.expect
             if _applies(expectation, stage, stages, scenario, measurements)
         ]
-        if measurements.stages[stage.index].trial:
+        # A burst is no sample: its calls are all there are.
+        if stage.result.trial and not stage.result.burst:
             _leave_out_thin_percentiles(stage, scenario.expect)
         stage.judgements += judge_defaults(scenario.expect, scenario.pipelines, stage.evidence, stage.judgements)
         if level and not (stage.result.probe or stage.result.burst) and stage.result.backlog_flat is not None:
@@ -131,13 +131,11 @@ def _is_reading(expectation: Expectation, evidence: Evidence) -> bool:
 
 
 def _leave_out_thin_percentiles(stage: JudgedStage, expectations: Sequence[Expectation]) -> None:
-    """A search must not turn on one slow call among a few. If most are too slow, it needs no more samples to tell."""
+    """A search must not turn on one slow call among a few. With none, or with two, it needs no more samples to tell."""
     by_name = {(each.subject, each.text): each for each in expectations}
-    for judgement in [each for each in stage.judgements if each.note]:
-        expectation = by_name[judgement.subject, judgement.text]
-        median = judge(structs.replace(expectation, metric="p50"), stage.evidence)
-        if judgement.samples >= FEWEST_FOR_A_MEDIAN and not (median.passed or judgement.passed):
-            judgement.measured, judgement.shown, judgement.note = median.measured, f"{median.shown} at the median", ""
-        else:
+    for judgement in [each for each in stage.judgements if each.note and not each.passed]:
+        all_but_one = f"p{floor(100 * (judgement.samples - 1) / judgement.samples)}"
+        expectation = structs.replace(by_name[judgement.subject, judgement.text], metric=all_but_one)
+        if judgement.samples < 2 or judge(expectation, stage.evidence).passed:
             stage.judgements.remove(judgement)
             stage.result.not_judged.append(f"{judgement.subject}: {judgement.text} ({judgement.note})")

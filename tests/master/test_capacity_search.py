@@ -140,6 +140,22 @@ def test_a_mix_of_short_and_long_pipelines_is_no_queue(tmp_path, weights):
     assert_holds(master.run(), 8 * 60 * sum(weights) / sum(lengths[name] * weight for name, weight in mix.items()))
 
 
+@pytest.mark.parametrize(("slow", "verdict"), [({5}, "passed"), ({5, 7}, "failed")])
+def test_among_a_few_calls_one_slow_one_is_reported_and_two_fail(tmp_path, slow, verdict):
+    master, numbers = (
+        master_of(tmp_path, 100, duration="10m", search={"max_scale": 1}, load={"start_run": "8/min"}),
+        count(),
+    )
+
+    def delay():
+        if len(master.test.prepared.measurements.stages) == 3 and next(numbers) in slow:
+            master.clock.sleep(2)
+
+    ceilings.before(master.server, "create_run", delay)
+    trial = master.run().stages[2]
+    assert trial.verdict == verdict and bool(trial.not_judged) == (verdict == "passed")
+
+
 def as_custom(scenario):
     return structs.replace(scenario, load=[structs.replace(each, replaces_built_in=True) for each in scenario.load])
 

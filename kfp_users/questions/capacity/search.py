@@ -164,12 +164,12 @@ class CapacitySearch(Question):
         return found
 
     def _so_far(self) -> str:
-        found = range_of(self._rates)
+        found = range_of(self._rates, well_now=True)
         upper = found.upper or found.suspect
         if not (found.lower or upper):
             return ""
         shown = amount(self.scenario, self._demand.rates(1.0), found.lower, upper)
-        return f"{shown}{', to be confirmed' if upper and not found.upper else ''}"
+        return f"{shown}{', to be confirmed' if upper and upper != range_of(self._rates).upper else ''}"
 
     def _judge(self, test: Control, runner: TrialRunner) -> None:
         found, rates = self._conclusion(), range_of(self._rates)

@@ -73,6 +73,7 @@ class Saturating(Bounded):
         self._ends: list[float] = []
         self._ended_before: int | None = None
         self._shortened = False
+        self._fastest = 0.0
         # How many runs had ended when the present number of active runs was first reached, and when that was.
         self._full: int | None = None
         self.full_at = inf
@@ -121,7 +122,8 @@ class Saturating(Bounded):
         # Slow calls may only be a sign that runs queue too, which takes a run's length to show.
         if calls_queue and activity.now - free.now > max(1.5 * self._length, _SHORTEST_CALL_QUEUE):
             accepted = activity.runs + activity.runs_ended - free.runs - free.runs_ended
-            self.estimate, self.overloaded_at = accepted / (activity.now - free.now), activity.calls
+            self.estimate = max(self._fastest, accepted / (activity.now - free.now))
+            self.overloaded_at = activity.calls
             return None
         return 0.0 if self._holding else self._rate / self._first_rate
 
@@ -136,6 +138,7 @@ class Saturating(Bounded):
         span = min(len(ends) - 1, ceil(cap))
         if span >= min(3, self._first_cap - 1) and (seconds := ends[-1] - ends[-1 - span]):
             self.estimate = span / seconds
+            self._fastest = max(self._fastest, self.estimate * (span >= cap))
         recent = range(max(0, len(ends) - max(3, int(cap / 4))), len(ends))
         # How many times longer than alone runs take, if they end in the order in which they began.
         depth = fmean(ends[each] - self._starts[each] for each in recent) / self._length

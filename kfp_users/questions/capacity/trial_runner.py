@@ -1,7 +1,7 @@
 """Runs a search's trials one at a time, within its time and its runs."""
 
 from collections.abc import Callable, Sequence
-from math import ceil, floor, inf
+from math import ceil, floor
 
 from kfp_users import text
 from kfp_users.questions import Control, Steering
@@ -144,14 +144,21 @@ class TrialRunner:
         self._settle(deadline - test.now(), floor(demand.runs * scale * demand.mean_run))
         result = test.result_so_far()
         fewest = evidence.calls_to_rule_out_failures(result)
-        affordable = test.runs_left / (demand.all_runs * scale) if demand.all_runs else inf
-        trial, steering = demand.steady(
-            scale, min(deadline - test.now(), affordable), warm=bool(result.runs.unfinished), fewest_calls=fewest
-        )
+        left, warm = deadline - test.now(), bool(result.runs.unfinished)
+        trial, steering = demand.steady(scale, left, warm=warm, fewest_calls=fewest)
+        # One call may start several.
+        runs_left = test.runs_left - max(demand.runs_per_call.values(), default=0)
+        if demand.all_runs * scale * (trial.warmup + trial.seconds) > runs_left > 0:
+            trial, steering = demand.steady(scale, runs_left / demand.all_runs / scale, warm=warm, fewest_calls=fewest)
+            fitting = 0.99 * runs_left / demand.all_runs / (trial.warmup + trial.seconds)
+            if fitting < scale and not any(stage.verdict == "passed" and not stage.probe for stage in result.stages):
+                # A lower rate is better than none.
+                scale = fitting
+                trial, steering = demand.steady(scale, 0.0, warm=warm, fewest_calls=fewest)
         length = trial.warmup + trial.seconds
         if test.now() + length + demand.longest_run > deadline:
             return self._no_time(length + demand.longest_run)
-        if demand.all_runs * scale * length > test.runs_left:
+        if demand.all_runs * scale * length > runs_left:
             return self._no_runs()
         self._show("trial", f"{load_of(self._scenario, demand.rates(scale))} for {text.duration(length)}")
         result = self._run(trial, steering, deadline - test.now() - length)
@@ -204,8 +211,8 @@ class TrialRunner:
         return result
 
     def _show(self, phase: str, detail: str = "") -> None:
-        so_far = self._so_far()
-        self._test.show(phase, "; ".join(filter(None, [detail, so_far and f"so far {so_far}"])))
+        self._test.show_so_far(self._so_far())
+        self._test.show(phase, detail)
 
     def _no_time(self, needed: float) -> str:
         return (
