@@ -10,7 +10,8 @@ from kfp_users.scenario.model import Recorded
 from kfp_users.scenario.operations import Trait
 
 _MOST_DAYS = 50 * 365
-_FEW_RUNS = 100
+# No list is slow for so few more.
+_FEW_RUNS = 1000
 
 
 def add_forecast(finding: Finding, result: Result) -> None:
@@ -31,7 +32,7 @@ def add_forecast(finding: Finding, result: Result) -> None:
         sentence = f"Lists were fast enough with {text.plural(held, 'run')} stored. {_reaches(result, recorded, held)}"
         finding.evidence.insert(0, f"{sentence} {beyond}")
     if result.scenario.find != "history":
-        finding.evidence += [*_smaller_history(result, recorded.stored_runs), _how_to_measure(recorded, bool(slow))]
+        finding.evidence += [*filter(None, [smaller_history(result)]), _how_to_measure(recorded, bool(slow))]
     elif not slow:
         finding.evidence.append(
             "No size was measured to be too slow, so there is no date. To find one, give a line that lists runs an "
@@ -84,14 +85,18 @@ def _reaches(result: Result, recorded: Recorded, size: int) -> str:
     return f"{site}, and at {text.number(growth)} new runs a day it reaches that around {day}, {since}."
 
 
-def _smaller_history(result: Result, site: int) -> list[str]:
-    stored = result.server.stored_runs
-    if stored is None or site < max(2 * stored, stored + _FEW_RUNS) or not result.scenario.lines_with(Trait.LISTS_RUNS):
-        return []
-    return [
-        f"This server began with {text.plural(stored, 'run')} stored and the site had {site:,}, "
-        "so the site's lists may have less headroom. A `preload` gives the server as many."
-    ]
+def smaller_history(result: Result) -> str:
+    """Why a recorded site's lists may have less headroom than this server's, if they may."""
+    stored, site = result.server.stored_runs, result.scenario.recorded and result.scenario.recorded.stored_runs
+    if stored is None or (site or 0) < max(2 * stored, stored + _FEW_RUNS):
+        return ""
+    if not (lists := result.scenario.lines_with(Trait.LISTS_RUNS)):
+        return ""
+    return (
+        f"This server began with {text.plural(stored, 'run')} stored and the site had {site:,}, so the site's lists "
+        f"were not tested. Give it as many with --set 'preload={{runs: {site}, copy: true}}', or leave the lists out "
+        f"with {' '.join(f'--set load.{each.name}=null' for each in lists)}."
+    )
 
 
 def _how_to_measure(recorded: Recorded, one_is_known: bool) -> str:

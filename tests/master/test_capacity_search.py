@@ -9,6 +9,8 @@ from kfp_users.api.failures import AUTH, CallFailed
 from kfp_users.master import result_builder
 from kfp_users.questions import question_of
 from kfp_users.questions.capacity.figure import found_capacity
+from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.operations import Trait
 from tests.diagnose.test_room import TRUE, installed
 from tests.support import ceilings, fake_master
 from tests.support.fake_master import FakeMaster
@@ -235,6 +237,12 @@ def test_headroom_is_what_the_limits_allow_for_the_true_runs(tmp_path, monkeypat
 def test_without_the_limits_no_more_is_claimed_than_was_tested(tmp_path, monkeypatch):
     _, finding = search_site(tmp_path, monkeypatch, None, 6)
     assert 0.7 < finding.figures["sustained_multiple"] <= 1.185 and "could not be read" in finding.headline
+
+
+def test_a_server_without_the_site_s_history_gives_no_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(Scenario, "lines_with", lambda scenario, traits: scenario.load * (Trait.LISTS_RUNS in traits))
+    result = search(tmp_path, 10, recorded={"stored_runs": 40_000})
+    assert result.verdict == "invalid" and "preload={runs: 40000, copy: true}" in result.reasons[0]
 
 
 @pytest.mark.parametrize(("creates", "verdict"), [(2, "failed"), (12, "passed")])

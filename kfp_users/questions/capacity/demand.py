@@ -21,7 +21,7 @@ _FEWEST_CALLS = 6
 # What those may shrink to at the end of the time budget.
 _LEAST_RUN_LENGTHS, _LEAST_SECONDS, _LEAST_CALLS = 1.5, 3.0, 3
 # No trial takes more than this share of the time budget merely to gather samples.
-_SHARE_OF_BUDGET = 1 / 12
+_SHARE_OF_BUDGET = 1 / 15
 # A steady trial ends when this many times more runs are active than its rate should need, and these few.
 _OVERLOAD, _SPARE_RUNS, _SPARE_CALLS = 2.2, 3, 5
 # Polling sees a run's end up to this much later.

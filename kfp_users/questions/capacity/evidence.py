@@ -37,7 +37,6 @@ def steady_outcome(result: Result, runs: float) -> Outcome:
         surely=min(stage.scale, arrived) / (1 + most) if stage.verdict == "passed" else _from_idle(result, runs),
         ours=bool(stage.saturation),
         stray=0 < failed <= _STRAY_FAILURES and bool(missed) and all(map(_is_about_failures, missed)),
-        queued=_only_runs_queued(result),
         runs_grew=stage.verdict == "failed" and "run" in stage.backlog_growth_s,
     )
 
@@ -51,7 +50,7 @@ def saturating_outcome(result: Result, steering: Saturating, runs: float, run_se
         return Outcome("saturating", index, stage.scale, passed, ended, ours=bool(stage.saturation), surely=surely)
     counted = (run for run in result.run_sample if run.stage == index and (run.end or 0.0) > steering.full_at)
     error = max(_LEAST_ERROR, scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted))
-    return Outcome("saturating", index, stage.scale, False, ended, error, surely=surely, queued=not _slow_calls(result))
+    return Outcome("saturating", index, stage.scale, False, ended, error, surely=surely)
 
 
 def _from_idle(result: Result, runs: float) -> float | None:
@@ -73,10 +72,6 @@ def _slow_calls(result: Result) -> bool:
     missed = (each for each in result.missed_in(len(result.stages) - 1) if not _is_about_failures(each))
     queueing = result.stages[-1].backlog_growth_s.keys() - {"run"}
     return bool(queueing) or any(each.subject != BACKLOG and not is_run(each.subject) for each in missed)
-
-
-def _only_runs_queued(result: Result) -> bool:
-    return {each.subject for each in result.missed_in(len(result.stages) - 1)} == {BACKLOG} and not _slow_calls(result)
 
 
 def _growth(result: Result) -> tuple[float, float]:

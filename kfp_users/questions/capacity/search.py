@@ -18,6 +18,7 @@ from kfp_users.questions.capacity.gates import gates_of, judge_gate
 from kfp_users.questions.capacity.trial_runner import CutShort, TrialRunner
 from kfp_users.questions.capacity.trials import Outcome, Range, next_step, range_of
 from kfp_users.questions.capacity.wording import amount
+from kfp_users.results.forecast import smaller_history
 from kfp_users.results.health import remedy
 from kfp_users.results.model import Finding, Result
 from kfp_users.scenario.model import Scenario, Stage
@@ -84,6 +85,8 @@ class CapacitySearch(Question):
         remaining = structs.replace(scenario, load=demand.lines)
         namespaces, multi_user = max(1, len(scenario.namespaces)), result.server.multi_user
         self._room = room(result.installation, remaining, demand.run_seconds, namespaces, multi_user=multi_user)
+        if doubt := smaller_history(result):
+            test.say(f"The search can't pass. {doubt}")
         top, self._why_top = self._top()
         deadline = self._budget * (_SHARE_OF_RATES if scenario.bursts else 1)
         self._narrow(runner, self._rates, runner.try_rate, self._start(top), top, deadline)
@@ -184,7 +187,8 @@ class CapacitySearch(Question):
         # A failure that was found stands, whatever else is not known.
         elif not self._set_aside and all(each.passed for each in judgements):
             self._judge_range(test, found, [rates, range_of(self._bursts)])
-            for doubt in (each for each in judged if isinstance(each, str) and found.lower):
+            doubts = [*(each for each in judged if isinstance(each, str)), smaller_history(test.result_so_far())]
+            for doubt in filter(None, doubts if found.lower else ()):
                 test.invalidate(doubt)
 
     def _judge_range(self, test: Control, found: Conclusion, measured: list[Range]) -> None:

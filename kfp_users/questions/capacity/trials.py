@@ -38,9 +38,8 @@ class Outcome(NamedTuple):
     ours: bool = False
     # The rate at which its runs ended at the very least, if nothing failed but that they queued.
     surely: float | None = None
-    # Nothing failed but a call or run or two; nothing failed but that runs queued.
+    # Nothing failed but a call or run or two.
     stray: bool = False
-    queued: bool = False
     # Runs queued, whatever else went wrong.
     runs_grew: bool = False
 
@@ -127,7 +126,7 @@ def next_step(
     if last.stray and (len(outcomes) < 2 or not outcomes[-2].stray):
         return Step("steady", last.scale)
     # The trial below a ceiling shows by itself whether the server is well again.
-    return step if last.error and last.queued and step and step.kind == "steady" else Step("check")
+    return step if last.error and step and step.kind == "steady" else Step("check")
 
 
 def _rising(outcomes: Sequence[Outcome], found: Range, start: float, top: float, saturates: bool) -> Step | None:
