@@ -77,6 +77,11 @@ class QuestionControl:
             runs_ended=sum(runs.succeeded + runs.failed for runs in measurements.runs.values()),
             calls_ended=sum(each.ok + each.failed for each in calls),
             calls_failed=sum(each.failed for each in calls),
+            latencies=[
+                (key.name, each.latency)
+                for key, each in measurements.calls.items()
+                if key.stage == len(measurements.stages) - 1 and not key.warmup
+            ],
         )
 
     def settle(self, longest: float = inf, runs_left: int = 0) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from kfp_users.pipelines.package import Package
 from kfp_users.plot import Chart
 from kfp_users.results.checks import MetricsLimit
+from kfp_users.results.histogram import Histogram
 from kfp_users.results.measurements import StageWindow
 from kfp_users.results.model import Finding, Judgement, Result, RunRecord, Span
 from kfp_users.results.pods import PodRecord
@@ -25,6 +26,8 @@ class Activity(NamedTuple):
     runs_ended: int
     calls_ended: int
     calls_failed: int
+    # Of the trial under way, after its warm-up, each with its line's name.
+    latencies: Sequence[tuple[str, Histogram]] = ()
 
 
 class Steering(Protocol):

@@ -7,7 +7,7 @@ from math import ceil, inf
 from msgspec import structs
 
 from kfp_users.provision.estimate import runs_per_second
-from kfp_users.questions.capacity.steering import Bounded, Saturating
+from kfp_users.questions.capacity.steering import Bounded, Saturating, SlowCalls
 from kfp_users.results.judge import samples_needed
 from kfp_users.scenario.model import Load, Scenario
 from kfp_users.scenario.operations import ADDS_RUNS, Trait
@@ -99,9 +99,14 @@ class Demand:
         )
         seconds = min(seconds, max(least, _LEAST_SECONDS, time_left - warmup - self.longest_run - _POLLING))
         trial = Trial(seconds=round(seconds, 1), warmup=round(warmup, 1), scales=self._scales(scale))
+        slow = [
+            SlowCalls(each.subject, each.value, max(1.0, 1.1 * subjects[each.subject] * seconds / (needed - 1)))
+            for each in scenario.expect
+            if each.subject in subjects and each.comparison[0] == "<" and (needed := samples_needed(each.metric)) > 2
+        ]
         most_runs = _OVERLOAD * runs * self.mean_run + _SPARE_RUNS + max(self.runs_per_call.values(), default=0)
         most_runs = min(most_runs, self._most_active)
-        return trial, Bounded(most_runs if runs else inf, _SPARE_CALLS + self._calls_in_flight() * scale)
+        return trial, Bounded(most_runs if runs else inf, _SPARE_CALLS + self._calls_in_flight() * scale, slow)
 
     def saturating(
         self, scale: float, top: float, seconds: float, *, known: bool, fewest_ends: int

@@ -85,7 +85,9 @@ def _growth(result: Result) -> tuple[float, float]:
     doubt = scatter(points) * sqrt(12 / len(points)) / span
     more = runs_added(runs, stage.measured_from or stage.start, stage.end)
     added = (more.runs - 1) / max(more.arrived, 1) if max(delay for _, delay in points) > 3 * _POLLING else 0.0
-    return max(0.0, slope - 2 * doubt), max(0.0, slope + 2 * doubt - _POLLING / span, added)
+    # Polling alone leaves a doubt, which must not lower a rate at which nothing grew.
+    most = slope + 2 * doubt - (0.0 if slope > 2 * doubt else _POLLING / span)
+    return max(0.0, slope - 2 * doubt), max(0.0, most, added)
 
 
 def calls_to_rule_out_failures(result: Result) -> int:

@@ -1,7 +1,9 @@
 """What a trial does while it runs, so that the server never has much more than it can work on. No clock and no I/O."""
 
+from collections.abc import Sequence
 from math import ceil, inf
 from statistics import fmean
+from typing import NamedTuple
 
 from kfp_users.questions import Activity
 from kfp_users.results.measurements import StageWindow
@@ -20,10 +22,23 @@ _CHANGE = 1.2
 _SHORTEST_MEASUREMENT, _SHORTEST_CALL_QUEUE = 6.0, 2.0
 
 
-class Bounded:
-    """Arrivals at a fixed rate. The trial ends, and has failed, when too much is unfinished or many calls fail."""
+class SlowCalls(NamedTuple):
+    """A percentile is missed, however the trial goes on, with more than `most` calls of `subject` over `seconds`."""
 
-    def __init__(self, most_runs: float, most_calls: float) -> None:
+    subject: str
+    seconds: float
+    most: float
+
+    def exceeded(self, activity: Activity) -> bool:
+        own = (times for name, times in activity.latencies if self.subject in (name, "api"))
+        return sum(times.count_above(self.seconds) for times in own) > self.most
+
+
+class Bounded:
+    """Arrivals at a fixed rate. The trial ends as soon as it has surely failed."""
+
+    def __init__(self, most_runs: float, most_calls: float, slow: Sequence[SlowCalls] = ()) -> None:
+        self._slow = slow
         self.most_runs, self.most_calls = most_runs, most_calls
         self.overloaded_at: int | None = None
         self._first: Activity | None = None
@@ -31,7 +46,8 @@ class Bounded:
     def __call__(self, activity: Activity) -> float | None:
         if activity.runs > self.most_runs or activity.calls > self.most_calls:
             self.overloaded_at = activity.runs if activity.runs > self.most_runs else activity.calls
-        return None if self.overloaded_at or self._many_failed(activity) else 1.0
+        too_slow = any(each.exceeded(activity) for each in self._slow)
+        return None if self.overloaded_at or too_slow or self._many_failed(activity) else 1.0
 
     def describe(self, window: StageWindow) -> None:
         window.overloaded_at = self.overloaded_at
@@ -73,7 +89,7 @@ class Saturating(Bounded):
         self._ends: list[float] = []
         self._ended_before: int | None = None
         self._shortened = False
-        self._fastest = 0.0
+        self._fastest = self._seen_depth = 0.0
         # How many runs had ended when the present number of active runs was first reached, and when that was.
         self._full: int | None = None
         self.full_at = inf
@@ -118,12 +134,7 @@ class Saturating(Bounded):
         self.reached_top = activity.now - self._at_top_since > max(2 * self._length, _SHORTEST_MEASUREMENT)
         if self.reached_top or self._many_failed(activity):
             return None
-        free = self._calls_free or activity
-        # Slow calls may only be a sign that runs queue too, which takes a run's length to show.
-        if calls_queue and activity.now - free.now > max(1.5 * self._length, _SHORTEST_CALL_QUEUE):
-            accepted = activity.runs + activity.runs_ended - free.runs - free.runs_ended
-            self.estimate = max(self._fastest, accepted / (activity.now - free.now))
-            self.overloaded_at = activity.calls
+        if calls_queue and self._calls_are_the_limit(activity):
             return None
         return 0.0 if self._holding else self._rate / self._first_rate
 
@@ -131,6 +142,19 @@ class Saturating(Bounded):
         window.scale = round(self._scale * self._highest_rate / self._first_rate, 6)
         window.held_back_s, window.throughput = self._held_back_s, self.throughput and round(self.throughput, 6)
         window.overloaded_at, window.rising = self.overloaded_at, True
+
+    def _calls_are_the_limit(self, activity: Activity) -> bool:
+        """Slow calls may only be a sign that runs queue, which takes a run's length to show."""
+        free = self._calls_free or activity
+        if activity.now - free.now <= max(1.5 * self._length, _SHORTEST_CALL_QUEUE):
+            return False
+        if self._seen_depth >= _QUEUED and activity.runs < int(self._cap) and not self._shortened:
+            self._cap, self._full, self._shortened = activity.runs, None, True
+            return False
+        accepted = activity.runs + activity.runs_ended - free.runs - free.runs_ended
+        self.estimate = max(self._fastest, accepted / (activity.now - free.now))
+        self.overloaded_at = activity.calls
+        return True
 
     def _adjust(self, ended: int) -> None:
         """Each end allows one more run at most. Only a queue that is far too long is shortened, and only once."""
@@ -141,7 +165,7 @@ class Saturating(Bounded):
             self._fastest = max(self._fastest, self.estimate * (span >= cap))
         recent = range(max(0, len(ends) - max(3, int(cap / 4))), len(ends))
         # How many times longer than alone runs take, if they end in the order in which they began.
-        depth = fmean(ends[each] - self._starts[each] for each in recent) / self._length
+        depth = self._seen_depth = fmean(ends[each] - self._starts[each] for each in recent) / self._length
         wanted = inf if depth < _NO_QUEUE else self._depth * (self.estimate or 0.0) * self._length + _SPARE_RUNS
         if depth > _TOO_DEEP * self._depth and not self._shortened:
             cap, self._shortened = min(cap, cap * self._depth / depth + _SPARE_RUNS), True

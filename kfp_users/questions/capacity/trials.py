@@ -125,8 +125,10 @@ def next_step(
     last = outcomes[-1]
     if last.stray and (len(outcomes) < 2 or not outcomes[-2].stray):
         return Step("steady", last.scale)
-    # The trial below a ceiling shows by itself whether the server is well again.
-    return step if last.error and step and step.kind == "steady" else Step("check")
+    # A lower rate that passes shows by itself that the server is well again. If it fails, that isn't counted.
+    was_well = len(outcomes) < 2 or outcomes[-2].passed
+    lower = step and step.kind == "steady" and step.scale < last.scale and (last.error or last.kind == "steady")
+    return step if was_well and lower else Step("check")
 
 
 def _rising(outcomes: Sequence[Outcome], found: Range, start: float, top: float, saturates: bool) -> Step | None:
