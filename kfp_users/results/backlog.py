@@ -14,6 +14,8 @@ BACKLOG = "backlog"
 _CALL_GROWTH, _RUN_GROWTH = 0.02, 0.05
 # Smaller differences are noise for calls, and below the resolution of polling for runs.
 _CALL_NOISE, _RUN_NOISE = 0.25, 3.0
+# A search repeats what fails, so it can look closer.
+_RUN_NOISE_IN_TRIALS = 1.5
 # Two medians of runs that merely vary differ by this many standard errors of a mean about once in fifty.
 _RUN_SCATTERS = 3.6
 
@@ -33,11 +35,11 @@ class Added(NamedTuple):
 def add_backlog(stage: StageResult, window: StageWindow, measurements: Measurements, *, quick: bool) -> None:
     """`quick` leaves out what is costly during the load."""
     times = {} if quick else _waits(measurements.timeline, measurements.run_sample, window.measured_from, window.end)
-    growth = {name: _growth(name, sorted(points)) for name, points in times.items() if len(points) >= 3}
+    noise = _RUN_NOISE_IN_TRIALS if window.trial else _RUN_NOISE
+    growth = {name: _growth(name, sorted(points), noise) for name, points in times.items() if len(points) >= 3}
     if "run" in growth:
-        growth["run"] = growth["run"] or _more_active(
-            runs_added(measurements.run_sample, window.measured_from, window.end)
-        )
+        added = runs_added(measurements.run_sample, window.measured_from, window.end)
+        growth["run"] = growth["run"] or _more_active(added, noise)
     if "run" in growth and _is_below_throughput(stage, window, measurements.stages):
         growth["run"] = 0.0
     found = {name: grown for name, grown in growth.items() if grown} if growth else None
@@ -101,10 +103,10 @@ def runs_added(runs: Iterable[RunRecord], start: float, end: float) -> Added:
     return Added(now - then, then, sum(run.start >= start for run in during), end - start)
 
 
-def _more_active(added: Added) -> float:
+def _more_active(added: Added, noise: float) -> float:
     """In seconds of arrivals. Runs that share a node speed up when arrivals stop, so their times can hide a queue."""
     grew = added.runs > _RUN_GROWTH * added.arrived + 2 + sqrt(added.before)
-    return seconds if grew and (seconds := added.runs * added.seconds / added.arrived) > _RUN_NOISE else 0.0
+    return seconds if grew and (seconds := added.runs * added.seconds / added.arrived) > noise else 0.0
 
 
 def scatter(points: Sequence[Point]) -> float:
@@ -113,12 +115,12 @@ def scatter(points: Sequence[Point]) -> float:
     return sqrt(fmean(bend**2 for bend in bends) / 6) if bends else 0.0
 
 
-def _growth(name: str, points: Sequence[Point]) -> float:
+def _growth(name: str, points: Sequence[Point], run_noise: float) -> float:
     third = len(points) // 3
     (then, before), (now, after) = (map(median, zip(*part, strict=True)) for part in (points[:third], points[-third:]))
     least = max(_CALL_NOISE, _CALL_GROWTH * (now - then))
     if name == "run":
-        least = max(_RUN_NOISE, _RUN_GROWTH * (now - then), _RUN_SCATTERS * scatter(points) / sqrt(third))
+        least = max(run_noise, _RUN_GROWTH * (now - then), _RUN_SCATTERS * scatter(points) / sqrt(third))
     return after - before if after - before > least else 0.0
 
 

@@ -120,7 +120,8 @@ class Demand:
             fewest_ends=fewest_ends,
             most_runs=self._most_active,
             spare_calls=_SPARE_CALLS,
-            calls_per_rate=self._calls_in_flight() / self.runs,
+            # Calls may slow down behind the queue of runs that this trial builds.
+            calls_per_rate=2 * self._calls_in_flight() / self.runs,
             known=known,
         )
         return Trial(seconds=seconds, scales=self._scales(scale)), steering

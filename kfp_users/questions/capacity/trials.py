@@ -156,6 +156,9 @@ def _narrowing(outcomes: Sequence[Outcome], found: Range, top: float, saturates:
         return Step("saturating", passed or found.suspect / 2)
     if found.throughput and found.failed.error and passed * _BELOW * _SAME**2 > found.throughput:
         # Arrivals passed just under the ceiling, so only a better figure for that can narrow the range.
+        if not saturations[-1].error:
+            again = _rounded(passed * _AIM)
+            return None if steady[-1].scale == again and not steady[-1].passed else Step("steady", again)
         return Step("saturating", found.throughput) if len(saturations) < _MOST_SATURATIONS else None
     if passed * _SAME >= top and found.suspect > NARROW * passed:
         return None
