@@ -86,7 +86,7 @@ def test_a_waterfall_keeps_and_marks_the_critical_path_of_a_wide_run():
 def test_a_search_leads_with_its_figure_and_is_shown_by_rate():
     result = search_result()
     text = words(result)
-    assert "Capacity 24 runs a minute The verdict is “failed”, with exit code 1" in text
+    assert "Capacity 24 to 30 runs a minute The verdict is “failed”, with exit code 1" in text
     assert text.count(quota_cause().summary) == text.count("kubectl") == 1
     assert re.findall(r"(?:passed|failed) \N{MULTIPLICATION SIGN}([\d.]+)", text) == ["1", "2", "2.5", "4"]
     assert "expected p95" not in text

@@ -69,7 +69,7 @@ def test_a_search_leads_with_its_figure_and_says_each_thing_once():
     lines = summary(search_result())
     assert lines[1] == "Capacity: 24 runs a minute. Above that, the queue grew."
     assert lines[-3:] == [
-        "Capacity: 24 runs a minute",
+        "Capacity: 24 to 30 runs a minute",
         f"  Limit: {quota_cause().summary}",
         "Verdict: failed, with exit code 1, only because a higher rate failed.",
     ]

@@ -13,8 +13,8 @@ from kfp_users.results.model import Judgement, Result, StageResult
 _STRAY_FAILURES, _STRAY_SHARE = 2, 0.1
 # A pass must be this unlikely on a server that fails as often as was seen, within a trial of at most so many calls.
 _CHANCE, _MOST_CALLS = 0.001, 60
-# No throughput is taken to be more exact than this.
-_LEAST_ERROR = 0.01
+# No throughput is taken to be more exact than this share, or than this part of a run at the ends of its count.
+_LEAST_ERROR, _RUNS_MISCOUNTED = 0.01, 0.4
 _POLLING = 1.0
 # In standard deviations of a count: how much of it may come from runs that happened to be short.
 _LUCK = 0.5
@@ -49,7 +49,8 @@ def saturating_outcome(result: Result, steering: Saturating, runs: float, run_se
         passed = not (broken or stage.overloaded_at or _slow_calls(result))
         return Outcome("saturating", index, stage.scale, passed, ended, ours=bool(stage.saturation), surely=surely)
     counted = (run for run in result.run_sample if run.stage == index and (run.end or 0.0) > steering.full_at)
-    error = max(_LEAST_ERROR, scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted))
+    varying = scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted)
+    error = max(varying, _LEAST_ERROR, _RUNS_MISCOUNTED / steering.counted)
     return Outcome("saturating", index, stage.scale, False, ended, error, surely=surely)
 
 
