@@ -2,9 +2,9 @@
 
 Every rate here is a scale, a factor on the scenario's load."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from math import hypot, inf, sqrt
+from math import hypot, inf, log, sqrt
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -79,14 +79,14 @@ def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
     best = max((each for each in passes if _relapses(each, failures) < 2), key=_scale_and_stage, default=None)
     floor = best.scale * _SAME if best else 0.0
     ceilings = {each: each.ended for each in failures if each.ended and each.error and not _refuted(each, best)}
-    # The first measurement can be low, while KFP is still taking on work. A later one that is lower counts.
-    agreeing = {each: rate for each, rate in ceilings.items() if not any(_outdoes(other, each) for other in ceilings)}
+    # The first measurement can be off, while KFP is still taking on work. So of two that differ, the later counts.
+    agreeing = {each: rate for each, rate in ceilings.items() if not any(_corrects(other, each) for other in ceilings)}
     weights = {each: (each.error or 1.0) ** -2 for each in agreeing}
     throughput, error, above = None, 0.0, inf
     if ceilings:
         throughput, error = fmean(agreeing.values(), weights.values()), sum(weights.values()) ** -0.5
-        above = max(throughput * (1 + _SURE_ABOVE * error), _ABOVE * max(ceilings.values()), floor * _SAME)
-    failed_at = {each: at for each in failures if (at := above if each in ceilings else each.scale) > floor}
+        above = max(throughput * (1 + _SURE_ABOVE * error), _ABOVE * max(agreeing.values()), floor * _SAME)
+    failed_at = {each: at for each in failures if (at := _failed_at(each, ceilings, above)) > floor}
     first = min(failed_at, key=failed_at.__getitem__, default=None)
     last_well = inf if well_now else max((each.stage for each in outcomes if each.passed), default=-1)
     twice = (
@@ -183,15 +183,19 @@ def _relapses(passed: Outcome, failures: Sequence[Outcome]) -> int:
     return sum(each.scale <= passed.scale * _SAME for each in later)
 
 
-def _outdoes(later: Outcome, earlier: Outcome) -> bool:
+def _failed_at(failure: Outcome, ceilings: Mapping[Outcome, float], above: float) -> float:
+    return max(above, _ABOVE * ceilings[failure]) if failure in ceilings else failure.scale
+
+
+def _corrects(later: Outcome, earlier: Outcome) -> bool:
     doubt = _SURE_BELOW * hypot(later.error or 0.0, earlier.error or 0.0)
-    return later.stage > earlier.stage and (later.ended or 0.0) > (earlier.ended or 0.0) * (1 + doubt)
+    return later.stage > earlier.stage and abs(log((later.ended or 1.0) / (earlier.ended or 1.0))) > doubt
 
 
 def _refuted(ceiling: Outcome, best: Outcome | None) -> bool:
     """Whether arrivals did better. Some servers end fewer runs when more are active."""
     margin = max(_ABOVE, 1 + _SURE_ABOVE * (ceiling.error or 0.0))
-    return best is not None and (ceiling.ended or 0.0) * margin < best.scale
+    return best is not None and (ceiling.ended or 0.0) * margin < (best.surely or best.scale)
 
 
 def _seen(best: Outcome, throughput: float | None, error: float, *, calls_limit: bool) -> float:
