@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from kfp_users.api.failures import REFUSED, RESET, UNREACHABLE
 from kfp_users.master.inbox import Inbox
 from kfp_users.master.state import RunningTest
 from kfp_users.master.stopping import unless
@@ -12,6 +13,8 @@ from kfp_users.provision.preload import Preloader
 from kfp_users.provision.workloads import wait_for_workloads
 from kfp_users.results.model import Stored
 from kfp_users.scenario.model import Preload
+
+_OUTAGE = {REFUSED, RESET, UNREACHABLE, "http 502", "http 503"}
 
 
 class Setup:
@@ -88,8 +91,15 @@ class Setup:
         unless(self._test.stop.requested, narrow, clock=self._test.clock)
 
     def _on_cleaned_up(self) -> None:
-        why = "Someone deleted this test's objects while it ran, as `kfp-load cleanup --test-id` does. Run it again."
-        self._test.builder.incidents.invalid.insert(0, why)
+        incidents, poll = self._test.builder.incidents, self._test.tracker.poller.last_failure
+        errors = {group.error_class for group in self._test.prepared.measurements.errors.values()}
+        if _OUTAGE & {*errors, poll and poll.error_class}:
+            why = "KFP was unreachable, and came back without this test's objects."
+            incidents.failed.insert(0, why)
+        else:
+            why = "Someone deleted this test's objects while it ran, as `kfp-load cleanup --test-id` does."
+            why += " Run it again."
+            incidents.invalid.insert(0, why)
         self._test.say(why)
         self._test.stop.ask()
         self._test.stop.skip_drain.set()

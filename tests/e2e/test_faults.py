@@ -20,7 +20,7 @@ def test_each_kind_of_bad_reply_is_a_failure_of_its_own_class(product, sim):
         "get_pipeline": ({"kind": "login_page"}, "login page"),
         "create_pipeline": ({"kind": "redirect"}, "redirect"),
         "upload_version": ({"kind": "cut_json"}, "bad reply"),
-        "list_recurring_runs": ({"kind": "hang"}, "timeout"),
+        "list_experiments": ({"kind": "hang"}, "timeout"),
         "list_versions": ({"kind": "trickle", "seconds": 5}, "timeout"),
         "start_run": ({"kind": "reset"}, "connection reset"),
         "list_pipelines": ({"kind": "status", "status": 429}, "http 429"),
@@ -28,7 +28,7 @@ def test_each_kind_of_bad_reply_is_a_failure_of_its_own_class(product, sim):
         "get_run": ({"kind": "status", "status": 401}, "auth"),
     }
     routes = {"create_pipeline": "upload_pipeline", "start_run": "create_run"}
-    load = {name: {"count": 3, "at": "2s"} for name in planted} | {"list_experiments": "5/s"}
+    load = {name: {"count": 3, "at": "2s"} for name in planted} | {"list_recurring_runs": "5/s"}
     test = product.run({"duration": "3s", "load": load, "limits": {"timeout": "1s"}}, "-H", sim.url, "--keep")
     test.wait_for("load 0")
     before = sim.counts()

@@ -112,6 +112,7 @@ def test_a_trial_that_is_stopped_has_not_passed(tmp_path):
     master.during("trial", master.test.press_stop, after=50)
     result = master.run()
     assert result.verdict == result.stages[-1].verdict == "invalid" and per_minute(result) == (None, None)
+    assert result.findings[0].advice == "The search was cut short. Run it again, and let it end."
 
 
 def test_a_run_is_timed_only_once_kfp_advances_runs(tmp_path):

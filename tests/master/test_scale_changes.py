@@ -3,7 +3,6 @@
 import pytest
 
 from kfp_users.master import result_builder
-from kfp_users.questions import question_of
 from kfp_users.results.model import ScaleChange
 from tests.support.fake_master import FakeMaster
 
@@ -23,10 +22,3 @@ def test_each_scale_applies_from_its_recorded_time_and_on_top_of_the_stages(tmp_
     result = master.run()
     assert [stage.operations["start_run"].scheduled for stage in result.stages] == [5 + 15, 30 + 5]
     assert result.scale_changes == changes[:2] and "from 1 to 3 to 0.5" in " ".join(result.notes)
-
-
-def test_a_stopped_search_does_not_advise_a_higher_rate(tmp_path):
-    master = FakeMaster(tmp_path, question=question_of, find="capacity", duration="30m", load={"start_run": "15/min"})
-    master.during("trial", master.test.press_stop, after=150)
-    result = master.run()
-    assert result.verdict == "invalid" and "stopped before it found a limit" in result.findings[0].advice

@@ -31,7 +31,9 @@ def test_a_random_schedule(seed, tmp_path, record_property):
     else:
         assert cleanup.problems and TEST_ID in cleanup.command
     if not test.events:
-        assert (result.verdict, cleanup.status) == ("passed", "done")
+        # A drain of 2 s can end before a schedule has shown that it works.
+        too_soon = result.scenario.drain == 2 and all("`drain`" in reason for reason in result.reasons)
+        assert cleanup.status == "done" and result.verdict in (("passed", "invalid") if too_soon else ("passed",))
     assert not test.server.scans
     assert_others_unharmed(test)
 

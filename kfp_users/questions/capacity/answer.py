@@ -51,7 +51,7 @@ def _range(result: Result, found: Conclusion, rates: Mapping[str, float], findin
     if found.stage is None or not lower:
         if upper is None:
             return f"No rate was confirmed. {found.unconfirmed}".strip() if rates else ""
-        return f"It holds to {amount(scenario, rates, None, upper)}." if is_mix(scenario) else "No rate was sustained."
+        return "" if found.reduced else "No rate was sustained."
     stage = result.stages[found.stage]
     finding.figures |= {"stage": found.stage, "scale": round(lower, 6)}
     finding.figures |= {f"rate.{name}": round(rate * lower, 6) for name, rate in rates.items()}
@@ -106,7 +106,7 @@ def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], findin
         there = f"{times(stage.scale * scenario.scale)} its bursts"
     elif is_mix(scenario):
         there = f"{times(found.failing * scenario.scale)} the load ({there})"
-    symptom = f"{'At' if found.lower or is_mix(scenario) else 'Even at'} {there}, {_symptom(result, index)}"
+    symptom = f"{'At' if found.lower else 'Even at'} {there}, {_symptom(result, index)}"
     if stage.throughput:
         symptom = f"Offered more, KFP ended {text.number(stage.throughput * 60)} runs a minute, and the rest queued"
     if found.upper is None and not stage.saturation:

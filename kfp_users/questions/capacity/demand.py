@@ -7,7 +7,7 @@ from math import ceil, inf
 from msgspec import structs
 
 from kfp_users.provision.estimate import runs_per_second
-from kfp_users.questions.capacity.steering import Bounded, Saturating, SlowCalls
+from kfp_users.questions.capacity.steering import Bounded, Rising, SlowCalls
 from kfp_users.results.judge import samples_needed
 from kfp_users.scenario.model import Load, Scenario
 from kfp_users.scenario.operations import ADDS_RUNS, Trait
@@ -26,7 +26,7 @@ _SHARE_OF_BUDGET = 1 / 15
 _OVERLOAD, _SPARE_RUNS, _SPARE_CALLS = 2.2, 3, 5
 # Polling sees a run's end up to this much later.
 _POLLING = 1.0
-# The first saturating trial's depth, and that of the others. The same throughput at both shows that it is a ceiling.
+# The first rising trial's depth, and that of the others. The same throughput at both shows that it is a ceiling.
 _DEPTHS = 2.0, 1.6
 
 
@@ -108,10 +108,10 @@ class Demand:
         most_runs = min(most_runs, self._most_active)
         return trial, Bounded(most_runs if runs else inf, _SPARE_CALLS + self._calls_in_flight() * scale, slow)
 
-    def saturating(
+    def rising(
         self, scale: float, top: float, seconds: float, *, known: bool, fewest_ends: int
-    ) -> tuple[Trial, Saturating]:
-        steering = Saturating(
+    ) -> tuple[Trial, Rising]:
+        steering = Rising(
             scale=scale,
             rate=self.runs * scale,
             top_rate=self.runs * top,

@@ -3,7 +3,7 @@
 from math import ceil, inf, log, sqrt
 from statistics import linear_regression
 
-from kfp_users.questions.capacity.steering import Saturating
+from kfp_users.questions.capacity.steering import Rising
 from kfp_users.questions.capacity.trials import Outcome
 from kfp_users.results.backlog import BACKLOG, run_delays, runs_added, scatter
 from kfp_users.results.judge import is_run
@@ -41,17 +41,17 @@ def steady_outcome(result: Result, runs: float) -> Outcome:
     )
 
 
-def saturating_outcome(result: Result, steering: Saturating, runs: float, run_seconds: float) -> Outcome:
+def rising_outcome(result: Result, steering: Rising, runs: float, run_seconds: float) -> Outcome:
     index, stage, surely = len(result.stages) - 1, result.stages[-1], _from_idle(result, runs)
     broken = _many_failed(stage) or bool(stage.saturation)
     ended = (rate := steering.throughput or steering.estimate) and rate / runs
     if broken or not steering.throughput:
         passed = not (broken or stage.overloaded_at or _slow_calls(result))
-        return Outcome("saturating", index, stage.scale, passed, ended, ours=bool(stage.saturation), surely=surely)
+        return Outcome("rising", index, stage.scale, passed, ended, ours=bool(stage.saturation), surely=surely)
     counted = (run for run in result.run_sample if run.stage == index and (run.end or 0.0) > steering.full_at)
     varying = scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted)
     error = max(varying, _LEAST_ERROR, _RUNS_MISCOUNTED / steering.counted)
-    return Outcome("saturating", index, stage.scale, False, ended, error, surely=surely)
+    return Outcome("rising", index, stage.scale, False, ended, error, surely=surely)
 
 
 def _from_idle(result: Result, runs: float) -> float | None:

@@ -107,9 +107,9 @@ class CapacitySearch(Question):
         top: float,
         deadline: float,
     ) -> None:
-        saturates = outcomes is self._rates and bool(self._demand.runs) and not (self._bound() and start == top)
+        can_rise = outcomes is self._rates and bool(self._demand.runs) and not (self._bound() and start == top)
         target = max((scale for _, scale, _ in gates_of(self._demand)), default=0.0)
-        while step := next_step(outcomes, start=start, top=top, saturates=saturates, target=target):
+        while step := next_step(outcomes, start=start, top=top, can_rise=can_rise, target=target):
             if step.kind == "check":
                 outcome: Outcome | str = runner.wait_until_well(self._budget)
             else:

@@ -58,7 +58,7 @@ class Bounded:
         return failed >= max(_MANY_FAILED, _FAILED_SHARE * ended)
 
 
-class Saturating(Bounded):
+class Rising(Bounded):
     """Keeps `depth` times as many runs active as the server has shown that it works on, and counts their ends.
 
     While the server keeps up, that number and the rate grow. Then the whole load waits whenever that many are active.
@@ -103,7 +103,6 @@ class Saturating(Bounded):
         self.estimate: float | None = None
         self.throughput: float | None = None
         self.counted = 0
-        self.reached_top = False
 
     def __call__(self, activity: Activity) -> float | None:
         last, self._last = self._last or activity, activity
@@ -131,8 +130,8 @@ class Saturating(Bounded):
         self._holding |= calls_queue
         at_top = self._rate >= self._top_rate and not self._holding
         self._at_top_since = min(self._at_top_since, activity.now) if at_top else inf
-        self.reached_top = activity.now - self._at_top_since > max(2 * self._length, _SHORTEST_MEASUREMENT)
-        if self.reached_top or self._many_failed(activity):
+        reached_top = activity.now - self._at_top_since > max(2 * self._length, _SHORTEST_MEASUREMENT)
+        if reached_top or self._many_failed(activity):
             return None
         if calls_queue and self._calls_are_the_limit(activity):
             return None

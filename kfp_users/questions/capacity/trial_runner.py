@@ -18,9 +18,9 @@ _ATTEMPTS = 3
 # How long a server may take to be well again, at least and in run lengths.
 _RECOVERY, _RECOVERY_RUNS = 300.0, 5
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0
-# In run lengths: the least that a saturating trial needs, its queue after it, and the steady trial after that.
-_SATURATING, _QUEUE, _STEADY = 3.5, 1.5, 2.75
-_SHORTEST_SATURATING = 10.0
+# In run lengths: the least that a rising trial needs, its queue after it, and the steady trial after that.
+_RISING, _QUEUE, _STEADY = 3.5, 1.5, 2.75
+_SHORTEST_RISING = 10.0
 _FEWEST_ENDS = 12
 # The standard error of a throughput that makes a narrow range.
 _WANTED_ERROR = 0.018
@@ -112,11 +112,11 @@ class TrialRunner:
         # The first leaves time for arrivals to confirm what it finds, and the others for the check after them.
         after = (_QUEUE + 1 if found.lower else _STEADY + 1) * demand.mean_run
         left = deadline - self._test.now() - after
-        seconds = left if found.lower else min(left, max(left / 2, 2 * _SATURATING * demand.mean_run))
-        needed = max(_SATURATING * demand.mean_run, _SHORTEST_SATURATING)
+        seconds = left if found.lower else min(left, max(left / 2, 2 * _RISING * demand.mean_run))
+        needed = max(_RISING * demand.mean_run, _SHORTEST_RISING)
         too_few = self._test.runs_left < 4 * max(_FEWEST_ENDS, demand.all_runs * step.scale * demand.mean_run)
         if seconds >= needed and not too_few:
-            return self._saturating(step.scale, top, seconds, found.error)
+            return self._rising(step.scale, top, seconds, found.error)
         if found.throughput:
             return self._no_runs() if too_few else self._no_time(needed + after)
         return self._steady(min(top, 2 * found.passed.scale) if found.passed else step.scale * 0.94, deadline)
@@ -171,12 +171,12 @@ class TrialRunner:
                 demand.slowdown = min(max(demand.slowdown, longer), _MOST_SLOWDOWN)
         return self._outcome(result)
 
-    def _saturating(self, scale: float, top: float, seconds: float, error: float) -> Outcome | str:
+    def _rising(self, scale: float, top: float, seconds: float, error: float) -> Outcome | str:
         """`error` is that of the throughput that is known already, if any."""
         demand = self._demand
         wanted = ceil(self._counted * ((error / _WANTED_ERROR) ** 2 - 1)) if error else 0
         fewest = max(_FEWEST_ENDS, min(wanted, 3 * self._counted, floor(demand.runs * scale * seconds / 3)))
-        trial, steering = demand.saturating(scale, top, seconds, known=bool(error), fewest_ends=fewest)
+        trial, steering = demand.rising(scale, top, seconds, known=bool(error), fewest_ends=fewest)
         self._show("trial", "as many runs as KFP takes")
         if not self._test.run_trial(trial, steering):
             raise _stopped()
@@ -187,7 +187,7 @@ class TrialRunner:
         result = self._result()
         if result.stages[-1].cut_short:
             return self._no_runs()
-        return evidence.saturating_outcome(result, steering, demand.runs, demand.mean_run)
+        return evidence.rising_outcome(result, steering, demand.runs, demand.mean_run)
 
     def _outcome(self, result: Result) -> Outcome | str:
         return self._no_runs() if result.stages[-1].cut_short else evidence.steady_outcome(result, self._demand.runs)

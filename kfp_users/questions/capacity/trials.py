@@ -18,11 +18,11 @@ _SURE_BELOW, _SURE_ABOVE = 3.5, 2.0
 _SLACK = 1.01
 # A rate whose trial passed is not told apart from one this close.
 _SAME = 1.02
-_MOST_SATURATIONS = 5
+_MOST_RISING = 5
 _MOST_FAILURES_WITHOUT_A_PASS = 6
 
 # Single calls, which show whether the server is well; arrivals at one rate; and as many runs as the server takes.
-Kind = Literal["check", "steady", "saturating"]
+Kind = Literal["check", "steady", "rising"]
 
 
 class Outcome(NamedTuple):
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     stage: int
     scale: float
     passed: bool
-    # The rate at which its runs ended. Of a saturating trial, a ceiling if it has an `error`, and otherwise a guess.
+    # The rate at which its runs ended. Of a rising trial, a ceiling if it has an `error`, and otherwise a guess.
     ended: float | None = None
     # The standard error of that ceiling, as a share of it.
     error: float | None = None
@@ -109,14 +109,14 @@ def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
 
 
 def next_step(
-    outcomes: Sequence[Outcome], *, start: float, top: float, saturates: bool, target: float = 0.0
+    outcomes: Sequence[Outcome], *, start: float, top: float, can_rise: bool, target: float = 0.0
 ) -> Step | None:
-    """None when the search is done. With `saturates`, the load starts runs. `target` is a rate to be decided."""
+    """None when the search is done. With `can_rise`, the load starts runs. `target` is a rate to be decided."""
     found = range_of(outcomes, well_now=True)
     step = (
-        _narrowing(outcomes, found, top, saturates, target)
+        _narrowing(outcomes, found, top, can_rise, target)
         if found.suspect
-        else _rising(outcomes, found, start, top, saturates)
+        else _going_up(outcomes, found, start, top, can_rise)
     )
     if found.relapses and found.passed and not step:
         step = Step("steady", found.passed.scale)
@@ -131,42 +131,42 @@ def next_step(
     return step if was_well and lower else Step("check")
 
 
-def _rising(outcomes: Sequence[Outcome], found: Range, start: float, top: float, saturates: bool) -> Step | None:
+def _going_up(outcomes: Sequence[Outcome], found: Range, start: float, top: float, can_rise: bool) -> Step | None:
     passed = found.passed.scale if found.passed else 0.0
-    saturation = next((each for each in reversed(outcomes) if each.kind == "saturating"), None)
+    risen = next((each for each in reversed(outcomes) if each.kind == "rising"), None)
     if passed * _SAME >= top:
         return None
-    if saturates and not saturation:
-        return Step("saturating", max(start, passed))
-    if saturation and saturation.passed and not passed:
-        return Step("steady", top if saturation.scale * _SAME >= top else _rounded((saturation.ended or start) / _AIM))
+    if can_rise and not risen:
+        return Step("rising", max(start, passed))
+    if risen and risen.passed and not passed:
+        return Step("steady", top if risen.scale * _SAME >= top else _rounded((risen.ended or start) / _AIM))
     return Step("steady", min(top, 2 * passed or start))
 
 
-def _narrowing(outcomes: Sequence[Outcome], found: Range, top: float, saturates: bool, target: float) -> Step | None:
+def _narrowing(outcomes: Sequence[Outcome], found: Range, top: float, can_rise: bool, target: float) -> Step | None:
     assert found.suspect and found.failed
     passed, upper = found.passed.scale if found.passed else 0.0, found.upper or inf
-    saturations = [each for each in outcomes if each.kind == "saturating"]
+    risen = [each for each in outcomes if each.kind == "rising"]
     steady = [each for each in outcomes if each.kind == "steady"]
     passed_since = any(each.passed and each.stage > found.failed.stage for each in steady)
     if found.lower and upper <= NARROW * found.lower:
         undecided = passed * _SAME < target < min(found.suspect, found.throughput or inf) / _SAME
         return Step("steady", target) if undecided and all(each.scale != target for each in steady) else None
-    if saturates and found.failed.runs_grew and not found.throughput and len(saturations) < 2:
-        return Step("saturating", passed or found.suspect / 2)
+    if can_rise and found.failed.runs_grew and not found.throughput and len(risen) < 2:
+        return Step("rising", passed or found.suspect / 2)
     if found.throughput and found.failed.error and passed * _BELOW * _SAME**2 > found.throughput:
         # Arrivals passed just under the ceiling, so only a better figure for that can narrow the range.
-        if not saturations[-1].error:
+        if not risen[-1].error:
             again = _rounded(passed * _AIM)
             return None if steady[-1].scale == again and not steady[-1].passed else Step("steady", again)
-        return Step("saturating", found.throughput) if len(saturations) < _MOST_SATURATIONS else None
+        return Step("rising", found.throughput) if len(risen) < _MOST_RISING else None
     if passed * _SAME >= top and found.suspect > NARROW * passed:
         return None
     reducible = found.suspect > max(NARROW * (found.lower or 0.0), passed * _SAME**3)
     if reducible or (found.throughput and found.failed.error):
         if not passed and len(steady) >= _MOST_FAILURES_WITHOUT_A_PASS:
             return None
-        guess = found.throughput or next((each.ended for each in reversed(saturations) if each.ended), None)
+        guess = found.throughput or next((each.ended for each in reversed(risen) if each.ended), None)
         return Step("steady", min(top, _rounded(_between(passed, found.suspect, guess))))
     if upper <= found.suspect * _SAME:
         return None
