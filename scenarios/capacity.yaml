@@ -4,7 +4,7 @@ users: 10
 # The search's time budget.
 duration: 18m
 observe: [apiserver]
-# The search begins near this rate, or near what the installation's limits imply.
+# The search begins at this rate, or lower if the installation's limits allow less.
 load:
   start_run: 15/min
 search: {max_scale: 80, max_runs: 5000}

@@ -26,8 +26,6 @@ from kfp_users.scenario.model import Scenario, Stage
 _USUAL_BUDGET = 18 * 60.0
 # With bursts, the rates get this share of the time.
 _SHARE_OF_RATES = 0.65
-# The first rate is at least this share of what the limits allow, as long as that takes few runs at once.
-_SHARE_OF_LIMIT, _FEW_RUNS = 0.25, 16
 # A scale up to this is near the scenario's own.
 _NEAR = 4
 
@@ -123,7 +121,7 @@ class CapacitySearch(Question):
             runner.report(outcome)
 
     def _start(self, top: float) -> float:
-        """Where the limits put the capacity, if that is near or below the scenario's own rates."""
+        """Where the limits put the capacity, if that is below the scenario's own rates."""
         demand, limit = self._demand, min((each.multiple for each in self._room.bounds if each.multiple), default=inf)
         if not demand.runs:
             return min(top, 1.0)
@@ -131,8 +129,7 @@ class CapacitySearch(Question):
             return top
         # The scale at which one run is active at a time, which single calls have shown to work.
         one = 1 / (demand.runs * demand.mean_run)
-        share = min(_SHARE_OF_LIMIT * limit, _FEW_RUNS * one) if limit < inf else 0.0
-        return min(top, limit * demand.longest_run / demand.mean_run, max(1.0, share, one))
+        return min(top, limit * demand.longest_run / demand.mean_run, max(1.0, one))
 
     def _top(self) -> tuple[float, str]:
         """The highest scale to try, and what to do if that passes."""

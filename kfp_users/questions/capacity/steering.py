@@ -98,7 +98,7 @@ class Rising(Bounded):
         self._last: Activity | None = None
         self._at_top_since = inf
         self._held_back_s = 0.0
-        self._holding = False
+        self._holding = self._filled = False
         # The rate at which runs have ended lately; the same, once it was measured behind a queue; and of how many.
         self.estimate: float | None = None
         self.throughput: float | None = None
@@ -122,7 +122,9 @@ class Rising(Bounded):
         self._highest_rate = max(self._highest_rate, self._rate)
         self.most_calls = self._spare_calls + self._calls_per_rate * self._rate
         self._holding = activity.runs >= int(self._cap)
-        if self._full is None and self._holding and activity.runs <= self._cap + _SPARE_RUNS:
+        self._filled |= self._holding
+        # Runs beyond that number would end in the same wave, and make it look faster.
+        if self._full is None and self._filled and activity.runs <= int(self._cap):
             self._full, self.full_at = len(self._ends), activity.now
         calls_queue = activity.calls >= self.most_calls
         if activity.calls < self.most_calls / 3 or self._holding:
@@ -173,7 +175,8 @@ class Rising(Bounded):
             return
         elif depth < _DEEP_ENOUGH and wanted > _CHANGE * cap:
             cap = min(wanted, cap + ended, self.most_runs)
-        self._full = self._full if int(cap) == int(self._cap) else None
+        if int(cap) != int(self._cap):
+            self._full, self._filled = None, False
         self._cap = cap
 
     def _measure(self) -> bool:
