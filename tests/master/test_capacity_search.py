@@ -89,6 +89,15 @@ def test_it_waits_for_a_server_that_is_slow_to_recover(tmp_path):
     assert_holds(master.run(), 7.4 * 60)
 
 
+def test_a_server_that_ends_fewer_runs_behind_a_queue_is_not_limited_to_that(tmp_path):
+    master = FakeMaster(tmp_path, question=question_of, **SCENARIO | {"duration": "50m"})
+    server = master.server
+    ceilings.with_shared_cpu(server, 100, lambda run: 30, lambda active: 1.0 if active <= 12 else 8 / active)
+    ceilings.with_slow_recovery(server, lambda: len(server.active_runs()) > 12, 1)
+    lower, upper = per_minute(master.run())
+    assert 20 < lower <= 24.5 and 23 < upper <= 1.15 * lower
+
+
 def test_a_server_that_never_recovers_fails(tmp_path):
     master = master_of(tmp_path, 5)
     ceilings.with_slow_recovery(master.server, lambda: len(master.server.active_runs()) > 8, 1e6)

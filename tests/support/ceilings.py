@@ -41,7 +41,7 @@ def with_controller(server, rate, seconds):
     _on_new_run(server, queue)
 
 
-def with_shared_cpu(server, knee, seconds):
+def with_shared_cpu(server, knee, seconds, efficiency=lambda active: 1.0):
     """Like a node: all runs slow down together, gradually, as their number nears `knee`."""
     work = {}
 
@@ -51,7 +51,7 @@ def with_shared_cpu(server, knee, seconds):
     def advance(step=0.5):
         while True:
             server.clock.sleep(step)
-            speed = (1 + (len(work) / knee) ** 6) ** (-1 / 6)
+            speed = efficiency(len(work)) * (1 + (len(work) / knee) ** 6) ** (-1 / 6)
             for run, left in list(work.values()):
                 work[run.id] = (run, left - step * speed)
                 if left <= step * speed / 2:

@@ -51,7 +51,7 @@ def rising_outcome(result: Result, steering: Rising, runs: float, run_seconds: f
     counted = (run for run in result.run_sample if run.stage == index and (run.end or 0.0) > steering.full_at)
     varying = scatter(sorted(run_delays(counted))) / run_seconds / sqrt(steering.counted)
     error = max(varying, _LEAST_ERROR, _RUNS_MISCOUNTED / steering.counted)
-    return Outcome("rising", index, stage.scale, False, ended, error, surely=surely)
+    return Outcome("rising", index, stage.scale, False, ended, error, surely=surely, strained=_slow_calls(result))
 
 
 def _from_idle(result: Result, runs: float) -> float | None:

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     stray: bool = False
     # Runs queued, whatever else went wrong.
     runs_grew: bool = False
+    # Calls suffered too. Such a server may end fewer runs behind a queue than it would without one.
+    strained: bool = False
 
 
 class Range(NamedTuple):
@@ -78,7 +80,9 @@ def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
     # A pass outweighs the failures at its rate or below, unless two more follow.
     best = max((each for each in passes if _relapses(each, failures) < 2), key=_scale_and_stage, default=None)
     floor = best.scale * _SAME if best else 0.0
-    ceilings = {each: each.ended for each in failures if each.ended and each.error and not _refuted(each, best)}
+    ceilings = {each: each.ended for each in failures if each.ended and each.error}
+    if any(_refuted(each, best) for each in ceilings):
+        ceilings = {each: rate for each, rate in ceilings.items() if not (each.strained or _refuted(each, best))}
     # The first measurement can be off, while KFP is still taking on work. So of two that differ, the later counts.
     agreeing = {each: rate for each, rate in ceilings.items() if not any(_corrects(other, each) for other in ceilings)}
     weights = {each: (each.error or 1.0) ** -2 for each in agreeing}
@@ -90,7 +94,8 @@ def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
     first = min(failed_at, key=failed_at.__getitem__, default=None)
     last_well = inf if well_now else max((each.stage for each in outcomes if each.passed), default=-1)
     twice = (
-        max(failed_at[one], failed_at[other])
+        # Arrivals that fail above a ceiling confirm it, however rough that was.
+        max(_ABOVE * ceilings[one] if one in ceilings and other.kind == "steady" else failed_at[one], failed_at[other])
         for one, other in combinations(failed_at, 2)
         if other.stage < last_well and (not best or any(one.stage < each.stage < other.stage for each in passes))
     )
@@ -156,9 +161,10 @@ def _narrowing(outcomes: Sequence[Outcome], found: Range, top: float, can_rise: 
         return Step("rising", passed or found.suspect / 2)
     if found.throughput and found.failed.error and passed * _BELOW * _SAME**2 > found.throughput:
         # Arrivals passed just under the ceiling, so only a better figure for that can narrow the range.
-        if not risen[-1].error:
-            again = _rounded(passed * _AIM)
-            return None if steady[-1].scale == again and not steady[-1].passed else Step("steady", again)
+        above = [each for each in steady if each.scale > found.throughput]
+        if not risen[-1].error or (risen[-1].strained and not above):
+            again = min(top, _rounded(passed * _AIM))
+            return None if any(each.scale == again for each in above) or again <= passed else Step("steady", again)
         return Step("rising", found.throughput) if len(risen) < _MOST_RISING else None
     if passed * _SAME >= top and found.suspect > NARROW * passed:
         return None
@@ -194,21 +200,23 @@ def _corrects(later: Outcome, earlier: Outcome) -> bool:
 
 def _refuted(ceiling: Outcome, best: Outcome | None) -> bool:
     """Whether arrivals did better. Some servers end fewer runs when more are active."""
-    margin = max(_ABOVE, 1 + _SURE_ABOVE * (ceiling.error or 0.0))
+    margin = _ABOVE if ceiling.strained else max(_ABOVE, 1 + _SURE_ABOVE * (ceiling.error or 0.0))
     return best is not None and (ceiling.ended or 0.0) * margin < (best.surely or best.scale)
 
 
 def _seen(best: Outcome, throughput: float | None, error: float, *, calls_limit: bool) -> float:
     """A short trial passes a little above the ceiling too, so its rate counts only as far as runs were seen to end."""
     if throughput:
-        return min(best.scale, throughput * _SLACK / (1 + _SURE_BELOW * error))
+        return min(
+            best.scale, max(throughput * _SLACK / (1 + _SURE_BELOW * error), min(throughput, best.surely or 0.0))
+        )
     ended = best.ended if calls_limit else best.surely
     return best.scale if ended is None or ended * _SLACK >= best.scale else ended
 
 
 def _between(low: float, high: float, guess: float | None) -> float:
     """Around the guess while it fits, and else in the middle."""
-    near = [guess / _BELOW, guess / _BELOW * _AIM, guess / _BELOW / _AIM] if guess else []
+    near = [guess / _BELOW * _AIM**power for power in (0, 1, -1, 2)] if guess else []
     fitting = (scale for scale in near if low * _SAME < scale < high / _SAME)
     return next(fitting, sqrt(low * high) if low else high / 2)
 
