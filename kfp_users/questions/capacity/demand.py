@@ -99,11 +99,7 @@ class Demand:
         )
         seconds = min(seconds, max(least, _LEAST_SECONDS, time_left - warmup - self.longest_run - _POLLING))
         trial = Trial(seconds=round(seconds, 1), warmup=round(warmup, 1), scales=self._scales(scale))
-        slow = [
-            SlowCalls(each.subject, each.value, max(1.0, 1.1 * subjects[each.subject] * seconds / (needed - 1)))
-            for each in scenario.expect
-            if each.subject in subjects and each.comparison[0] == "<" and (needed := samples_needed(each.metric)) > 2
-        ]
+        slow = self._slow_calls(scale, seconds)
         most_runs = _OVERLOAD * runs * self.mean_run + _SPARE_RUNS + max(self.runs_per_call.values(), default=0)
         most_runs = min(most_runs, self._most_active)
         return trial, Bounded(most_runs if runs else inf, _SPARE_CALLS + self._calls_in_flight() * scale, slow)
@@ -123,6 +119,7 @@ class Demand:
             # Calls may slow down behind the queue of runs that this trial builds.
             calls_per_rate=2 * self._calls_in_flight() / self.runs,
             known=known,
+            slow=self._slow_calls(scale, _RUN_LENGTHS * self.mean_run),
         )
         return Trial(seconds=seconds, scales=self._scales(scale)), steering
 
@@ -147,6 +144,15 @@ class Demand:
 
     def _scales(self, scale: float) -> list[float]:
         return [scale if load in self.lines else 0.0 for load in self.scenario.load]
+
+    def _slow_calls(self, scale: float, seconds: float) -> list[SlowCalls]:
+        """How many calls may miss each percentile's limit in that time."""
+        rates = self.rates(scale) | {"api": sum(self.rates(scale).values())}
+        return [
+            SlowCalls(each.subject, each.value, max(1.0, 1.1 * rates[each.subject] * seconds / (needed - 1)))
+            for each in self.scenario.expect
+            if each.subject in rates and each.comparison[0] == "<" and (needed := samples_needed(each.metric)) > 2
+        ]
 
     def _calls_in_flight(self) -> float:
         """If every call took as long as the scenario tolerates, or three times as long as alone."""

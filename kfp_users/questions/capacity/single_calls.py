@@ -46,6 +46,23 @@ def read_single_calls(result: Result, demand: Demand) -> Alone:
     return alone
 
 
+def began_well(result: Result, demand: Demand) -> bool:
+    """Whether the first run of the result's last stage was as fast as one alone, and its call too.
+
+    With several lines, that says too little about the others."""
+    first = next((run for run in result.run_sample if run.stage == len(result.stages) - 1), None)
+    if first is None or first.outcome != "succeeded" or first.submit_s is None or first.end_to_end_s is None:
+        return False
+    call, run = demand.call_seconds.get(first.operation), demand.run_seconds.get(first.pipeline)
+    if call is None or run is None or len(demand.lines) > 1:
+        return False
+    return not (_is_slower(first.submit_s, call, _SLOW_CALL) or _is_slower(first.end_to_end_s, run, _SLOW_RUN))
+
+
+def _is_slower(now: float, before: float, allowed: tuple[float, float]) -> bool:
+    return now > allowed[0] * before + allowed[1]
+
+
 def _failure(result: Result, load: Load, runs: list[RunRecord]) -> str:
     stage = result.stages[-1]
     if (calls := stage.operations.get(load.name)) and calls.failed:
@@ -65,7 +82,7 @@ def _slowness(load: Load, runs: list[RunRecord], alone: Alone, demand: Demand) -
             return f"it took {text.duration(times[each.subject])}, against {each.subject}: {each.text}"
     pairs = [(call, demand.call_seconds.get(load.name), _SLOW_CALL)]
     pairs += [(seconds, demand.run_seconds.get(name), _SLOW_RUN) for name, seconds in lengths.items()]
-    for now, before, (factor, extra) in pairs:
-        if before is not None and now > factor * before + extra:
+    for now, before, allowed in pairs:
+        if before is not None and _is_slower(now, before, allowed):
             return f"it took {text.duration(now)}, and {text.duration(before)} at first"
     return ""

@@ -41,16 +41,20 @@ class Bounded:
         self._slow = slow
         self.most_runs, self.most_calls = most_runs, most_calls
         self.overloaded_at: int | None = None
+        self.failed = False
         self._first: Activity | None = None
 
     def __call__(self, activity: Activity) -> float | None:
         if activity.runs > self.most_runs or activity.calls > self.most_calls:
             self.overloaded_at = activity.runs if activity.runs > self.most_runs else activity.calls
-        too_slow = any(each.exceeded(activity) for each in self._slow)
-        return None if self.overloaded_at or too_slow or self._many_failed(activity) else 1.0
+        self.failed = bool(self.overloaded_at or self._too_slow(activity) or self._many_failed(activity))
+        return None if self.failed else 1.0
 
     def describe(self, window: StageWindow) -> None:
         window.overloaded_at = self.overloaded_at
+
+    def _too_slow(self, activity: Activity) -> bool:
+        return any(each.exceeded(activity) for each in self._slow)
 
     def _many_failed(self, activity: Activity) -> bool:
         first = self._first = self._first or activity
@@ -77,9 +81,10 @@ class Rising(Bounded):
         spare_calls: float,
         calls_per_rate: float,
         known: bool,
+        slow: Sequence[SlowCalls],
     ) -> None:
         """It begins at `rate`, which is `scale` times the scenario's. That is the server's throughput, if `known`."""
-        super().__init__(most_runs, inf)
+        super().__init__(most_runs, inf, slow)
         self._scale, self._first_rate, self._top_rate = scale, rate, top_rate
         self._length, self._depth, self._fewest_ends, self._known = run_seconds, depth, fewest_ends, known
         self._spare_calls, self._calls_per_rate = spare_calls, calls_per_rate
@@ -88,7 +93,7 @@ class Rising(Bounded):
         self._starts: list[float] = []
         self._ends: list[float] = []
         self._ended_before: int | None = None
-        self._shortened = False
+        self._shortened = self._unqueued = False
         self._fastest = self._seen_depth = 0.0
         # How many runs had ended when the present number of active runs was first reached, and when that was.
         self._full: int | None = None
@@ -111,8 +116,12 @@ class Rising(Bounded):
         self._starts += [activity.now] * (activity.runs + activity.runs_ended - before - len(self._starts))
         if ended := activity.runs_ended - last.runs_ended:
             self._ends += [activity.now] * ended
-            self._adjust(ended)
+            strained = self._too_slow(activity)
+            self._adjust(0 if strained else ended)
             if self._measure() and self.counted >= self._fewest_ends:
+                return None
+            if strained and self._unqueued:
+                # Calls gave out before runs queued.
                 return None
         wanted = min(self._top_rate, self._cap / self._length)
         if self._ends or self._known:
@@ -157,8 +166,8 @@ class Rising(Bounded):
         self.overloaded_at = activity.calls
         return True
 
-    def _adjust(self, ended: int) -> None:
-        """Each end allows one more run at most. Only a queue that is far too long is shortened, and only once."""
+    def _adjust(self, most_added: int) -> None:
+        """Each end allows one more run, until calls suffer. A queue that is far too long is shortened, once."""
         ends, cap = self._ends, self._cap
         span = min(len(ends) - 1, ceil(cap))
         if span >= min(3, self._first_cap - 1) and (seconds := ends[-1] - ends[-1 - span]):
@@ -174,7 +183,7 @@ class Rising(Bounded):
             # The first round of runs found an idle server.
             return
         elif depth < _DEEP_ENOUGH and wanted > _CHANGE * cap:
-            cap = min(wanted, cap + ended, self.most_runs)
+            cap = min(wanted, cap + most_added, self.most_runs)
         if int(cap) != int(self._cap):
             self._full, self._filled = None, False
         self._cap = cap
@@ -187,7 +196,9 @@ class Rising(Bounded):
         # The longest whole number of cycles that leaves a third of one to average over.
         span = cycle * max(1, (len(times) - cycle // 3 - 1) // cycle)
         rate = span / fmean(later - earlier for earlier, later in zip(times, times[span:], strict=False))
-        if cycle < _QUEUED * rate * self._length or self._highest_rate < _STEP * rate:
+        self._unqueued = cycle < _QUEUED * rate * self._length or self._highest_rate < _STEP * rate
+        if self._unqueued:
+            self.estimate = rate
             return False
         self.throughput, self.counted, self.overloaded_at = rate, len(times), cycle
         return True

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from math import ceil, floor
 
 from kfp_users import text
-from kfp_users.questions import Control, Steering
+from kfp_users.questions import Control
 from kfp_users.questions.capacity import evidence
 from kfp_users.questions.capacity.demand import Demand
-from kfp_users.questions.capacity.single_calls import Alone, read_single_calls
+from kfp_users.questions.capacity.single_calls import Alone, began_well, read_single_calls
 from kfp_users.questions.capacity.trials import Outcome, Step, range_of
 from kfp_users.questions.capacity.wording import load_of, trial_line
 from kfp_users.results.model import Result
@@ -52,7 +52,7 @@ class TrialRunner:
         test, demand, kept = self._test, self._demand, []
         for attempt in range(1, _ATTEMPTS + 1):
             test.show("timing single calls")
-            began, result = test.now(), self._run(demand.single_calls(), None, deadline - test.now())
+            began, result = test.now(), self._run(demand.single_calls(), deadline - test.now())
             alone = read_single_calls(result, demand)
             again = attempt < _ATTEMPTS and 3 * test.now() - 2 * began < deadline and not result.runs.unfinished
             if alone.stalled_s and again:
@@ -90,7 +90,7 @@ class TrialRunner:
         began, patience = test.now(), max(_RECOVERY, _RECOVERY_RUNS * demand.longest_run)
         while test.runs_left >= sum(demand.runs_per_call.values()):
             self._show("checking that KFP is well")
-            result = self._run(demand.single_calls(), None, 0.0)
+            result = self._run(demand.single_calls(), 0.0)
             if not (problems := read_single_calls(result, demand).problems):
                 return Outcome("check", len(result.stages) - 1, 0.0, passed=True)
             name, why = next(iter(problems.items()))
@@ -131,7 +131,7 @@ class TrialRunner:
         if self._test.now() + needed > deadline:
             return self._no_time(needed)
         self._show("trial", f"{text.plural(sum(each.calls for each in trial.bursts), 'call')} in bursts")
-        return self._outcome(self._run(trial, None, self._scenario.drain))
+        return self._outcome(self._run(trial, self._scenario.drain))
 
     def report(self, outcome: Outcome) -> None:
         if outcome.kind != "check":
@@ -161,7 +161,11 @@ class TrialRunner:
         if demand.all_runs * scale * length > runs_left:
             return self._no_runs()
         self._show("trial", f"{load_of(self._scenario, demand.rates(scale))} for {text.duration(length)}")
-        result = self._run(trial, steering, deadline - test.now() - length)
+        if not test.run_trial(trial, steering):
+            raise _stopped()
+        # The runs of a trial that has failed already need not all end before the next begins.
+        self._settle(deadline - test.now(), floor(demand.runs * scale * demand.mean_run) if steering.failed else 0)
+        result = self._result()
         stage = result.stages[-1]
         if stage.verdict == "passed":
             for name, calls in stage.operations.items():
@@ -190,10 +194,12 @@ class TrialRunner:
         return evidence.rising_outcome(result, steering, demand.runs, demand.mean_run)
 
     def _outcome(self, result: Result) -> Outcome | str:
-        return self._no_runs() if result.stages[-1].cut_short else evidence.steady_outcome(result, self._demand.runs)
+        if result.stages[-1].cut_short:
+            return self._no_runs()
+        return evidence.steady_outcome(result, self._demand.runs)._replace(began_well=began_well(result, self._demand))
 
-    def _run(self, trial: Trial, steering: Steering | None, time_left: float) -> Result:
-        if not self._test.run_trial(trial, steering):
+    def _run(self, trial: Trial, time_left: float) -> Result:
+        if not self._test.run_trial(trial):
             raise _stopped()
         self._settle(time_left, 0)
         return self._result()

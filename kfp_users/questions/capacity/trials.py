@@ -44,6 +44,8 @@ class Outcome(NamedTuple):
     runs_grew: bool = False
     # Calls suffered too. Such a server may end fewer runs behind a queue than it would without one.
     strained: bool = False
+    # Its own first run showed that the server was well before it.
+    began_well: bool = False
 
 
 class Range(NamedTuple):
@@ -75,7 +77,7 @@ def range_of(outcomes: Sequence[Outcome], *, well_now: bool = False) -> Range:
     failures = [
         each
         for before, each in zip([None, *outcomes], outcomes, strict=False)
-        if each.kind != "check" and not each.passed and (before is None or before.passed)
+        if each.kind != "check" and not each.passed and (before is None or before.passed or each.began_well)
     ]
     # A pass outweighs the failures at its rate or below, unless two more follow.
     best = max((each for each in passes if _relapses(each, failures) < 2), key=_scale_and_stage, default=None)
@@ -131,7 +133,7 @@ def next_step(
     if last.stray and (len(outcomes) < 2 or not outcomes[-2].stray):
         return Step("steady", last.scale)
     # A lower rate that passes shows by itself that the server is well again. If it fails, that isn't counted.
-    was_well = len(outcomes) < 2 or outcomes[-2].passed
+    was_well = len(outcomes) < 2 or outcomes[-2].passed or last.began_well
     lower = step and step.kind == "steady" and step.scale < last.scale and (last.error or last.kind == "steady")
     return step if was_well and lower else Step("check")
 
