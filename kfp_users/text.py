@@ -4,6 +4,7 @@ import io
 import re
 
 NOT_AVAILABLE = "not available"
+_GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
 _CONTROL = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+"
@@ -48,6 +49,12 @@ def duration(seconds: float | None) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m"), (rest, "s")) if count)
+
+
+def go_seconds(duration: str) -> float | None:
+    """Reads a duration as Go writes it, such as 1m30s."""
+    parts = re.findall(r"(\d*\.?\d+)(h|ms|m|s|µs|us|ns)", duration)
+    return sum(float(amount) * _GO_UNITS[unit] for amount, unit in parts) if parts else None
 
 
 def rate(per_second: float | None, beside: float | None = None) -> str:

@@ -86,7 +86,7 @@ def _server(scenario: "Scenario", session: "Session | None") -> Iterator[str]:
 
 
 def _limits(scenario: "Scenario", session: "Session", options: "TestOptions") -> Iterator[str]:
-    from kfp_users.observe.installation.inspection import inspect_limits
+    from kfp_users.observe.inspection import inspect_limits
     from kfp_users.report.room import room_lines, room_of
 
     found = inspect_limits(session, options.kubeconfig, options.context, no_cluster=options.no_cluster)

@@ -15,10 +15,10 @@ from kfp_users.api.session import Session
 from kfp_users.api.transport import Target
 from kfp_users.database.connection import Address, address_from
 from kfp_users.errors import InputError, ServerError
+from kfp_users.installation.discovery import server_of
 from kfp_users.kube.cluster import Cluster
 from kfp_users.master.options import TestOptions
 from kfp_users.master.simulator import SIMULATED, simulator_url
-from kfp_users.observe.installation.discovery import server_of
 from kfp_users.pipelines.image import with_images
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.copies import writable_database

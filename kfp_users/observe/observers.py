@@ -7,7 +7,7 @@ from kfp_users.observe.apiserver import ApiServerObserver
 from kfp_users.observe.base import Context, Observer
 from kfp_users.observe.components.observer import ComponentObserver
 from kfp_users.observe.database.observer import DatabaseObserver
-from kfp_users.observe.installation.observer import InstallationObserver
+from kfp_users.observe.installation import InstallationObserver
 from kfp_users.observe.prometheus import QueryObserver
 from kfp_users.observe.runs.observer import RunObserver
 from kfp_users.results.model import Result, RunRecord

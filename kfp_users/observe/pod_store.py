@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from kfp_users.observe.pod_json import Event, Pod
+from kfp_users.kube.pods import Event, Pod
 from kfp_users.results.pods import PodRecord
 
 # A pod can appear before we hear that its run is ours: after a create that timed out, minutes before.

@@ -4,10 +4,12 @@ import re
 import shlex
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from kfp_users.results.database import Database, TimedList
-from kfp_users.results.run_evidence import go_seconds
+from kfp_users.results.run_evidence import RunProblem
+from kfp_users.results.signs import Signs
+from kfp_users.text import go_seconds
 
 # The parts of KFP that are recognised. Any other workload beside them has the role "other".
 Role = Literal[
@@ -19,6 +21,7 @@ Role = Literal[
     "database",
     "object-store",
     "ui",
+    "dns",
     "other",
 ]
 # The value of a limit that isn't set.
@@ -77,6 +80,8 @@ class Workload(Struct, kw_only=True):
     # By the name under which it is set, such as CLIENTQPS, --qps or parallelism.
     settings: dict[str, Setting] = {}
     pods: list[Replica] | None = None
+    # The names and cluster IPs of the Services that select it.
+    addresses: list[str] = []
 
 
 class Quota(Struct, kw_only=True):
@@ -167,11 +172,27 @@ class MissingAccess(Struct, frozen=True, kw_only=True):
 
     # "cluster" stands for all of Kubernetes.
     evidence: Literal[
-        "cluster", "installation", "workflows", "pods", "logs", "usage", "throttling", "controller", "database"
+        "cluster",
+        "installation",
+        "workflows",
+        "pods",
+        "logs",
+        "usage",
+        "throttling",
+        "controller",
+        "database",
+        "component logs",
+        "events",
+        "control plane",
+        "webhooks",
+        "volumes",
     ]
     why: str
-    # An option to add, or a command that grants the right.
+    # What to do, in words.
     fix: str
+    # What grants the right, to be run in order, and what takes it away again.
+    commands: tuple[str, ...] = ()
+    undo: tuple[str, ...] = ()
 
 
 class Inspection(Struct, kw_only=True):
@@ -187,6 +208,12 @@ class Inspection(Struct, kw_only=True):
     confirmed_by: str | None = None
     installation: Installation
     faults: list[Fault] = []
+    # Of the runs that are active or ended lately: how many were looked at, and their problems, all in stage 0.
+    runs_seen: int | None = None
+    run_problems: list[RunProblem] = []
+    signs: Signs = field(default_factory=Signs)
+    # The present values of what a test puts in its `series`, by the same names.
+    figures: dict[str, float] = {}
     lists: list[TimedList] = []
     # With one stage, which is the time of those lists.
     database: Database | None = None

@@ -10,9 +10,11 @@ from typing import Literal
 from msgspec import Struct, field
 
 from kfp_users.results.database import Database
+from kfp_users.results.fix import Fix
 from kfp_users.results.histogram import Histogram, Summary
 from kfp_users.results.installation import Fault, Installation, MissingAccess
 from kfp_users.results.run_evidence import RunProblem, StepTimes, Waterfall
+from kfp_users.results.signs import Signs
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Scenario
 
@@ -29,6 +31,9 @@ Component = Literal[
     "object-store",
     "workflow-controller",
     "persistence-agent",
+    "scheduled-workflow-controller",
+    "control-plane",
+    "dns",
     "scheduler",
     "node",
     "image",
@@ -311,8 +316,15 @@ class Cause(Struct, kw_only=True):
     kind: Kind
     summary: str
     evidence: list[str] = []
-    # One next step.
+    # One next step, in words.
     advice: str
+    # None where no setting lifts it, or where it isn't known how that setting is changed.
+    fix: Fix | None = None
+    # Commands that only show more.
+    look: list[str] = []
+    # The places in the result's `run_problems` and `errors` of those that it accounts for.
+    run_problems: list[int] = []
+    errors: list[int] = []
 
 
 class WorkerHealth(Struct, kw_only=True):
@@ -413,6 +425,7 @@ class Result(Struct, kw_only=True):
     installation: Installation | None = None
     database: Database | None = None
     faults: list[Fault] = []
+    signs: Signs = field(default_factory=Signs)
     missing_access: list[MissingAccess] = []
     generator: Generator = field(default_factory=Generator)
     cleanup: Cleanup = field(default_factory=Cleanup)

@@ -1,6 +1,5 @@
 """What a result records of why runs failed or waited, and of where their time went."""
 
-import re
 from typing import Literal
 
 from msgspec import Struct
@@ -26,7 +25,6 @@ PARTS = tuple(PART_NAMES)
 SETUP_STAGE = -1
 # Argo's DEFAULT_REQUEUE_TIME when nothing sets it.
 DEFAULT_REQUEUE_S = 10.0
-_GO_UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "µs": 1e-6, "us": 1e-6, "ns": 1e-9}
 
 # States that Kubernetes has no word for. Every other state is its own, such as ImagePullBackOff or OOMKilled.
 NOT_STARTED = "NotStarted"  # The Workflow exists, and the controller has not touched it.
@@ -47,12 +45,6 @@ MEANINGS = {
     WORKFLOW_DELETED: "the Workflow was deleted before it ended",
     RUNNING: "its container runs for much longer than it should",
 }
-
-
-def go_seconds(duration: str) -> float | None:
-    """Reads a duration as Go writes it, such as 1m30s."""
-    parts = re.findall(r"(\d*\.?\d+)(h|ms|m|s|µs|us|ns)", duration)
-    return sum(float(amount) * _GO_UNITS[unit] for amount, unit in parts) if parts else None
 
 
 class RunProblem(Struct, kw_only=True):

@@ -2,7 +2,7 @@ import pytest
 
 from kfp_users.diagnose.ceilings import ceilings
 from kfp_users.results.installation import Installation, Node, Quota, Setting, Workload, parse_quantity
-from kfp_users.results.run_evidence import go_seconds
+from kfp_users.text import go_seconds
 
 
 def installed(role, settings, replicas=1):

@@ -8,11 +8,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from kfp_users.exposition import samples
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.cluster import Cluster
 from kfp_users.observe.base import Context
 from kfp_users.observe.components import timeline
-from kfp_users.observe.components.exposition import samples
 from kfp_users.observe.components.observer import MAX_NODES, ComponentObserver, pause_after
 from kfp_users.observe.components.sources import Cost
 from kfp_users.results.installation import Installation, Replica, Workload

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from kfp_users.observe.pod_json import Event, Pod
+from kfp_users.kube.pods import Event, Pod
 from kfp_users.observe.pod_store import KEEP_UNCLAIMED, PodStore
 from kfp_users.results.pods import summarise_pods, task_spans
 from tests.observe.fakes import EPOCH, pod, stamp

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from kfp_users.installation.grants import grant_command
 from kfp_users.kube.client import KubeError
-from kfp_users.observe.access import grant_command
 from kfp_users.observe.components.sources import CONTROLLER_PORT, Kind, Sources
 from kfp_users.results.installation import MissingAccess
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from kfp_users.observe.components.figures import Capacity, Component, Figure
 from kfp_users.results.installation import parse_quantity
-from kfp_users.results.run_evidence import go_seconds
+from kfp_users.text import go_seconds
 
 
 class _Metadata(Struct):

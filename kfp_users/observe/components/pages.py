@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from kfp_users.observe.components.exposition import Sample, samples, total
+from kfp_users.exposition import Sample, samples, total
 from kfp_users.observe.components.figures import Capacity, Component, Counters, Figure
 
 _QUEUE = "workflow_queue"

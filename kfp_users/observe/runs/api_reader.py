@@ -11,7 +11,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import State
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.wire import decoder, escaped
-from kfp_users.observe.runs.workflow_json import Metadata, Node, Status, Workflow
+from kfp_users.kube.workflows import Metadata, Node, Status, Workflow
 from kfp_users.results.model import RunRecord
 
 # How a server without v1beta1 answers. One that has it answers 404 for a deleted run too.

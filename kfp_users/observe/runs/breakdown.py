@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kfp_users.observe.pod_json import unix
+from kfp_users.kube.pods import unix
+from kfp_users.kube.workflows import Node, StepName
 from kfp_users.observe.runs.store import PodState, RunState
-from kfp_users.observe.runs.workflow_json import Node, StepName
 from kfp_users.results.run_evidence import Interval
 
 _WAIT = "controller_wait"

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kfp_users.observe.pod_json import Event, Pod
+from kfp_users.kube.pods import Event, Pod
+from kfp_users.kube.workflows import StepName, Workflow, step_name
 from kfp_users.observe.pod_store import KEEP_UNCLAIMED
-from kfp_users.observe.runs.workflow_json import StepName, Workflow, step_name
 from kfp_users.results.model import RunRecord
 
 Source = Literal["kubernetes", "api"]

@@ -6,9 +6,9 @@ from math import inf
 
 from msgspec import Struct, structs
 
-from kfp_users.observe.pod_json import unix
+from kfp_users.kube.pods import unix
+from kfp_users.kube.workflows import FAILED, Node, Workflow
 from kfp_users.observe.runs.store import PodState, RunState, Source
-from kfp_users.observe.runs.workflow_json import FAILED, Node, Workflow
 from kfp_users.results import run_evidence as states
 
 _IMAGE_BACKOFF = "ImagePullBackOff"

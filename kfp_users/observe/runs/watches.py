@@ -5,16 +5,16 @@ from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
+from kfp_users.installation.discovery import namespace_in
+from kfp_users.installation.grants import grant_command
+from kfp_users.installation.source import EVERYWHERE
 from kfp_users.kube.client import Kube, KubeError
+from kfp_users.kube.pods import RUN_LABEL, Event, Pod
 from kfp_users.kube.watch import Sink, Watch
-from kfp_users.observe.access import grant_command
+from kfp_users.kube.workflows import Workflow
 from kfp_users.observe.base import Context
-from kfp_users.observe.installation.discovery import namespace_in
-from kfp_users.observe.installation.source import EVERYWHERE
-from kfp_users.observe.pod_json import RUN_LABEL, Event, Pod
 from kfp_users.observe.pod_store import PodStore
 from kfp_users.observe.runs.store import RunStore
-from kfp_users.observe.runs.workflow_json import Workflow
 from kfp_users.results.installation import MissingAccess
 
 _REFUSED = (401, 403)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from kfp_users.observe.pod_json import Event, Pod
+from kfp_users.kube.pods import Event, Pod
+from kfp_users.kube.workflows import Workflow
 from kfp_users.observe.runs.problems import Problems
 from kfp_users.observe.runs.progress import ProgressMonitor
 from kfp_users.observe.runs.store import RunStore
-from kfp_users.observe.runs.workflow_json import Workflow
 from kfp_users.results.model import RunRecord
 from tests.observe.fakes import stamp
 

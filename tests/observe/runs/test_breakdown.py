@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kfp_users.api.failures import CallFailed
+from kfp_users.kube.workflows import step_name
 from kfp_users.observe.runs.api_reader import ApiReader, from_manifest
 from kfp_users.observe.runs.breakdown import break_down
 from kfp_users.observe.runs.timings import MOST_INTERVALS, Timings
-from kfp_users.observe.runs.workflow_json import step_name
 from kfp_users.results import figures
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.model import RunRecord

@@ -6,13 +6,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from kfp_users import text
+from kfp_users.installation.discovery import Location, likely_namespaces, locate
+from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
+from kfp_users.installation.others import OtherPods
+from kfp_users.installation.snapshot import Component, Snapshot, components_of, find_backends, in_order
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, KfpServer
-from kfp_users.observe.installation.components import Component, Snapshot, components_of, find_backends, in_order
-from kfp_users.observe.installation.discovery import Location, likely_namespaces, locate
-from kfp_users.observe.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
-from kfp_users.observe.installation.others import OtherPods
-from kfp_users.observe.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
 from kfp_users.results.installation import MissingAccess
 
 _MAX_NODES = 200

@@ -7,9 +7,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from kfp_users import text
-from kfp_users.observe.installation.components import Component, Snapshot
-from kfp_users.observe.installation.objects import NodeObject, Pod, Service
-from kfp_users.observe.pod_status import ContainerStatus
+from kfp_users.installation.objects import NodeObject, Pod, Service
+from kfp_users.installation.snapshot import Component, Snapshot
+from kfp_users.kube.pod_status import ContainerStatus
 from kfp_users.results.installation import Fault, Role
 
 _USUAL_NAMES: dict[Role, str] = {

@@ -10,9 +10,9 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from kfp_users.observe.installation.container import Configuration
-from kfp_users.observe.installation.objects import Volume
-from kfp_users.observe.installation.roles import image_version
+from kfp_users.installation.container import Configuration
+from kfp_users.installation.objects import Volume
+from kfp_users.installation.roles import image_version
 from kfp_users.results.installation import UNLIMITED, Role, Setting
 
 _NUMBER_OR_DURATION = re.compile(r"(\d{1,12}(\.\d{1,9})?(ns|us|ms|s|m|h|[KMG](i?B)?)?){1,3}")

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
+from kfp_users.installation.objects import Container, Pod
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
 from kfp_users.kube.client import KubeError
-from kfp_users.observe.installation.objects import Container, Pod
-from kfp_users.observe.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
 from kfp_users.results.installation import parse_quantity
 
 # By the names that a quota uses: pods, requests.cpu, limits.memory.

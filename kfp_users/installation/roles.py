@@ -2,7 +2,7 @@
 
 import re
 
-from kfp_users.observe.installation.objects import Container, WorkloadObject
+from kfp_users.installation.objects import Container, WorkloadObject
 from kfp_users.results.installation import Role
 
 # By a workload's name, or by its `app` label. OpenShift AI adds the installation's name, so the first match counts.

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from kfp_users.api.failures import CallFailed
+from kfp_users.installation.reader import Reader
+from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.cluster import KfpServer
-from kfp_users.observe.installation.components import describe
-from kfp_users.observe.installation.reader import Reader
 from tests.observe.fakes import web_server
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

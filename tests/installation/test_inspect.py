@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from kfp_users.cli import commands
+from tests.installation.mock import MockKube, env, recorded, thing
 from tests.observe.fakes import web_server, write_kubeconfig
-from tests.observe.installation.mock import MockKube, env, recorded, thing
 from tests.support.product import free_port
 
 

@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from kfp_users.observe.installation.objects import WorkloadObject
-from kfp_users.observe.installation.roles import image_version, main_container, role_of
+from kfp_users.installation.objects import WorkloadObject
+from kfp_users.installation.roles import image_version, main_container, role_of
 from kfp_users.results.installation import Setting
-from tests.observe.installation.mock import MockKube, deployment, env, recorded, thing
+from tests.installation.mock import MockKube, deployment, env, recorded, thing
 
 SECRET = {"secretKeyRef": {"name": "s", "key": "k"}}
 

@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from kfp_users.observe.installation.components import describe
-from tests.observe.installation.mock import SERVICE_IP, MockKube, deployment, env, recorded, thing
+from kfp_users.installation.snapshot import describe
+from tests.installation.mock import SERVICE_IP, MockKube, deployment, env, recorded, thing
 
 
 def located(kube, *arguments, namespaces=(), **options):

@@ -5,9 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from kfp_users.observe.pod_status import Condition, ContainerStatus, PodStatus
-from kfp_users.results.run_evidence import go_seconds
-from kfp_users.text import one_line
+from kfp_users.kube.pod_status import Condition, ContainerStatus, PodStatus
+from kfp_users.text import go_seconds, one_line
 
 RUN_LABEL = "pipeline/runid"
 

@@ -3,13 +3,13 @@ import pytest
 
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.cluster import Cluster, KfpServer
+from kfp_users.observe import installation as observer
 from kfp_users.observe.base import Context
-from kfp_users.observe.installation import observer
 from kfp_users.observe.observers import Observers
 from kfp_users.results.installation import Installation
 from kfp_users.results.model import Result, ServerInfo
 from kfp_users.scenario.model import Scenario
-from tests.observe.installation.mock import SERVICE_IP, MockKube, no_metrics, recorded, thing
+from tests.installation.mock import SERVICE_IP, MockKube, no_metrics, recorded, thing
 
 SCENARIO = Scenario(name="test", load=[])
 

@@ -10,15 +10,15 @@ from msgspec import Struct
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.host import ip_address, parse_host
 from kfp_users.api.session import Session
+from kfp_users.exposition import total
+from kfp_users.installation.container import Configuration
+from kfp_users.installation.objects import Pod, Service, WorkloadObject
+from kfp_users.installation.roles import main_container, role_of, role_of_name
+from kfp_users.installation.settings import argo_flag
+from kfp_users.installation.snapshot import pods_of
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
 from kfp_users.kube.cluster import KfpServer
-from kfp_users.observe.apiserver import samples
-from kfp_users.observe.installation.components import pods_of
-from kfp_users.observe.installation.container import Configuration
-from kfp_users.observe.installation.objects import Pod, Service, WorkloadObject
-from kfp_users.observe.installation.roles import main_container, role_of, role_of_name
-from kfp_users.observe.installation.settings import argo_flag
-from kfp_users.observe.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
-from kfp_users.observe.pod_json import RUN_LABEL
+from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import Role
 
 _MAX_PAGES = 4
@@ -152,7 +152,7 @@ def _prove(
                 if addresses & set(service.spec.cluster_ips) and any(map(service.selects, own)):
                     return name, f"the host is its Service {service.metadata.name}"
     with suppress(CallFailed):
-        for started in samples(server.scrape(), "process_start_time_seconds")[:1]:
+        if started := total(server.scrape().decode(errors="replace"), "process_start_time_seconds"):
             matching = [name for name in checked if _started_at(source, name, fronts, started)]
             if len(matching) == 1:
                 return matching[0], "the server's process started when its API server's container did"

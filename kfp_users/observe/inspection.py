@@ -12,13 +12,13 @@ from kfp_users.api.session import Session
 from kfp_users.api.transport import Target, Transport
 from kfp_users.database.connection import address_from
 from kfp_users.errors import ServerError
+from kfp_users.installation.discovery import server_of
+from kfp_users.installation.health import current_faults, recent_restarts
+from kfp_users.installation.reader import Reader, not_read
+from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, Cluster, KfpServer
 from kfp_users.observe.database.inspection import inspect_database
-from kfp_users.observe.installation.components import describe
-from kfp_users.observe.installation.discovery import server_of
-from kfp_users.observe.installation.health import current_faults, recent_restarts
-from kfp_users.observe.installation.reader import Reader, not_read
 from kfp_users.results.installation import Inspection, Installation
 
 _TIMEOUT = 10.0

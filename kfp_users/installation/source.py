@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 import msgspec
 
+from kfp_users.installation.grants import grant_command
+from kfp_users.installation.objects import ConfigMap, Page, Version
 from kfp_users.kube.client import Kube, KubeError
-from kfp_users.observe.access import grant_command
-from kfp_users.observe.installation.objects import ConfigMap, Page, Version
-from kfp_users.observe.pod_json import RUN_LABEL
+from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import MissingAccess
 
 T = TypeVar("T")

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from kfp_users.observe.installation.container import ConfigMaps, Configuration
-from kfp_users.observe.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
-from kfp_users.observe.installation.others import Use, named_as
-from kfp_users.observe.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
-from kfp_users.observe.installation.settings import read_settings
+from kfp_users.installation.container import ConfigMaps, Configuration
+from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
+from kfp_users.installation.others import Use, named_as
+from kfp_users.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
+from kfp_users.installation.settings import read_settings
 from kfp_users.results.installation import Installation, Node, Quota, Replica, Role, Setting, Workload
 
 _MAX_WORKLOADS = 60

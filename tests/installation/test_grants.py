@@ -1,6 +1,6 @@
 import shlex
 
-from kfp_users.observe.access import grant_command
+from kfp_users.installation.grants import grant_command
 
 
 def test_a_service_account_is_granted_a_role_in_the_namespace():

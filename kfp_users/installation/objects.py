@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct, field
 
-from kfp_users.observe.pod_status import Condition, ContainerStatus, PodStatus
+from kfp_users.kube.pod_status import Condition, ContainerStatus, PodStatus
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from kfp_users.observe.pod_json import RUN_LABEL, unix
+from kfp_users.kube.pods import RUN_LABEL, unix
 
 FAILED = ("Failed", "Error")
 _ENDED = ("Succeeded", *FAILED)

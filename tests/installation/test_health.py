@@ -2,8 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from kfp_users.observe.installation.health import FaultHistory, current_faults, recent_restarts
-from tests.observe.installation.mock import NOW, MockKube, deployment, env, recorded, thing
+from kfp_users.installation.health import FaultHistory, current_faults, recent_restarts
+from tests.installation.mock import NOW, MockKube, deployment, env, recorded, thing
 
 AGENT = "ml-pipeline-persistenceagent"
 KILLED = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2029-12-31T23:55:00Z"}}

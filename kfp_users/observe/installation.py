@@ -7,12 +7,12 @@ import gevent
 from gevent.event import Event
 from msgspec.structs import replace
 
+from kfp_users.installation.health import FaultHistory
+from kfp_users.installation.reader import Reader, not_read
+from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, KfpServer
 from kfp_users.observe.base import Context, Observer
-from kfp_users.observe.installation.components import describe
-from kfp_users.observe.installation.health import FaultHistory
-from kfp_users.observe.installation.reader import Reader, not_read
 from kfp_users.results.installation import Installation, MissingAccess, Quota, parse_quantity
 from kfp_users.results.model import Result
 

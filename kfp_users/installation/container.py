@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 
-from kfp_users.observe.installation.objects import Container, Variable
+from kfp_users.installation.objects import Container, Variable
 from kfp_users.results.installation import Setting
 
 # A ConfigMap's data by its name: empty if there is no such ConfigMap, and None if it can't be read.

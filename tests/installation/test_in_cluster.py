@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 import pytest
 
+from kfp_users.installation.health import current_faults
+from kfp_users.installation.reader import Reader
+from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import KfpServer
-from kfp_users.observe.installation.components import describe
-from kfp_users.observe.installation.health import current_faults
-from kfp_users.observe.installation.reader import Reader
-from tests.observe.installation.mock import deployment, env, no_metrics
+from tests.installation.mock import deployment, env, no_metrics
 from tests.support.product import wait_until
 
 pytestmark = pytest.mark.cluster

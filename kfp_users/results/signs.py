@@ -1,0 +1,82 @@
+"""What the components themselves showed: their logs, Warning events, changes, webhooks and volumes.
+
+A `role` is a workload's, or "node". Times are on the test's clock; for `inspect`, 0 is now. None means "not read".
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Message(Struct, kw_only=True):
+    """Errors or warnings that differ only in their names and numbers."""
+
+    role: str
+    source: Literal["log", "previous log", "event"]
+    # As kubectl names it: "pod/mysql-0".
+    object: str
+    namespace: str = ""
+    # The latest of them, without credentials. An event's begins with its reason.
+    text: str
+    # How many there were during the test, or for `inspect` in the last minutes.
+    count: int = 1
+    # Whether they are new, or much more frequent than before.
+    new: bool = True
+    first_at: float = 0.0
+    last_at: float = 0.0
+
+
+class Edit(Struct, kw_only=True):
+    """A change that someone made to the installation during the test, or shortly before."""
+
+    role: str
+    object: str
+    namespace: str = ""
+    # Such as "image", "replicas", "CLIENTQPS" or "pod template".
+    what: str
+    # None where only the time of the change is known.
+    before: str | None = None
+    after: str | None = None
+    at: float = 0.0
+
+
+class Webhook(Struct, kw_only=True):
+    """An admission webhook that is asked about new pods or Workflows where the runs execute."""
+
+    name: str
+    # As kubectl names it: "mutatingwebhookconfiguration/cache".
+    object: str
+    resources: list[Literal["pods", "workflows"]] = []
+    failure_policy: Literal["Fail", "Ignore"] = "Fail"
+    timeout_s: float = 10.0
+    # As NAMESPACE/NAME, unless it is reached by a URL, and whether that Service has a ready endpoint.
+    service: str | None = None
+    serving: bool | None = None
+    # By the metrics of Kubernetes' API server: its calls, how many of them failed, and their mean time.
+    calls: int | None = None
+    failures: int | None = None
+    mean_s: float | None = None
+
+
+class Volume(Struct, kw_only=True):
+    """At its fullest."""
+
+    role: str
+    # As kubectl names it: "persistentvolumeclaim/mysql-pv-claim", or the pod or node that has it.
+    object: str
+    namespace: str = ""
+    name: str = ""
+    capacity_bytes: int
+    free_bytes: int
+    free_inodes: int | None = None
+
+
+class Signs(Struct, kw_only=True):
+    # The roles whose logs were read.
+    logs_read: list[str] = []
+    messages: list[Message] = []
+    edits: list[Edit] = []
+    webhooks: list[Webhook] | None = None
+    volumes: list[Volume] | None = None
+    # Those of the control plane's own health checks that failed, such as etcd, with the reason that it gave.
+    failed_checks: dict[str, str] | None = None
