@@ -8,9 +8,9 @@ import click
 from kfp_users.cli.target import target_options
 
 if TYPE_CHECKING:
-    from kfp_users.diagnose.ceilings import Ceiling
-    from kfp_users.results.installation import Inspection
-    from kfp_users.results.model import Cause
+    from collections.abc import Iterable
+
+    from rich.console import RenderableType
 
 _WIDEST = 100
 
@@ -32,7 +32,7 @@ def inspect(
     no_cluster: bool,
     as_json: bool,
 ) -> None:
-    """Show what is unhealthy in a KFP installation, its limits and its components.
+    """Show what is wrong in a KFP installation now, its limits and its components.
 
     With a scenario, it also says how many times that load the limits allow. It only reads, from KFP, from Kubernetes
     and from the database of KFP_DB_URL. Exits 2 when it could see KFP neither at its API nor in Kubernetes.
@@ -44,8 +44,9 @@ def inspect(
     from kfp_users.api.names import checked_namespaces
     from kfp_users.api.transport import Target
     from kfp_users.diagnose.ceilings import ceilings
-    from kfp_users.diagnose.database_load import causes_of_slow_lists
+    from kfp_users.diagnose.causes import causes_now
     from kfp_users.observe.inspection import inspect_server
+    from kfp_users.report.installation import inspection_text
     from kfp_users.report.room import room_lines, room_of
     from kfp_users.scenario.loader import load_scenario
 
@@ -57,25 +58,24 @@ def inspect(
     found = inspect_server(target, names, kubeconfig, context, no_cluster=no_cluster)
     room = room_of(found, scenario) if scenario else None
     limits = ceilings(found.installation, multi_user=bool(found.multi_user))
-    causes = causes_of_slow_lists(found.database, found.lists)
+    causes, unexplained = causes_now(found)
     if as_json:
-        document = msgspec.structs.asdict(found) | {"ceilings": limits, "causes": causes, "room": room}
+        conclusions = {"ceilings": limits, "causes": causes, "unexplained": unexplained, "room": room}
+        document = msgspec.structs.asdict(found) | conclusions
         click.echo(msgspec.json.format(msgspec.json.encode(document)))
     else:
-        _print(found, limits, causes, list(room_lines(room)) if room else [])
+        _print(inspection_text(found, limits, causes, unexplained, list(room_lines(room)) if room else []))
     if found.api_error and found.installation.workloads is None:
         sys.exit(2)
 
 
-def _print(inspection: "Inspection", limits: "list[Ceiling]", causes: "list[Cause]", room: list[str]) -> None:
+def _print(parts: "Iterable[RenderableType]") -> None:
     from rich.console import Console
     from rich.text import Text
-
-    from kfp_users.report.installation import inspection_text
 
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = min(console.width, _WIDEST)
     with console.capture() as captured:
-        for part in inspection_text(inspection, limits, causes, room):
+        for part in parts:
             console.print(part, soft_wrap=isinstance(part, Text))
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()), color=console.is_terminal)

@@ -1,63 +1,118 @@
-"""Applies every rule to each stage that went wrong, and ranks what they find."""
+"""Locates each symptom, descends to its root, checks the components there, and ranks what that finds."""
 
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from kfp_users.diagnose.case import Case, Match, Rule, cases_of
-from kfp_users.diagnose.unexplained import what_would_tell
-from kfp_users.results.model import Cause, Finding, Result
+from kfp_users.diagnose import wording
+from kfp_users.diagnose.case import Case, case_now, case_of
+from kfp_users.diagnose.checks import check
+from kfp_users.diagnose.descend import Trail, descend
+from kfp_users.diagnose.hints import hint_for
+from kfp_users.diagnose.locate import BROKEN, SLOW, Symptom, locate
+from kfp_users.diagnose.reason import CERTAIN, LIKELY, Reason
+from kfp_users.diagnose.specialists import SPECIALISTS
+from kfp_users.diagnose.stage import Stage, wrong_stages
+from kfp_users.installation.table import PARTS, behind, title
+from kfp_users.results.installation import Inspection
+from kfp_users.results.model import Cause, Result
 
-# Roots come before the components that only pass their trouble on. The first rule to explain an error or a run's
-# problem takes it, so a step that dies for want of the metadata store is never blamed on the step.
-_ROOTS_FIRST = (
-    "generator",
-    "gateway",
-    "quota",
-    "admission",
-    "image",
-    "database",
-    "metadata_store",
-    "object_store",
-    "api_server",
-    "scheduler",
-    "node",
-    "persistence_agent",
-    "workflow_controller",
-    "step",
-)
-_RULES: list[Rule] = [rule for name in _ROOTS_FIRST for rule in import_module(f"{__package__}.rules.{name}").RULES]
 _MOST_CAUSES = 4
 
 
+class _Link(NamedTuple):
+    symptom: Symptom
+    trail: Trail
+    reason: Reason
+    # Whether nothing but the hand-over points at its component.
+    only_located: bool = False
+
+
 def add_causes(result: Result) -> None:
-    """Sets `causes` and `unexplained` from the result's own evidence."""
-    cases = cases_of(result)
-    found: dict[tuple[Rule, str], Cause] = {}
-    for case in cases:
-        for rule, match in _matches(case):
-            # Two rules may come to the same conclusion.
-            if all(cause.summary != match.cause.summary for cause in found.values()):
-                found.setdefault((rule, match.subject), match.cause)
-    result.causes = list(found.values())[:_MOST_CAUSES]
-    result.unexplained = [] if found or not cases else what_would_tell(cases[0])
+    """Sets `causes` and `unexplained`, and the next step of a finding that has none, from the result's own evidence."""
+    cases = [case_of(stage) for stage in wrong_stages(result)]
+    result.causes = distinct(cause for case in cases for cause in causes_of(case))
+    result.unexplained = [] if result.causes or not cases else wording.unexplained(cases[0], locate(cases[0]))
+    for finding in result.findings:
+        if finding.cause and result.causes:
+            finding.advice = finding.advice or result.causes[0].advice
 
 
-def name_cause(finding: Finding, result: Result) -> Finding:
-    """Replaces a finding's general advice with the actual cause, if it found trouble and the rules know why."""
-    causes = (cause for case in cases_of(result) for cause in causes_of(case))
-    if finding.cause and (cause := next(causes, None)):
-        finding.headline, finding.advice = f"{finding.headline} {cause.summary}", cause.advice
-    return finding
+def causes_in(result: Result, index: int) -> list[Cause]:
+    return causes_of(case_of(Stage(result, index)))
+
+
+def causes_now(inspection: Inspection) -> tuple[list[Cause], list[str]]:
+    """Also gives what is known of trouble that has no cause."""
+    case = case_now(inspection)
+    causes = distinct(causes_of(case))
+    return causes, [] if causes else wording.unexplained(case, locate(case))
+
+
+def distinct(causes: Iterable[Cause]) -> list[Cause]:
+    found: dict[tuple[str, str, str], Cause] = {}
+    for cause in causes:
+        found.setdefault((cause.component, cause.kind, cause.advice), cause)
+    return list(found.values())[:_MOST_CAUSES]
 
 
 def causes_of(case: Case) -> list[Cause]:
-    """Of one stage, the likeliest first."""
-    return [match.cause for _, match in _matches(case)]
+    """The likeliest first."""
+    links = [link for symptom in locate(case) for link in _explain(case, symptom)]
+    shown = {link.reason.component for link in links if not link.only_located}
+    groups: dict[tuple[str, str], list[_Link]] = {}
+    for link in sorted(links, key=lambda link: -_weight([link])):
+        # An owner whose supplier has been shown to be at fault is only its messenger.
+        if not (link.only_located and shown & set(link.symptom.suspects)):
+            groups.setdefault((link.reason.component, link.reason.what), []).append(link)
+    return [
+        wording.cause(case, group[0].reason, [link.symptom for link in group], [link.trail for link in group])
+        for group in sorted(groups.values(), key=lambda group: -_weight(group))
+    ]
 
 
-def _matches(case: Case) -> list[tuple[Rule, Match]]:
-    found = []
-    for rule in _RULES:
-        for match in list(rule(case)):
-            found.append((rule, match))
-            case = case.without(match.explains)
-    return sorted(found, key=lambda each: -each[1].weight)
+def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
+    trail = descend(case, symptom)
+    suspects = behind(trail.root) if trail.root and trail.named else symptom.suspects
+    # What is slow on the way makes calls pile up at its end. Elsewhere, only the trail's end can be at fault.
+    asked = [name for name in PARTS if name in suspects or name == "node" or (symptom.waited and name in symptom.suspects)]
+    told = replace(symptom, words=trail.words)
+    reasons = [each for name in asked for each in check(case, name, told) if name in suspects or each.kind == "resources"]
+    reasons += [each for name in asked for find in SPECIALISTS.get(name, ()) for each in find(case, told)]
+    reasons.sort(key=lambda each: -each.strength)
+    if reasons and (reasons[0].strength >= LIKELY or not trail.named or reasons[0].component == trail.root):
+        others = reasons[1:2] if symptom.severity == SLOW and reasons[0].strength < 1 else []
+        for reason in [reasons[0], *(each for each in others if each.strength >= LIKELY)]:
+            yield _Link(symptom, trail if reason.component in suspects else Trail(None, False, ()), reason)
+    elif trail.root:
+        yield from _by_its_words(case, symptom, trail)
+
+
+def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]:
+    """No check failed, so all that is known is what the root and its callers said."""
+    assert trail.root is not None
+    part, name = PARTS[trail.root], title(trail.root)
+    slow = symptom.severity == SLOW and not trail.named
+    what = f"{name} {'was slow' if slow else 'failed'} to {part.job}"
+    reason = Reason(trail.root, part.kind, what, part.advice, symptom.share if symptom.effect or symptom.problem else 0)
+    settled = trail.named or symptom.sure
+    # Words that are known also settle an owner who was only a suspect.
+    words = [*trail.words, *(each.text for each in case.said_by(trail.root) if settled or each.count > 1)]
+    words += wording.state_words(symptom) if settled else []
+    hint = hint_for(trail.root, name, words) if settled or words else None
+    if hint:
+        reason = replace(reason, kind=hint.kind, what=hint.what, advice=hint.advice or part.advice)
+    if hint or settled:
+        # The steps' own time is the same at any load.
+        strength = reason.strength - (symptom.part == "user_code")
+        yield _Link(symptom, trail, replace(reason, strength=strength), not (trail.named or (hint and symptom.share)))
+
+
+def _weight(links: Sequence[_Link]) -> float:
+    """What failed outweighs what was slow, and more of it outweighs less."""
+    worst = max(link.symptom.severity for link in links)
+    strength = max(link.reason.strength for link in links)
+    if worst < BROKEN:
+        return worst + min(strength, 0.99)
+    share = sum(link.symptom.share for link in links if link.symptom.severity == worst)
+    return worst + 0.99 * min(share, 1.0) + (strength >= CERTAIN)

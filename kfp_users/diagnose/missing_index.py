@@ -17,13 +17,20 @@ class MissingIndex(NamedTuple):
     columns: list[str]
 
     @property
+    def name(self) -> str:
+        return "_".join([self.table.name, *self.columns]).lower()[:64]
+
+    @property
+    def undo(self) -> str:
+        return f"DROP INDEX {_name(self.name)} ON {_name(self.table.schema)}.{_name(self.table.name)};"
+
+    @property
     def command(self) -> str:
-        name = "_".join([self.table.name, *self.columns]).lower()[:64]
         parts = ", ".join(
             f"{_name(column)}({_TEXT_PREFIX})" if _is_text(self.table, column) else _name(column)
             for column in self.columns
         )
-        return f"CREATE INDEX {_name(name)} ON {_name(self.table.schema)}.{_name(self.table.name)} ({parts});"
+        return f"CREATE INDEX {_name(self.name)} ON {_name(self.table.schema)}.{_name(self.table.name)} ({parts});"
 
 
 def missing_index(database: Database, statement: Statement) -> MissingIndex | None:

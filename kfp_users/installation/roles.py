@@ -3,35 +3,20 @@
 import re
 
 from kfp_users.installation.objects import Container, WorkloadObject
+from kfp_users.installation.table import PARTS
 from kfp_users.results.installation import Role
 
-# By a workload's name, or by its `app` label. OpenShift AI adds the installation's name, so the first match counts.
-_NAMES: list[tuple[Role, str]] = [
-    ("persistence-agent", r"(.+-)?ml-pipeline-persistenceagent|ds-pipeline-persistenceagent-.+"),
-    ("schedule-controller", r"(.+-)?ml-pipeline-scheduledworkflow|ds-pipeline-scheduledworkflow-.+"),
-    ("workflow-controller", r"(argo.*-)?workflow-controller|ds-pipeline-workflow-controller-.+"),
-    ("metadata-store", r"metadata-grpc(-deployment|-server|-service)?|ds-pipeline-metadata-grpc-.+"),
-    ("ui", r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+"),
-    ("other", r"ds-pipeline-(metadata|visualization).*"),
-    ("api-server", r"(.+-)?ml-pipeline|ds-pipeline-.+"),
-    ("database", r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy"),
-    ("object-store", r"minio(-.+)?|seaweedfs"),
-]
-# By the last part of an image's name. Databases and object stores are left out: other software runs the same images.
-_IMAGES: dict[Role, str] = {
-    "api-server": r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
-    "persistence-agent": r"(kfp-|(odh-ml|ds)-pipelines-)?persistence-?agent.*",
-    "schedule-controller": r"(kfp-|(odh-ml|ds)-pipelines-)?scheduled-?workflow.*",
-    "workflow-controller": r"(.*argo-?)?workflow-?controller.*",
-    "metadata-store": r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
-    "ui": r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*",
-}
+# By a workload's name or its `app` label, and by the last part of its image's name. Databases and object stores have
+# no images here, since other software runs the same ones.
+_NAMES: dict[Role, str] = {part.role: part.names for part in PARTS.values() if part.role and part.names}
+_IMAGES: dict[Role, str] = {part.role: part.images for part in PARTS.values() if part.role and part.images}
+_NAMES["ui"], _IMAGES["ui"] = r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+", r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*"
 _OLDER_IMAGES: dict[str, Role] = {"ml-pipeline/api-server": "api-server", "ml-pipeline/frontend": "ui"}
 _SIDECARS = re.compile(r"istio-proxy|oauth2?-proxy|kube-rbac-proxy|linkerd-proxy|cloud-?sql-proxy")
 
 
 def role_of_name(name: str) -> Role:
-    return next((role for role, pattern in _NAMES if re.fullmatch(pattern, name)), "other")
+    return next((role for role, pattern in _NAMES.items() if re.fullmatch(pattern, name)), "other")
 
 
 def role_of(workload: WorkloadObject) -> Role:

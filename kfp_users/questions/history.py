@@ -5,7 +5,6 @@ from math import inf
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.diagnose.causes import name_cause
 from kfp_users.questions import Details, Question
 from kfp_users.results.forecast import add_forecast
 from kfp_users.results.histogram import Histogram
@@ -21,7 +20,6 @@ _ENOUGH_CALLS = 5
 # Replies whose sizes differ by more than this factor are different work, however much is stored.
 _SAME_SIZE = 1.3
 _QUESTION = "Does it slow down as history grows?"
-_ADVICE = "Delete old runs (archiving keeps them), or list by experiment. With KFP_DB_URL, a test names the statement."
 
 
 class _Point(NamedTuple):
@@ -63,7 +61,6 @@ class History(Question):
         finding = explain_history(self.scenario, result.stages, result.expectations)
         if finding.cause == "history":
             _add_breaking_size(finding, result)
-        name_cause(finding, result)
         add_forecast(finding, result)
         return finding
 
@@ -92,7 +89,7 @@ def explain_history(scenario: Scenario, stages: Sequence[StageResult], judgement
         finding.cause, finding.advice = CANT_TELL, "Give each stage a larger `preload`, from a full page of rows up."
         sentences = [f"There is nothing to compare: no list was {why}."]
     elif slowed:
-        finding.cause, finding.advice = "history", _ADVICE
+        finding.cause = "history"
         sentences = [f"{worst.change}."]
         if level := [each.load.name for each in curves if each.level and not {each.load.name, "api"} & set(misses)]:
             sentences.append(f"{', '.join(level)} did not slow down.")

@@ -48,10 +48,6 @@ def explain_metrics(limit: MetricsLimit, stages: Sequence[StageResult], line: st
             )
     if limit.broken is not None or limit.unreadable:
         finding.cause = "configured limit"
-        finding.advice = (
-            "Raise DBConfig.MySQLConfig.GroupConcatMaxLen in the API server's config (4194304 as shipped, 1024 if "
-            "unset). It limits bytes, so longer names lower the count."
-        )
     if limit.unreadable:
         finding.headline = "No metric can be read: the database truncates a run that has tasks."
     elif limit.broken is not None:

@@ -1,7 +1,6 @@
 """How long do pods take to start, and where does the time go?"""
 
 from kfp_users import text
-from kfp_users.diagnose.causes import name_cause
 from kfp_users.questions import Details, Question
 from kfp_users.results.judge import samples_needed
 from kfp_users.results.model import Finding, Judgement, PodsResult, Result
@@ -10,31 +9,13 @@ from kfp_users.results.shortfall import CANT_TELL
 
 _ASKED = "How long do pods take to start?"
 
-# For each phase: the cause, and what to look at.
-_SLOW = {
-    SCHEDULING: (
-        "scheduling",
-        "Pods waited for a node. Look at free CPU, memory and devices, at the autoscaler and at the scheduler's queue.",
-    ),
-    PULLING: (
-        "image pulls",
-        "Pre-pull the images onto the nodes, use a closer registry, or turn off the kubelet's serializeImagePulls.",
-    ),
-    STARTING: (
-        "container start",
-        "Look at the nodes: their CPU, the container runtime, the network plugin, volume mounts and init containers.",
-    ),
-    REPORTING: (
-        "status reporting",
-        "Containers ran well before Kubernetes reported it. Look at the kubelet's kubeAPIQPS and at the control plane.",
-    ),
-}
+_SLOW = {SCHEDULING: "scheduling", PULLING: "image pulls", STARTING: "container start", REPORTING: "status reporting"}
 
 
 class PodStartup(Question):
     def answer(self, result: Result, details: Details) -> Finding:
         stopped = result.ended_by in ("stopped", "aborted") and result.runs.unfinished > 0
-        return name_cause(explain_pod_startup(result.pods, result.expectations, stopped=stopped), result)
+        return explain_pod_startup(result.pods, result.expectations, stopped=stopped)
 
 
 QUESTION = PodStartup
@@ -62,7 +43,6 @@ def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *,
         reason = max(pods.waiting, key=pods.waiting.__getitem__, default="Pending")
         finding.headline = f"{pods.never_started:,} of {text.plural(pods.pods, 'pod')} {never}: {reason}."
         finding.cause = CANT_TELL if stopped else "never started"
-        finding.advice = "Run again with `cleanup: never`, and `kubectl describe` a pod that is still pending."
         return finding
 
     slow_end = "at p99" if pods.startup_s.count >= samples_needed("p99") else "at most"
@@ -84,7 +64,7 @@ def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *,
         finding.cause = CANT_TELL
     else:
         finding.headline += f" The longest phase was: {slowest}."
-        finding.cause, finding.advice = _SLOW[slowest]
+        finding.cause = _SLOW[slowest]
     return finding
 
 

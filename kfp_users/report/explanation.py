@@ -1,9 +1,13 @@
 """Which causes, findings and expectations lead a result, and in which words. The outputs share these choices."""
 
-import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import structs
+
 from kfp_users import text
+from kfp_users.results.installation import MissingAccess
+from kfp_users.results.shortfall import CANT_TELL
 from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, ErrorGroup, Finding, Judgement, Result
 from kfp_users.results.run_evidence import RunProblem
@@ -11,12 +15,11 @@ from kfp_users.results.verdict import describe
 
 # Long enough that no command is cut.
 LONGEST_ADVICE = 8000
-_COMMAND = re.compile(": (?=kubectl |CREATE INDEX |SET PERSIST |GRANT )")
 
 
-class Advice(NamedTuple):
-    sentence: str
-    command: str
+class Commands(NamedTuple):
+    title: str
+    lines: Sequence[str]
 
 
 def heading(result: Result) -> str:
@@ -29,23 +32,28 @@ def labels(cause: Cause) -> list[str]:
     return list(dict.fromkeys((cause.component, cause.kind)))
 
 
-def advice(step: str) -> Advice:
-    """A command that ends a next step is set apart, so that it can be copied."""
-    sentence, *command = _COMMAND.split(text.one_line(step, LONGEST_ADVICE), maxsplit=1)
-    return Advice(f"{sentence}:", command[0]) if command else Advice(sentence, "")
+def commands(of: Cause | MissingAccess) -> list[Commands]:
+    if isinstance(of, MissingAccess):
+        groups = [Commands("An administrator can do that with:", of.commands), Commands("To undo it:", of.undo)]
+    elif of.fix:
+        groups = [Commands("To do that:", of.fix.commands), Commands("To undo it:", of.fix.undo)]
+    else:
+        groups = [Commands("To see more:", of.look)]
+    return [each for each in groups if each.lines]
+
+
+def location(result: Result) -> str:
+    """Where it went wrong, for a result that has no cause. A finding may still have its answer."""
+    answered = any(each.cause not in (None, CANT_TELL) for each in result.findings)
+    return result.unexplained[0] + f" {CAUSE_NOT_KNOWN}" * (not answered)
 
 
 def finding_shown(finding: Finding, result: Result) -> Finding:
     """Without what the causes and the verdict's reasons already say."""
-    headline = finding.headline
-    for sentence in [cause.summary for cause in result.causes] + [CAUSE_NOT_KNOWN] * bool(result.unexplained):
-        headline = headline.removesuffix(f" {sentence}").replace(f" {sentence} ", " ")
-    said = {*result.reasons, *_evidence(result), *(cause.summary for cause in result.causes)}
-    return Finding(
-        question=finding.question,
-        headline=headline,
-        cause=None if result.causes or result.unexplained else finding.cause,
-        evidence=[line for line in finding.evidence if line not in said],
+    return structs.replace(
+        finding,
+        cause=None if result.causes or (result.unexplained and finding.cause == CANT_TELL) else finding.cause,
+        evidence=[line for line in finding.evidence if line not in result.reasons],
         advice=None if any(finding.advice == cause.advice for cause in result.causes) else finding.advice,
     )
 
@@ -69,37 +77,16 @@ def reasons(result: Result) -> list[str]:
     return [reason for reason in result.reasons if reason not in others] or result.reasons
 
 
-def problem_place(problem: RunProblem) -> str:
-    """Such as "pipeline p, step train"."""
-    step = f"step {problem.step}" if problem.step else ""
-    if problem.driver:
-        step = f"KFP's driver for {step or 'the run'}"
-    return ", ".join(filter(None, [problem.pipeline and f"pipeline {problem.pipeline}", step])) or "the whole run"
-
-
 def problem_line(problem: RunProblem) -> str:
-    code = "" if problem.exit_code is None else f", exit code {problem.exit_code}"
-    return f"{text.plural(problem.runs, 'run')} {problem.effect} in {problem_place(problem)} ({problem.state}{code})"
+    return f"{text.plural(problem.runs, 'run')} {problem.effect} at {problem.place()}"
 
 
 def unquoted_problems(result: Result) -> list[RunProblem]:
-    """Why runs failed or are stuck, where no cause has said so."""
-    evidence = _evidence(result)
-
-    def quoted(problem: RunProblem) -> bool:
-        return any(f"({problem.state}" in line and problem.step in line for line in evidence)
-
-    return [problem for problem in result.run_problems if problem.effect != "delayed" and not quoted(problem)]
+    """Why runs failed or are stuck, where no cause accounts for it."""
+    taken = {at for cause in result.causes for at in cause.run_problems}
+    return [each for at, each in enumerate(result.run_problems) if each.effect != "delayed" and at not in taken]
 
 
 def unquoted_errors(result: Result) -> list[ErrorGroup]:
-    evidence = _evidence(result)
-    return [
-        group
-        for group in result.errors
-        if not any(line.endswith(f"{group.operation}: {group.error_class}: {group.example}") for line in evidence)
-    ]
-
-
-def _evidence(result: Result) -> list[str]:
-    return [line for cause in result.causes for line in cause.evidence] + result.unexplained
+    taken = {at for cause in result.causes for at in cause.errors}
+    return [group for at, group in enumerate(result.errors) if at not in taken]

@@ -11,21 +11,15 @@ from rich.text import Text
 
 from kfp_users import text
 from kfp_users.diagnose.ceilings import Ceiling
-from kfp_users.diagnose.database_load import SLOW_LIST_SECONDS
-from kfp_users.report import database, explanation
+from kfp_users.diagnose.case import SLOW_LIST_SECONDS
+from kfp_users.installation.table import PARTS, title
+from kfp_users.report import database
+from kfp_users.report.terminal import cause_lines, command_lines
 from kfp_users.results.installation import Fault, Inspection, Installation, Node, Setting, Workload, parse_quantity
 from kfp_users.results.model import Cause
 
-ROLE_NAMES = {
-    "api-server": "API server",
-    "persistence-agent": "Persistence agent",
-    "workflow-controller": "Argo's controller",
-    "schedule-controller": "Schedule controller",
-    "metadata-store": "Metadata store",
-    "database": "Database",
-    "object-store": "Object store",
-    "ui": "UI",
-}
+ROLE_NAMES = {part.role: title(name).removeprefix("The ") for name, part in PARTS.items() if part.role}
+ROLE_NAMES = {role: name[0].upper() + name[1:] for role, name in ROLE_NAMES.items()} | {"ui": "UI"}
 _MAX_NODE_KINDS = 8
 _LABEL_WIDTH = 12
 
@@ -59,12 +53,12 @@ def sections(installation: Installation) -> list[Section]:
         found.append(_nodes(installation.nodes, installation.node_count))
     return [
         Section(
-            title,
+            name,
             text.one_line(subject),
             [(text.one_line(label), text.one_line(value)) for label, value in rows],
             settings,
         )
-        for title, subject, rows, settings in found
+        for name, subject, rows, settings in found
     ]
 
 
@@ -93,16 +87,20 @@ def fault_text(fault: Fault) -> str:
 
 
 def inspection_text(
-    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = (), room: Sequence[str] = ()
+    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = (), unexplained: Sequence[str] = (), room: Sequence[str] = ()
 ) -> Iterator[RenderableType]:
     """A Text is a command or a short line, which the caller must not wrap."""
     installation = inspection.installation
     mark = "" if inspection.confirmed_by else " (unconfirmed)"
     yield from _opening(inspection)
-    if inspection.api_error or installation.context is not None:
+    if causes or unexplained:
+        yield _heading(f"What is wrong now{mark if installation.context is not None else ''}")
+        yield from cause_lines(causes)
+        yield from (_paragraph(text.one_line(line, 1000), 2 * bool(at)) for at, line in enumerate(unexplained))
+    if inspection.faults or not (causes or unexplained or installation.context is None):
         yield from _health(inspection, mark)
     if inspection.lists:
-        yield from _lists(inspection, causes)
+        yield from _lists(inspection)
     if ceilings:
         yield _heading(f"Ceilings that the settings imply{mark}")
         yield _rows((Text(ceiling_text(each), "bold"), text.one_line(each.arithmetic)) for each in ceilings)
@@ -112,8 +110,8 @@ def inspection_text(
         yield from (_paragraph(text.one_line(line, 1000), 4 if line.startswith(" ") else 2) for line in room)
     if found := sections(installation):
         yield _heading(f"Components{mark}")
-        for title, subject, *blocks in found:
-            yield Padding(Text.assemble((title, "bold"), f": {subject}"), (0, 0, 0, 2), expand=False)
+        for name, subject, *blocks in found:
+            yield Padding(Text.assemble((name, "bold"), f": {subject}"), (0, 0, 0, 2), expand=False)
             for rows in filter(None, blocks):
                 yield _rows(((Text(label.ljust(_LABEL_WIDTH), "dim"), value) for label, value in rows), indent=4)
     if inspection.database:
@@ -123,11 +121,8 @@ def inspection_text(
         yield _heading("Not read")
         for missing in inspection.missing_access:
             yield _paragraph(text.one_line(missing.why, 1000), 2)
-            if missing.fix.startswith("kubectl "):
-                yield _paragraph("An administrator can grant it with:", 2)
-                yield from (Text(f"    {text.one_line(line, 2000)}") for line in missing.fix.split(" && "))
-            else:
-                yield _paragraph(text.one_line(missing.fix, 1000), 2)
+            yield _paragraph(text.one_line(missing.fix, 1000), 2)
+            yield from command_lines(missing)
 
 
 def _opening(inspection: Inspection) -> Iterator[RenderableType]:
@@ -148,12 +143,9 @@ def _opening(inspection: Inspection) -> Iterator[RenderableType]:
 
 
 def _health(inspection: Inspection, mark: str) -> Iterator[RenderableType]:
-    rows = [(Text("API", "bold red"), text.one_line(inspection.api_error, 1000))] if inspection.api_error else []
-    for fault in inspection.faults:
-        rows.append((Text(fault.state, "bold red" if fault.state == "down" else "yellow"), fault_text(fault)))
-    if rows:
-        yield _heading(f"Unhealthy now{mark if inspection.faults else ''}")
-        yield _rows(rows)
+    if faults := inspection.faults:
+        yield _heading(f"Unhealthy now{mark}")
+        yield _rows((Text(each.state, "bold red" if each.state == "down" else "yellow"), fault_text(each)) for each in faults)
     elif inspection.installation.workloads is None:
         yield _heading("The components' health is not available.")
     else:
@@ -162,7 +154,7 @@ def _health(inspection: Inspection, mark: str) -> Iterator[RenderableType]:
         yield _heading(f"{extent} unhealthy now{mark}.")
 
 
-def _lists(inspection: Inspection, causes: Sequence[Cause]) -> Iterator[RenderableType]:
+def _lists(inspection: Inspection) -> Iterator[RenderableType]:
     yield _heading("The newest 10 of each list, asked for once")
     yield _rows(
         (
@@ -171,15 +163,6 @@ def _lists(inspection: Inspection, causes: Sequence[Cause]) -> Iterator[Renderab
         )
         for each in inspection.lists
     )
-    for cause in causes:
-        step = explanation.advice(cause.advice)
-        yield Text()
-        yield _paragraph(text.one_line(cause.summary, 1000), 2, "bold")
-        yield from (_paragraph(text.one_line(line, 1000), 4) for line in cause.evidence)
-        yield _paragraph(f"Next: {step.sentence}", 4)
-        if step.command:
-            yield Text(f"      {step.command}", "cyan")
-
 
 def _heading(title: str) -> RenderableType:
     return Text(f"\n{title}", "bold")

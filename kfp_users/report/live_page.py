@@ -134,7 +134,7 @@ def _figures(now: Progress, result: Result) -> str:
         lines=list(progress.lines(result, now.status)),
         drops=list(progress.drops(result)),
         errors=result.errors[:_MOST_ERRORS],
-        problems=[(explanation.problem_line(each), each.message) for each in result.run_problems[:_MOST_ERRORS]],
+        problems=[(explanation.problem_line(each), each.detail()) for each in result.run_problems[:_MOST_ERRORS]],
         expectations=list(progress.expectations(result)),
         run_states=_run_states(result, now.status.run_states if now.status else {}),
     )

@@ -6,7 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.diagnose.so_far import too_early
+from kfp_users.diagnose.live import too_early
 from kfp_users.report import explanation, words
 from kfp_users.report.live import Status
 from kfp_users.results.model import Cause, Judgement, OperationResult, Result

@@ -55,7 +55,7 @@ def rows(now: Progress) -> Iterator[Row]:
     yield from _operations(result, now.status)
     yield from _runs(result)
     for trouble in explanation.unquoted_problems(result)[:_MOST_PROBLEMS]:
-        yield _row("Run problem", detail=f"{explanation.problem_line(trouble)} {trouble.message}")
+        yield _row("Run problem", detail=f"{explanation.problem_line(trouble)}: {trouble.detail()}")
     for each, outcome in progress.expectations(result):
         state = outcome if each.stage is None else f"{outcome} in stage {each.stage + 1}"
         yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
@@ -66,6 +66,8 @@ def _causes(title: str, causes: list[Cause]) -> Iterator[Row]:
         yield _row(title, measured=", ".join(explanation.labels(cause)), detail=cause.summary)
         yield from (_row("Evidence", detail=line) for line in cause.evidence)
         yield _row("Next step", detail=cause.advice)
+        for heading, lines in explanation.commands(cause):
+            yield _row(heading.rstrip(":"), detail=" && ".join(lines))
 
 
 def _answer(result: Result) -> Iterator[Row]:

@@ -14,7 +14,8 @@ from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_
 from kfp_users.report import explanation, words
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
-from kfp_users.results.model import CAUSE_NOT_KNOWN, Cleanup, Judgement, Result
+from kfp_users.results.installation import MissingAccess
+from kfp_users.results.model import Cause, Cleanup, Judgement, Result
 from kfp_users.results.run_evidence import PART_NAMES
 
 SIMULATED = "SIMULATED: the target is a simulator, so these figures say nothing about KFP."
@@ -122,8 +123,8 @@ def _last_lines(result: Result) -> Iterator[Text]:
     cause = text.one_line(result.causes[0].summary, 600) if result.causes else ""
     if capacity := found_capacity(result):
         yield Text(f"Capacity: {text.one_line(capacity.range)}", "bold cyan")
-        if capacity.failing_stage is not None:
-            yield Text(f"  Limit: {cause or 'its cause is not known.'}", "bold")
+        if capacity.failing_stage is not None and (limit := cause or result.unexplained and explanation.location(result)):
+            yield Text(f"  Limit: {text.one_line(limit, 600)}", "bold")
         why = ", with exit code 1, only because a higher rate failed." if result.verdict == "failed" else ""
         yield Text(f"{verdict}{why}", "dim" if why else _STYLES[result.verdict])
         return
@@ -139,27 +140,36 @@ def _last_lines(result: Result) -> Iterator[Text]:
 def _causes(result: Result) -> Iterator[Text]:
     if result.causes or result.unexplained:
         yield Text(explanation.heading(result), "dim")
-    for number, cause in enumerate(result.causes):
+    yield from cause_lines(result.causes)
+    if result.unexplained and not result.causes:
+        yield Text(text.one_line(explanation.location(result), 1000), "bold")
+        yield from _evidence(result.unexplained[1:])
+        yield from (line for missing in result.missing_access[:2] for line in command_lines(missing))
+
+
+def cause_lines(causes: Iterable[Cause]) -> Iterator[Text]:
+    for number, cause in enumerate(causes):
         if number:
             yield Text()
         summary = f"{'Also: ' if number else ''}{text.one_line(cause.summary, 1000)}"
         yield Text.assemble((summary, "bold"), (f" [{', '.join(explanation.labels(cause))}]", "cyan"))
         yield from _evidence(cause.evidence)
-        yield from _next_step(cause.advice)
-    if result.unexplained and not result.causes:
-        yield Text(CAUSE_NOT_KNOWN, "bold")
-        yield from _evidence(result.unexplained)
+        yield _next_step(cause.advice)
+        yield from command_lines(cause)
+
+
+def command_lines(of: Cause | MissingAccess) -> Iterator[Text]:
+    for title, lines in explanation.commands(of):
+        yield Text(f"  {title}", "dim")
+        yield from (Text(f"    {text.one_line(line, explanation.LONGEST_ADVICE)}", "cyan") for line in lines)
 
 
 def _evidence(lines: Iterable[str]) -> Iterator[Text]:
     return (Text(f"  {text.one_line(line, explanation.LONGEST_ADVICE)}") for line in lines)
 
 
-def _next_step(step: str) -> Iterator[Text]:
-    advice = explanation.advice(step)
-    yield Text.assemble(("  Next: ", "bold"), advice.sentence)
-    if advice.command:
-        yield Text(f"    {advice.command}", "cyan")
+def _next_step(step: str) -> Text:
+    return Text.assemble(("  Next: ", "bold"), text.one_line(step, explanation.LONGEST_ADVICE))
 
 
 def cleanup_line(cleanup: Cleanup) -> str:
@@ -225,8 +235,7 @@ def _breakdown(result: Result) -> Table:
 def _problems(result: Result) -> Iterator[Text]:
     problems = explanation.unquoted_problems(result)
     for problem in problems[:_MOST_PROBLEMS]:
-        line = explanation.problem_line(problem)
-        yield Text(text.one_line(f"{line}: {problem.message}" if problem.message else line, 600))
+        yield Text(text.one_line(f"{explanation.problem_line(problem)}: {problem.detail()}", 600))
     if more := problems[_MOST_PROBLEMS:]:
         yield Text(f"The report has {text.plural(len(more), 'more problem')} of runs.")
 
@@ -292,4 +301,4 @@ def _findings(result: Result) -> Iterator[Text]:
         yield Text(text.one_line(finding.headline, 1000), "bold")
         yield from _evidence(finding.evidence)
         if finding.advice:
-            yield from _next_step(finding.advice)
+            yield _next_step(finding.advice)

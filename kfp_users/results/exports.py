@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kfp_users.results.model import CAUSE_NOT_KNOWN, Result, RunRecord
+from kfp_users.results.model import Result, RunRecord
 from kfp_users.results.verdict import describe
 from kfp_users.text import csv_cell, one_line
 
@@ -75,4 +75,5 @@ def _explanation(result: Result) -> list[str]:
     lines = []
     for cause in result.causes:
         lines += [f"{cause.summary} [{cause.component}, {cause.kind}]", *cause.evidence, f"Next: {cause.advice}"]
-    return lines or ([CAUSE_NOT_KNOWN, *result.unexplained] if result.unexplained else [])
+        lines += [*cause.fix.commands, "To undo it:", *cause.fix.undo] if cause.fix else cause.look
+    return lines or result.unexplained

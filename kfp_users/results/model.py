@@ -45,6 +45,8 @@ Kind = Literal["bug", "configured limit", "resources", "generator", "unavailable
 Unit = Literal["seconds", "bytes", "cores", "number", "share"]
 EXIT_CODES: dict[Verdict, int] = {"passed": 0, "failed": 1, "invalid": 3}
 CAUSE_NOT_KNOWN = "The cause is not known."
+# What a finding calls the two ways in which a fan-out can lack pods.
+POD_CAP, POD_START_RATE = "parallelism cap", "pod start rate"
 
 
 class ServerInfo(Struct, kw_only=True):
@@ -404,7 +406,7 @@ class Result(Struct, kw_only=True):
     findings: list[Finding] = []
     # The likeliest first. A healthy test has none.
     causes: list[Cause] = []
-    # When something went wrong and no cause was found: what was ruled out, and which access would settle it.
+    # When something went wrong and no cause was found: where, whose job that is, what was ruled out, and what next.
     unexplained: list[str] = []
     # What could not be measured, and other cautions.
     notes: list[str] = []

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from kfp_users.compare.likeness import differences
-from kfp_users.diagnose.so_far import causes_so_far
+from kfp_users.diagnose.live import causes_so_far
 from kfp_users.report import live_page
 from kfp_users.report.live import Status
 from kfp_users.report.progress import Progress

@@ -9,7 +9,7 @@ from locust.env import Environment
 from locust.runners import MasterRunner
 
 from kfp_users import text
-from kfp_users.diagnose.so_far import causes_so_far
+from kfp_users.diagnose.live import causes_so_far
 from kfp_users.errors import InputError
 from kfp_users.master.preflight import PreparedTest, TestRequest
 from kfp_users.master.runner import TestRunner

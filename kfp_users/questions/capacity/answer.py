@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from statistics import fmean
 
 from kfp_users import text
-from kfp_users.diagnose.case import case_of
-from kfp_users.diagnose.causes import causes_of
+from kfp_users.diagnose.causes import causes_in
 from kfp_users.questions.capacity.conclusion import Conclusion
 from kfp_users.questions.capacity.failing_line import first_to_fail
 from kfp_users.questions.capacity.headroom import add_each_line, is_mix, times
 from kfp_users.questions.capacity.wording import amount, load_of, trial_line
 from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.forecast import add_forecast
-from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, Finding, Result, StageResult
+from kfp_users.results.model import Cause, Finding, Result, StageResult
 from kfp_users.results.shortfall import CANT_TELL
 
 _QUESTION = "How much can it take, and what fails first?"
@@ -113,17 +112,17 @@ def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], findin
         return f"{symptom}, but that was seen only once."
     # A rate just above the limit may show too little of it, and a higher one more.
     higher = [i for i, each in enumerate(result.stages) if each.verdict == "failed" and each.scale >= stage.scale]
-    cause = next((cause for each in (index, *higher) for cause in causes_of(case_of(result, each))), None)
+    cause = next((cause for each in (index, *higher) for cause in causes_in(result, each)), None)
     finding.cause, finding.advice = (_stored_kind(cause), cause.advice) if cause else (CANT_TELL, finding.advice)
-    return f"{symptom}. {cause.summary if cause else CAUSE_NOT_KNOWN}"
+    return f"{symptom}."
 
 
 def _set_aside(result: Result, found: Conclusion, name: str, finding: Finding) -> str:
     index, why = found.set_aside[name]
-    cause = next(iter(causes_of(case_of(result, index))), None)
+    cause = next(iter(causes_in(result, index)), None)
     if found.upper is None:
         finding.cause, finding.advice = "bug" if cause else CANT_TELL, cause.advice if cause else None
-    return f"{name} fails even alone ({why}), so it was left out{f'. {cause.summary}' if cause else '.'}"
+    return f"{name} fails even alone ({why}), so it was left out."
 
 
 def _symptom(result: Result, index: int) -> str:

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 
 from kfp_users import plot, text
-from kfp_users.diagnose.busy_nodes import busy_nodes, node_line
-from kfp_users.diagnose.case import case_of
-from kfp_users.diagnose.causes import name_cause
-from kfp_users.diagnose.run_time import largest_parts
+from kfp_users.diagnose.locate import largest_parts
 from kfp_users.plot import Chart
 from kfp_users.questions import Details, Question
-from kfp_users.questions.parallelism.answer import LIMIT_IGNORED, explain_parallelism
+from kfp_users.questions.parallelism.answer import explain_parallelism
 from kfp_users.questions.parallelism.fanout import Fanout, FanoutRun
 from kfp_users.results.model import Finding, Result
 from kfp_users.scenario.operations import ADDS_RUNS
@@ -34,7 +31,7 @@ class Parallelism(Question):
         missed = [each for each in result.expectations if not each.passed and each.text.startswith("peak_pods")]
         result.parallelism, finding = explain_parallelism(fanouts, missed)
         finding.evidence += _where_time_went(result)
-        return finding if finding.cause == LIMIT_IGNORED else name_cause(finding, result)
+        return finding
 
     def charts(self, result: Result) -> list[Chart]:
         if not result.parallelism:
@@ -55,8 +52,6 @@ def _where_time_went(result: Result) -> Iterator[str]:
         if row.task_seconds and sum(parts.values()) > _SLOW * row.task_seconds:
             whole, task = text.duration(round(sum(parts.values()))), text.duration(row.task_seconds)
             yield f"A run of {row.pipeline} took {whole}, with tasks of {task}: {largest_parts(parts)}."
-    if result.stages:
-        yield from map(node_line, busy_nodes(case_of(result, 0), briefly=True)[:1])
 
 
 QUESTION = Parallelism

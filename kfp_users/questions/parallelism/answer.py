@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from kfp_users import text
-from kfp_users.diagnose.case import REACHED
+from kfp_users.diagnose.stage import REACHED
 from kfp_users.questions.parallelism.fanout import Fanout, Measured, measure
-from kfp_users.results.model import Finding, Judgement, Parallelism
+from kfp_users.results.model import POD_CAP, POD_START_RATE, Finding, Judgement, Parallelism
 from kfp_users.results.pods import PodRecord
 from kfp_users.results.shortfall import CANT_TELL
 
@@ -186,10 +186,9 @@ def _cap_or_rate(worst: Measured, peers: list[Measured]) -> Finding:
         finding = _finding(
             worst,
             f"Only {_of(worst)} tasks ran at once, with tasks of {lengths} alike, and the other pods didn't exist: "
-            f"a parallelism limit or a quota restricts a run to {text.plural(worst.existing, 'pod')}.",
-            "parallelism cap",
-            "Look at `parallelism` in the Workflow and in the Argo controller's workflowDefaults, "
-            "and at the namespace's ResourceQuota.",
+            f"a run is capped at {text.plural(worst.existing, 'pod')}.",
+            POD_CAP,
+            None,
         )
         finding.figures["cap"] = worst.existing
         return finding
@@ -209,9 +208,8 @@ def _start_rate(each: Measured, proof: str) -> Finding:
         each,
         f"{_only(each)}, because pods start at about {text.rate(each.row.starts_per_second)} "
         f"and the first tasks finish before the last ones start. {proof}",
-        "pod start rate",
-        "Look at what creates pods: the Argo controller's --qps, resourceRateLimit and DEFAULT_REQUEUE_TIME, "
-        "admission webhooks, and v2's driver pods. Fewer, longer tasks avoid the problem.",
+        POD_START_RATE,
+        None,
     )
 
 

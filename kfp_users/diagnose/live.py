@@ -2,8 +2,9 @@
 
 from msgspec import structs
 
-from kfp_users.diagnose.case import case_of
-from kfp_users.diagnose.causes import causes_of
+from kfp_users.diagnose.case import Case, case_of
+from kfp_users.diagnose.causes import causes_of, distinct
+from kfp_users.diagnose.stage import Stage
 from kfp_users.results.judge import is_run
 from kfp_users.results.model import Cause, Judgement, Result
 
@@ -17,18 +18,19 @@ def too_early(judgement: Judgement) -> bool:
 
 
 def causes_so_far(result: Result) -> list[Cause]:
-    """The rules take an unfinished run for a slow one, so here they see only what has already gone wrong."""
+    """An unfinished run counts as a slow one, so the diagnosis is shown only what has already gone wrong."""
     missed = [each for each in result.expectations if not each.passed and not too_early(each)]
     stages = [structs.replace(stage, runs=structs.replace(stage.runs, unfinished=0)) for stage in result.stages]
     certain = structs.replace(result, expectations=missed, stages=stages)
-    cases = (case_of(certain, index) for index in sorted(range(len(stages)), key=lambda i: stages[i].scale))
     wrong = (
         case
-        for case in cases
-        if case.missed or case.broken() or case.stage.runs.failed or case.stage.saturation or case.stage.overloaded_at
+        for case in (case_of(Stage(certain, index)) for index in sorted(range(len(stages)), key=lambda i: stages[i].scale))
+        if _has_gone_wrong(certain, case)
     )
-    found: dict[tuple[str, str], Cause] = {}
-    for case in wrong:
-        for cause in causes_of(case):
-            found.setdefault((cause.component, cause.advice), cause)
-    return list(found.values())[:_MOST_CAUSES]
+    return distinct(cause for case in wrong for cause in causes_of(case))[:_MOST_CAUSES]
+
+
+def _has_gone_wrong(result: Result, case: Case) -> bool:
+    stage = result.stages[case.index]
+    stopped = any(each.effect != "delayed" for each in case.problems)
+    return bool(result.missed_in(case.index) or stopped or stage.runs.failed or stage.saturation or stage.overloaded_at)

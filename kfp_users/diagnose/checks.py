@@ -1,0 +1,205 @@
+"""The questions that every component is asked: is it up, and is it short of CPU, memory, disk or time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kfp_users import text
+from kfp_users.diagnose.case import Case, Samples
+from kfp_users.diagnose.locate import Symptom
+from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
+from kfp_users.installation.table import PARTS, title
+from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
+from kfp_users.results.model import Component
+
+# The shares of scheduling periods in which a container was throttled, and of a limit that counts as used up.
+_THROTTLED, _AT_LIMIT, _DISK_FULL = 0.4, 0.85, 0.98
+# The samples in which the pods of a burst start.
+_BRIEF = 4
+# Kubernetes' own objective for a request.
+_SLOW_REQUEST_S = 1.0
+_MISSED_PROBES = ("NotReady", "NoEndpoints")
+_BUSY_NODE = 0.6
+
+
+def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
+    if component == "node":
+        yield from _node(case, symptom)
+    else:
+        yield from _outage(case, component)
+    yield from _full_disks(case, component)
+    if component == "control-plane":
+        yield from _control_plane(case, symptom)
+    if component == "admission":
+        yield from _webhooks(case, symptom)
+    if symptom.waited:
+        yield from _cpu_limit(case, component)
+        yield from _memory_limit(case, component)
+
+
+def busy_nodes(case: Case, *under: Component, briefly: bool = False) -> list[Samples]:
+    """Saturated for half of the time or, `briefly`, for as long as the pods of a burst take to start."""
+    hosts = {pod.node for workload in filter(None, map(case.workload, under)) for pod in workload.pods or ()}
+    nodes = [node for node in case.samples("node", "cpu_share") if not under or node.instance in hosts]
+    if briefly:
+        nodes = [Samples(node.instance, sorted(node.values)[-_BRIEF:]) for node in nodes]
+    return [node for node in nodes if node.busiest >= _AT_LIMIT]
+
+
+def node_line(node: Samples) -> str:
+    return f"Node {node.instance} used {text.percent(node.busiest)} of its CPU while it was busiest."
+
+
+def fault_line(fault: Fault) -> str:
+    where = f" in namespace {fault.namespace}" if fault.namespace else ""
+    return f"{fault.object}{where}: {fault.reason}{f': {fault.message}' if fault.message else ''}"
+
+
+def _outage(case: Case, component: Component) -> Iterator[Reason]:
+    faults, name = case.faults_of(component, "down", "restarted"), title(component)
+    restarts = case.series.get("apiserver.restarts") if component == "api-server" else None
+    if not faults:
+        if restarts and max(restarts) > min(restarts):
+            evidence, advice = ["Its /metrics showed a new process."], "Read why in its previous container's log."
+            yield Reason(component, "unavailable", f"{name} restarted", advice, CERTAIN, evidence)
+        return
+    fault, workload = min(faults, key=lambda each: each.state != "down"), case.workload(component)
+    what = f"{name} {'is down' if fault.state == 'down' else 'restarted'}"
+    down = Reason(component, "unavailable", what, "", CERTAIN, [fault_line(each) for each in faults[:2]])
+
+    def look(verb: str, *options: str) -> list[str]:
+        return [kubectl_command(case.installation.context, fault.namespace, verb, fault.object, *options)]
+
+    if any("OOMKilled" in f"{each.reason} {each.message}" for each in faults):
+        killed = replace(down, kind="resources", what=f"{name} was killed for using too much memory")
+        if workload and "memory" in workload.limits:
+            yield _with_higher_limit(case, killed, "memory")
+        else:
+            yield replace(killed, advice="It has no memory limit, so its node ran out. Add memory.")
+    elif all(each.state != "down" or each.reason in _MISSED_PROBES for each in faults) and (
+        # Without CPU it misses its probes, and Kubernetes then takes it out of service or restarts it.
+        starved := next(_cpu_limit(case, component), None) or _out_of_cpu(busy_nodes(case, component))
+    ):
+        evidence = [*starved.evidence, f"{name} then stopped answering.", *down.evidence]
+        yield replace(starved, strength=CERTAIN, evidence=evidence)
+    elif fault.reason == "ScaledToZero":
+        yield replace(down, advice="Start it again.", remedy=setting(case, component, {"replicas": 1}, 0))
+    elif fault.object.startswith("service/"):
+        advice = "Start what should answer behind that Service, or correct its selector."
+        yield replace(down, advice=advice, look=look("describe"))
+    elif fault.state == "restarted" or fault.reason in ("CrashLoopBackOff", "Error"):
+        yield replace(down, advice="Mend what its last lines say.", look=look("logs", "--previous"))
+    else:
+        yield replace(down, advice="Mend what keeps its pod from being ready.", look=look("describe"))
+
+
+def _cpu_limit(case: Case, component: Component) -> Iterator[Reason]:
+    workload, name = case.workload(component), title(component)
+    if workload and (limit := workload.limits.get("cpu")):
+        throttled, used = case.busiest(component, "throttled"), case.busiest(component, "cpu")
+        if (throttled or 0) >= _THROTTLED or (used or 0) >= _AT_LIMIT * (parse_quantity(limit) or 1e9):
+            evidence = [f"It was throttled in {text.percent(throttled)} of its CPU scheduling periods."] * bool(throttled)
+            evidence += [f"It used {text.number(used)} cores of its limit of {limit}."] * bool(used)
+            reason = Reason(component, "resources", f"{name} was held to its CPU limit of {limit}", "", 0.9, evidence)
+            yield _with_higher_limit(case, reason, "cpu")
+            return
+    if component == "api-server" and (cpu := own_cpu(case)) and cpu[0] >= _AT_LIMIT * cpu[1]:
+        evidence = [f"It used {text.number(cpu[0])} of its {text.number(cpu[1])} cores (GOMAXPROCS)."]
+        yield Reason(component, "resources", f"{name} ran out of CPU", "Give it more CPU or replicas.", 0.9, evidence)
+
+
+def own_cpu(case: Case) -> tuple[float, float] | None:
+    """The cores that the API server used and has, by its own /metrics. KFP 2.2 to 2.5 don't export the second."""
+    used, cores = sorted(case.series.get("apiserver.cpu", ())), case.series.get("apiserver.cores")
+    return (used[len(used) * 3 // 4], max(cores)) if used and cores else None
+
+
+def _memory_limit(case: Case, component: Component) -> Iterator[Reason]:
+    """Only Go's own limit slows a program. A container's kills it."""
+    used, limit = case.series.get("apiserver.memory"), case.series.get("apiserver.memory_limit")
+    if component == "api-server" and used and limit and max(used) >= _AT_LIMIT * min(limit):
+        yield Reason(
+            component,
+            "resources",
+            "The API server was at its GOMEMLIMIT, where Go spends its time collecting garbage",
+            f"Raise GOMEMLIMIT (now {text.size(min(limit))}), and its memory limit if that is lower.",
+            0.5,
+            [f"It used {text.size(max(used))} of {text.size(min(limit))}."],
+            setting(case, component, {"GOMEMLIMIT": f"{raised(max(used) / 2**21, 512)}MiB"}),
+        )
+
+
+def _with_higher_limit(case: Case, reason: Reason, resource: str) -> Reason:
+    workload = case.workload(reason.component)
+    assert workload is not None
+    limit = workload.limits[resource]
+    now = parse_quantity(limit) or 0
+    more = f"{raised(now * 1000, 1000)}m" if resource == "cpu" else f"{raised(now / 2**21, 512)}Mi"
+    advice = f"Raise its {'CPU' if resource == 'cpu' else resource} limit (now {limit})."
+    return replace(reason, advice=advice, remedy=setting(case, reason.component, {f"limits.{resource}": more}))
+
+
+def _full_disks(case: Case, component: Component) -> Iterator[Reason]:
+    for volume in case.signs.volumes or ():
+        full = volume.free_bytes <= (1 - _DISK_FULL) * volume.capacity_bytes or volume.free_inodes == 0
+        # On a large disk, that share is still room to work in.
+        if volume.role == (PARTS[component].role or component) and full and volume.free_bytes < 2**30:
+            size = f"{text.size(volume.free_bytes)} free of {text.size(volume.capacity_bytes)}"
+            evidence = [f"{volume.object} {volume.name}: {size}{', and no inode' * (volume.free_inodes == 0)}."]
+            advice = "Enlarge that volume, or delete from it what isn't needed."
+            yield Reason(component, "resources", f"{title(component)} ran out of disk", advice, 1.5, evidence)
+
+
+def _node(case: Case, symptom: Symptom) -> Iterator[Reason]:
+    if symptom.owner in ("node", "scheduler"):
+        for fault in case.faults_of("node", "down", "degraded")[:1]:
+            if len(case.faults_of("node", "down", "degraded")) >= (case.installation.node_count or 1) / 2:
+                what = f"Node {fault.object.removeprefix('node/')} takes no pods ({fault.reason})"
+                advice = "Uncordon it." if fault.reason == "Cordoned" else PARTS["node"].advice
+                look = [kubectl_command(case.installation.context, "", "describe", fault.object)]
+                yield Reason("node", "unavailable", what, advice, 1.5, [fault_line(fault)], look=look)
+    if symptom.waited and not symptom.stuck:
+        # Only the nodes under the API server and its database can slow a call.
+        under: list[Component] = ["api-server", "database"] if symptom.owner == "api-server" else []
+        briefly = bool(case.stage and case.stage.slow_pods and not under)
+        yield from filter(None, [_out_of_cpu(busy_nodes(case, *under, briefly=briefly))])
+
+
+def _out_of_cpu(busy: list[Samples]) -> Reason | None:
+    if not busy:
+        return None
+    advice = (
+        "Add nodes or CPU, or move other work off them. KFP's own pods request no CPU by default, so neither the "
+        "scheduler nor an autoscaler sees this load."
+    )
+    which = f"Node {busy[0].instance}" if len(busy) == 1 else f"{len(busy)} nodes"
+    return Reason("node", "resources", f"{which} ran out of CPU", advice, _BUSY_NODE, list(map(node_line, busy[:3])))
+
+
+def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
+    name, advice = title("control-plane"), PARTS["control-plane"].advice
+    if failed := case.signs.failed_checks:
+        evidence = [f"Its health check {check} failed: {why}" for check, why in list(failed.items())[:3]]
+        yield Reason("control-plane", "unavailable", f"{name} is unhealthy", advice, 1.5, evidence)
+    slowest = max(case.busiest("control-plane", each) or 0.0 for each in ("latency", "write_latency"))
+    if symptom.waited and slowest >= _SLOW_REQUEST_S:
+        # A saturated node under it, or a webhook, would cause this too.
+        evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]
+        yield Reason("control-plane", "resources", f"{name} was slow", advice, _BUSY_NODE - 0.05, evidence)
+
+
+def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:
+    for hook in case.signs.webhooks or ():
+        if "workflows" not in hook.resources and symptom.owner not in ("workflow-controller", "admission", None):
+            continue
+        evidence = [f"It is in {hook.object}, with failurePolicy {hook.failure_policy}."]
+        evidence += [f"Its Service {hook.service} has no ready endpoint."] * (hook.serving is False)
+        advice = "Bring the webhook's service back or speed it up, or exempt the runs' namespace from it."
+        look = [kubectl_command(case.installation.context, "", "describe", hook.object)]
+        if symptom.waited and hook.calls and (hook.mean_s or 0) >= _SLOW_REQUEST_S:
+            took = f"{text.plural(hook.calls, 'call')} took {text.duration(hook.mean_s)} each"
+            evidence.insert(0, f"{took}, and {hook.failures or 0} failed. It may take {text.duration(hook.timeout_s)}.")
+            what = f"New {' and '.join(hook.resources)} waited for the admission webhook {hook.name}"
+            yield Reason("admission", "unavailable", what, advice, 0.85, evidence, look=look)
+        elif hook.serving is False and hook.failure_policy == "Fail":
+            what = f"The admission webhook {hook.name} is down"
+            yield Reason("admission", "unavailable", what, advice, 1.5, evidence, look=look)

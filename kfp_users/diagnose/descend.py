@@ -1,0 +1,87 @@
+"""Follows a symptom from its owner to what that called, by the addresses and the errors in their own words."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.locate import Symptom
+from kfp_users.installation.table import PARTS, RUN_POD_CALLS, behind
+from kfp_users.results.model import Component
+from kfp_users.results.signs import Message
+
+NOT_ALLOWED = r'User \\*"([^"\\]+)\\*" cannot (\w+) resource \\*"([^"\\]+)'
+# A client's own limit names the server that it protects.
+_OWN_LIMIT = re.compile(r"client-side throttling|client rate limiter")
+# A workload that is down for one of these reasons did not choose to be, so its log says nothing of it.
+_DOWN_FROM_OUTSIDE = ("ScaledToZero", "NotInstalled", "Deleted", "OOMKilled", "Unschedulable", "ImagePullBackOff")
+
+
+class Trail(NamedTuple):
+    # The last component that was named, or else the owner.
+    root: Component | None
+    named: bool
+    # The symptom's words, and what the components on the way logged of it.
+    words: Sequence[str]
+    messages: Sequence[Message] = ()
+
+
+def descend(case: Case, symptom: Symptom) -> Trail:
+    trail = Trail(symptom.owner, False, symptom.words)
+    if symptom.owner == "step" and symptom.users_words:
+        return _from_users_words(case, symptom) or trail
+    suspects = symptom.suspects
+    while True:
+        here = trail.root
+        callees = [name for name in suspects if name != here]
+        if (named := _named(case, trail.words, callees, in_a_run=here is None)) is None:
+            if here and any(each.reason in _DOWN_FROM_OUTSIDE for each in case.faults_of(here, "down", "restarted")):
+                return trail
+            # Where the message already says why, or names what failed, others' trouble is another matter.
+            silent = not trail.named and (symptom.waited or not symptom.words)
+            for speaker in [*filter(None, [here]), *(reversed(callees) if silent else ())]:
+                said = [each for each in case.said_by(speaker) if _tells(each, symptom)]
+                if named := _named(case, [each.text for each in said], [name for name in callees if name != speaker]):
+                    telling = [each for each in said if _names(case, named, each.text)][:1]
+                    words = [*trail.words, *(each.text for each in telling)]
+                    trail = trail._replace(words=words, messages=[*trail.messages, *telling])
+                    break
+            else:
+                return trail
+        trail, suspects = trail._replace(root=named, named=True), behind(named)
+
+
+def _tells(message: Message, symptom: Symptom) -> bool:
+    """Any busy system logs a stray error. A limit that holds a run needs no other explanation."""
+    held = symptom.problem is not None and symptom.problem.effect != "failed" and not symptom.waited
+    return not held and (message.count > 1 or message.source == "previous log")
+
+
+def _named(case: Case, words: Iterable[str], among: Sequence[Component], *, in_a_run: bool = False) -> Component | None:
+    lines = list(words)
+    # A component that lacks a right has to be mended itself. The runs' account is the cluster's matter.
+    if any(re.search(NOT_ALLOWED, line) for line in lines) and in_a_run:
+        return "admission"
+    return next((name for name in among if any(_names(case, name, line) for line in lines)), None)
+
+
+def _names(case: Case, component: Component, line: str) -> bool:
+    errors = PARTS[component].errors
+    if _OWN_LIMIT.search(line):
+        return False
+    return bool(errors and re.search(errors, line)) or _has_address(case, component, line)
+
+
+def _has_address(case: Case, component: Component, line: str) -> bool:
+    workload = case.workload(component)
+    names = "|".join(filter(None, [PARTS[component].services, *map(re.escape, workload.addresses if workload else ())]))
+    return bool(names and re.search(rf"lookup ({names})[ .:]|(?<![\w.-])({names})(\.[\w.-]+)?:\d{{2,5}}\b", line))
+
+
+def _from_users_words(case: Case, symptom: Symptom) -> Trail | None:
+    """A step's own database isn't KFP's: only an address of KFP counts, and only if that component shows trouble."""
+    for name in behind(*RUN_POD_CALLS):
+        lines = [line for line in symptom.users_words if _has_address(case, name, line)]
+        if lines and case.faults_of(name, "down", "restarted"):
+            return Trail(name, True, lines)
+    return None

@@ -1,0 +1,111 @@
+"""Messages that sharpen the advice for a component that is already known to be the root. The first match counts."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kfp_users.diagnose.descend import NOT_ALLOWED
+from kfp_users.results.model import Component, Kind
+
+
+class Hint(NamedTuple):
+    # None stands for any. In `what` and `advice`, {0} is its title and {1} the pattern's first group.
+    component: Component | None
+    pattern: str
+    kind: Kind
+    what: str
+    advice: str
+
+
+_LIMIT: Kind = "configured limit"
+# fmt: off
+HINTS = [
+    Hint("generator", r"(limits\.\w+)=(\d+)", "generator", "The scenario's own {1} was reached",
+         "If the cluster can bear more, raise {1} (now {2}) in the scenario."),
+    Hint("generator", "", "generator", "The load generator could not keep up", ""),
+    Hint("gateway", "^http 429", _LIMIT, "A rate limit in front of KFP answered HTTP 429",
+         "Raise the rate limit of the ingress or mesh, or point -H at the API server's own port."),
+    Hint("gateway", "^connection re|connection to KFP was lost", "unavailable",
+         "The local address stopped taking connections, as it does when a port-forward ends",
+         "Check that the API server is up, start the port-forward again and repeat the test. "
+         "`kfp-load cluster run` needs no port-forward."),
+    Hint("gateway", "", "unavailable", "The login in front of KFP stopped accepting the test's credentials",
+         "Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password."),
+    Hint("step", "^OOMKilled(?:.*memory limit (\\S+))?", "resources", "The step was killed for using too much memory",
+         "Raise its memory limit (now {1}) with set_memory_limit(), or make it use less."),
+    Hint("step", "^(StartError|Create|RunContainer|FailedMount)", "bug", "The step could not be started",
+         "Fix its command, or create the Secret, ConfigMap or volume, as the message says."),
+    Hint("step", "^(Running|user_code)", "resources", "The steps' own code took long",
+         "Speed up the slowest step, or allow runs more time in `expect` and `drain`."),
+    Hint("image", "^(Pulling|image.pull)", "resources", "Pods waited for their images to be pulled",
+         "Put the image on the nodes beforehand, use a nearer registry, or use a smaller image."),
+    Hint("image", "^(StartError|CreateContainerError|RunContainerError)", "bug", "An image lacks what KFP runs in it",
+         "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
+    Hint("image", "", "unavailable", "An image can't be pulled", ""),
+    Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
+         "Add nodes with what the message says is missing, or lower the requests of the steps and of other pods."),
+    Hint("scheduler", "^Pending", "unavailable", "No scheduler looked at the pods",
+         "Start the scheduler that their schedulerName asks for, or correct that name."),
+    Hint("node", "FailedCreatePodSandBox|NetworkNotReady", "resources", "A node could not set up the network of pods",
+         "Look at the node's network plugin, and at how many pod addresses it has left."),
+    Hint("node", "Evicted|node was low on", "resources", "A node evicted pods", ""),
+    Hint("admission", "runAsNonRoot", _LIMIT, "A rule against running as root refused a container",
+         "Use an image with a numeric USER other than 0. For the built-in pipelines, the scenario's `image` sets it."),
+    Hint("admission", "violates PodSecurity|security context constraint|breaks non-root", _LIMIT,
+         "The namespace's pod security rules refused pods",
+         "Give the pods the security context that the message asks for, or relax the namespace's policy."),
+    Hint("admission", r'failed calling webhook \\*"([^"\\]+)', "unavailable", "The admission webhook {1} did not answer",
+         "Bring its service back, or exempt the runs' namespace from it."),
+    Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "An admission webhook or policy refused objects", ""),
+    Hint("admission", r'service ?account \\*"([^"\\]+)\\*" not found', _LIMIT, "The service account {1} doesn't exist",
+         "Create it in the runs' namespace, or have the runs use another."),
+    Hint("admission", r"^OOMKilled|(maximum|minimum) \w+ usage per", _LIMIT, "A limit on resources doesn't fit the pods",
+         "Change the namespace's LimitRange, or the defaults that KFP and Argo give to containers."),
+    Hint("control-plane", "database space exceeded", "resources", "Kubernetes' etcd is full",
+         "Delete ended Workflows, compact and defragment etcd, and disarm its alarm. Or raise --quota-backend-bytes."),
+    Hint("control-plane", "too large|larger than max", _LIMIT, "A Workflow is larger than etcd allows",
+         "Make the pipeline or its parameters smaller, or let Argo offload its nodes (nodeStatusOffLoad)."),
+    Hint("control-plane", "too many requests", "resources", "Kubernetes' API server is shedding load",
+         "Give the control plane more capacity, or KFP's accounts a larger share in its API Priority and Fairness."),
+    Hint("control-plane", "could not find the requested", "unavailable", "Kubernetes doesn't serve a resource of KFP's",
+         "Install the CustomResourceDefinition of the resource that the message names."),
+    Hint("database", r"read.only|Error (1290|1792|1836)\b", "unavailable", "The database was read-only",
+         "Point KFP at the primary server, or end its failover or maintenance. SELECT @@read_only shows the state."),
+    Hint("database", r"Access denied|command denied|Error (3118|1820|1862)\b", _LIMIT,
+         "The database refused KFP's account", "Make the account, its password and its grants agree with KFP's Secret."),
+    Hint("database", r"Lock wait timeout|Deadlock found", "resources", "Statements waited for locks in the database",
+         "Run SHOW ENGINE INNODB STATUS in MySQL meanwhile, to see which statement holds the lock."),
+    Hint("object-store", "[Ss]ignature|Access ?(Key|Denied)|minio-artifact", _LIMIT, "The object store refused KFP's key",
+         "Make the Secret mlpipeline-minio-artifact, in the runs' namespace, hold a key that may use the bucket."),
+    Hint("object-store", "NoSuchBucket|bucket does not exist", "unavailable", "The object store lacks KFP's bucket",
+         "Create the bucket, or correct its name in KFP's and Argo's ConfigMaps."),
+    Hint("object-store", "reduce your request rate|SlowDown", _LIMIT, "The object store limited the rate of requests",
+         "Raise that limit, spread the keys over more prefixes, or turn off Argo's archiveLogs."),
+    Hint("api-server", r"Error \d{4} \(42S", "bug", "The API server's statements don't fit the database's schema",
+         "Undo the change to the schema, or restart the API server, which adds the tables and columns that it needs."),
+    Hint("workflow-controller", r"Waiting for \S+ lock", _LIMIT, "Runs share an Argo semaphore or mutex",
+         "Raise or remove the lock that the message names."),
+    Hint("workflow-controller", "specified deadline|exceeded its deadline|Max duration limit", _LIMIT,
+         "A deadline passed", "Raise or remove activeDeadlineSeconds, in the pipeline or in Argo's workflowDefaults."),
+    Hint("workflow-controller", "^fan-out", _LIMIT, "Argo created too few pods, or created them too slowly",
+         "Look at `parallelism` in the Workflow, and at Argo's --qps and resourceRateLimit. Fewer, longer tasks help too."),
+    Hint(None, NOT_ALLOWED, _LIMIT, "Kubernetes doesn't let {1} {2} {3}",
+         "Give that account's role the right that the message names."),
+    Hint(None, r"[Nn]o (more )?(free )?space|[Dd]isk (is )?full|' is full|free disk|[Nn]o (free|writable) volumes",
+         "resources", "{0} ran out of space", "Enlarge its volume, or delete from it what isn't needed."),
+    Hint(None, "x509: |tls: |HTTP response to HTTPS", "unavailable", "{0} and its caller disagree about TLS",
+         "Make its caller use TLS only if it does, and trust its certificate's authority."),
+    Hint(None, r"lookup (\S+)[^,]*: no such host", "unavailable", "The name {1} doesn't exist",
+         "Create the Service of that name, or correct the name in KFP's settings."),
+]
+# fmt: on
+
+
+def hint_for(component: Component, title: str, words: Sequence[str]) -> Hint | None:
+    """With its texts filled in. An empty `advice` leaves the component's usual one."""
+    for hint in HINTS:
+        matches = (re.search(hint.pattern, line) for line in words or [""]) if hint.component in (component, None) else ()
+        if match := next(filter(None, matches), None):
+            fields = [title, *(group or "unknown" for group in match.groups())]
+            return hint._replace(what=hint.what.format(*fields), advice=hint.advice.format(*fields))
+    return None

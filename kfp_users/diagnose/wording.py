@@ -1,0 +1,138 @@
+"""Puts a cause into words, or else says what is known without one."""
+
+from collections.abc import Iterator, Sequence
+
+from kfp_users import text
+from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.descend import Trail
+from kfp_users.diagnose.locate import SLOW, Symptom, of_problem
+from kfp_users.diagnose.reason import Reason
+from kfp_users.diagnose.specialists.database import statement_line
+from kfp_users.installation.table import OF_ROLE, PARTS, title
+from kfp_users.results.installation import kubectl_command
+from kfp_users.results.model import Cause, Component
+from kfp_users.results.signs import Edit, Message
+
+_MOST_QUOTED, _LOG_LINES = 2, 3
+_EFFECTS = {"failed": "failed", "stuck": "got stuck", "delayed": "had to wait"}
+
+
+def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Sequence[Trail]) -> Cause:
+    """The worst symptom comes first."""
+    component, effect = reason.component, _effect(case, symptoms)
+    own = case.said_by(component)
+    messages = [*(each for trail in trails for each in trail.messages), *(own if reason.kind != "resources" else ())]
+    evidence = [*reason.evidence, *_quoted(case, symptoms), *map(_message, messages[:_LOG_LINES])]
+    evidence += [_edit(each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
+    look, workload = list(reason.look), case.workload(component)
+    if workload and not (look or reason.remedy.fix or reason.remedy.note) and reason.kind in ("unavailable", "bug"):
+        name = f"{workload.kind.lower()}/{workload.name}"
+        look = [kubectl_command(case.installation.context, workload.namespace, "logs", name, "--tail=200")]
+    result = case.stage.result if case.stage else None
+    problems, errors = (result.run_problems, result.errors) if result else (case.problems, ())
+    return Cause(
+        component=component,
+        kind=reason.kind,
+        summary=f"{reason.what}, so {effect}." if effect else f"{reason.what}.",
+        evidence=list(dict.fromkeys(evidence)),
+        advice=f"{reason.advice} {reason.remedy.note}".strip(),
+        fix=reason.remedy.fix,
+        look=look,
+        run_problems=[at for at, each in enumerate(problems) if any(each is one.problem for one in symptoms)],
+        errors=[at for at, each in enumerate(errors) if any(each is one.error for one in symptoms)],
+    )
+
+
+def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
+    """What failed, whose job that is, what was ruled out, and the next step. Nothing if the verdict says it all."""
+    result = case.stage.result if case.stage else None
+    symptoms = [each for each in symptoms if each.effect or each.problem or each.error]
+    if cut_short := [each for each in case.problems if each.still_waiting and all(each is not s.problem for s in symptoms)]:
+        symptoms += [of_problem(case, each) for each in cut_short]
+    if not symptoms:
+        ended = case.stage.figures.runs if case.stage else None
+        if not (ended and (ended.failed or ended.lost)):
+            return []
+        symptoms = [Symptom(owner=None, severity=SLOW, effect="runs failed, and KFP did not show at which step")]
+    symptoms.sort(key=lambda each: (-each.severity, not each.problem, -each.share))
+    worst, effect = symptoms[0], _effect(case, symptoms)
+    lines = [f"{effect[0].upper()}{effect[1:]}. {_whose(worst)}", *_quoted(case, symptoms)]
+    if result and result.simulated:
+        return [*lines, "The simulator has no cluster or database to look at."]
+    if up := [name for name in reversed(worst.suspects) if (found := case.workload(name)) and found.pods]:
+        cpu = ", and within their CPU limits" * any(case.samples(name, "cpu") for name in up)
+        lines.append(f"These were up{cpu}: {_titles(up)}.")
+    if case.slow_seconds and (load := case.database_load) and load.statements:
+        lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
+    said = [each for name in reversed(worst.suspects) for each in case.said_by(name)[:1] if each.new]
+    lines += [*map(_message, said[:_LOG_LINES]), *map(_edit, case.signs.edits[:_LOG_LINES])]
+    missing = sorted(result.missing_access if result else (), key=lambda each: each.evidence == "database")
+    useful = [each for each in missing if each.evidence != "database" or "database" in worst.suspects]
+    if cut_short and worst.problem in cut_short:
+        return [*lines, "Next: no run had waited for unusually long, so give them more time with `drain`."]
+    if useful:
+        return [*lines, *(f"Next: {each.why.rstrip('.')}. {each.fix}".strip() for each in useful[:_MOST_QUOTED])]
+    return [*lines, "Next: read the logs of these components from that time. The report's timeline shows their load."]
+
+
+def state_words(symptom: Symptom) -> list[str]:
+    """For hints that are about a state, or a part of a run's time."""
+    if problem := symptom.problem:
+        return [problem.state + f" with memory limit {problem.memory_limit}" * bool(problem.memory_limit)]
+    return [symptom.part]
+
+
+def _effect(case: Case, symptoms: Sequence[Symptom]) -> str:
+    worst = next((each for each in symptoms if each.effect or each.problem or each.error), symptoms[0])
+    if problem := worst.problem:
+        count = case.runs_with(each.problem for each in symptoms if each.problem and each.problem.effect == problem.effect)
+        runs = "the only run" if case.runs == 1 else f"{count:,} of {text.plural(case.runs, 'run')}"
+        return f"{runs} {_EFFECTS[problem.effect]}"
+    if worst.error:
+        groups = [each.error for each in symptoms if each.error]
+        names = {group.operation for group in groups}
+        of = f" of {worst.error.operation}" if len(names) == 1 and case.stage else ""
+        return f"{text.plural(sum(group.count for group in groups), 'call')}{of} failed"
+    return worst.effect
+
+
+def _whose(symptom: Symptom) -> str:
+    others = _titles([name for name in reversed(symptom.suspects) if name != symptom.owner and PARTS[name].role != "dns"])
+    if symptom.owner is None:
+        return f"KFP's own containers in a run's pods depend on {others}."
+    job = f"It is for {PARTS[symptom.owner].title} to {PARTS[symptom.owner].job}"
+    return f"{job}, and that depends on {others}." if others else f"{job}."
+
+
+def _titles(components: Sequence[Component]) -> str:
+    *rest, last = [PARTS[name].title for name in components if name not in ("quota", "admission")] or [""]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _quoted(case: Case, symptoms: Sequence[Symptom]) -> Iterator[str]:
+    """The worst of them, in Kubernetes', Argo's or the server's own words."""
+    for symptom in [each for each in symptoms if each.problem][:_MOST_QUOTED]:
+        problem = symptom.problem
+        assert problem is not None
+        waited = f" for {text.duration(round(case.mean_wait(problem)))}" * (problem.effect != "failed")
+        runs = text.plural(case.runs_with([problem]), "run")
+        yield f"{runs} {'waited' if waited else 'failed'}{waited} at {problem.place()}. {problem.detail().rstrip('.')}."
+        log = symptom.users_words or [line for line in symptom.words if line in (problem.log or ())]
+        yield from (f"Log: {text.one_line(line, 600)}" for line in log[-_LOG_LINES:])
+    for group in [each.error for each in symptoms if each.error][:_MOST_QUOTED]:
+        calls = f"{text.plural(group.count, 'call')} of {group.operation}: {group.error_class}" if case.stage else ""
+        yield f"{calls or group.operation.capitalize()}: {group.example}"
+    yield from dict.fromkeys(line for each in symptoms for line in each.evidence)
+
+
+def _message(message: Message) -> str:
+    who = title(OF_ROLE[message.role]) if message.role in OF_ROLE else message.object
+    did = {"log": "logged", "previous log": "logged before it ended", "event": "had the event"}[message.source]
+    times = f" {message.count:,} times" * (message.count > 1) + ", as before the test" * (not message.new)
+    return f"{who} {did}{times}: {message.text}"
+
+
+def _edit(edit: Edit) -> str:
+    when = f"{text.duration(round(abs(edit.at)))} {'before' if edit.at < 0 else 'into'} the test"
+    values = f", from {edit.before} to {edit.after}" if edit.before or edit.after else ""
+    return f"{edit.object} was changed {when}: {edit.what}{values}."
