@@ -1,9 +1,13 @@
 """The Kubernetes client, which only reads. Replies stay raw, so that callers decode just the fields they need."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from email.utils import mktime_tz, parsedate_tz
+from math import inf
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import msgspec
@@ -51,6 +55,9 @@ class Kube:
 
     # Seconds of silence after which a reply is given up.
     _read_timeout = 10
+    _deadline = inf
+    # The last reply's Date header.
+    _date = ""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         # Imported here, because the library takes a second and much memory.
@@ -71,6 +78,16 @@ class Kube:
         self.requests = 0
         # Each watch keeps a connection.
         self._pool = RESTClientObject(access.configuration, maxsize=1000).pool_manager
+
+    def within(self, seconds: float) -> Self:
+        """A client on the same connections, all of whose requests end within this time from now."""
+        limited = copy(self)
+        limited._deadline = time.monotonic() + seconds
+        return limited
+
+    def replied_at(self) -> float:
+        """The server's Unix time at its last reply, or else ours now."""
+        return mktime_tz(date) if (date := parsedate_tz(self._date)) else time.time()
 
     def get(self, path: str, **query: str | int) -> bytes:
         """An object or a list, as JSON."""
@@ -118,6 +135,7 @@ class Kube:
         import urllib3
 
         headers = {"Accept": JSON, "Accept-Encoding": "gzip", "User-Agent": "kfp-load"} | headers | self._credentials()
+        left = self._time_left()
         self.requests += 1
         try:
             reply = self._pool.urlopen(
@@ -125,7 +143,9 @@ class Kube:
                 self.host + path + (f"?{urlencode(query)}" if query else ""),
                 body=body,
                 headers=headers,
-                timeout=urllib3.Timeout(connect=_CONNECT_TIMEOUT, read=timeout or self._read_timeout),
+                timeout=urllib3.Timeout(
+                    connect=min(_CONNECT_TIMEOUT, left), read=min(timeout or self._read_timeout, left)
+                ),
                 retries=False,
                 redirect=False,
                 preload_content=False,
@@ -135,10 +155,16 @@ class Kube:
             bad_header = not isinstance(error, urllib3.exceptions.HTTPError | OSError)
             cause = "the token is not a valid HTTP header" if bad_header else _cause(error)
             raise KubeError(f"{self.host} can't be reached: {cause}", reason=cause) from None
+        self._date = reply.headers.get("Date", "")
         if reply.status >= 300:
             message = redacted(self._error_message(reply), headers.get("authorization", "").rpartition(" ")[2])
             raise KubeError(f"{self.host} answered {reply.status}: {one_line(message)}", reply.status, message)
         return reply
+
+    def _time_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise KubeError(f"{self.host} took too long", reason="it took too long")
+        return left
 
     def _credentials(self) -> dict[str, str]:
         """Renews a token that has expired."""
@@ -159,6 +185,7 @@ class Kube:
         with self._reading(reply, "reply"):
             # By default urllib3 doesn't unzip a chunked reply.
             for chunk in reply.stream(_CHUNK_BYTES, decode_content=True):
+                self._time_left()
                 data += chunk
                 if len(data) > max_bytes:
                     reason = f"the reply is larger than {size(max_bytes)}"

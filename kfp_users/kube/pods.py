@@ -26,6 +26,7 @@ class _Metadata(Struct, rename="camel", gc=False):
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    deletion_timestamp: datetime | None = None
 
 
 class _Resources(Struct, gc=False):
@@ -60,11 +61,25 @@ class Pod(Struct, gc=False):
 
     @property
     def containers(self) -> list[ContainerStatus]:
-        """Init containers, then the user's, then sidecars: the order in which a failure counts."""
+        """Init containers, the user's, Argo's `wait` and then sidecars: the order in which a failure counts."""
         own = self._user_containers()
         names = {each.name for each in own}
         others = [each for each in self.status.container_statuses if each.name not in names]
-        return self.status.init_container_statuses + own + others
+        return self.status.init_container_statuses + own + sorted(others, key=lambda each: each.name != "wait")
+
+    @property
+    def running(self) -> str:
+        """The container that it waits for. An init container that runs beside later ones is a sidecar."""
+        inits = self.status.init_container_statuses
+        order = reversed(inits) if self.started is None else self.containers[len(inits) :]
+        return next((each.name for each in order if each.state.running), "")
+
+    @property
+    def changed(self) -> float:
+        """When it was created or scheduled, or a container last started or ended."""
+        states = [state for each in self.containers if (state := each.state.running or each.state.terminated)]
+        stamps = [self.metadata.creation_timestamp, *(state.finished_at or state.started_at for state in states)]
+        return max(self.scheduled or 0.0, *(unix(stamp) or 0.0 for stamp in stamps))
 
     def spec_of(self, container: str) -> ContainerSpec:
         specs = self.spec.init_containers + self.spec.containers
@@ -144,6 +159,7 @@ class Pod(Struct, gc=False):
 
 class _Involved(Struct, rename="camel", gc=False):
     uid: str = ""
+    name: str = ""
     field_path: str = ""
 
 
@@ -151,6 +167,7 @@ class Event(Struct, rename="camel", gc=False):
     involved_object: _Involved = field(default_factory=_Involved)
     reason: str = ""
     message: str = ""
+    last_timestamp: datetime | None = None
 
     @property
     def pull_s(self) -> float | None:

@@ -13,7 +13,7 @@ from kfp_users.kube.pods import RUN_LABEL, unix
 
 FAILED = ("Failed", "Error")
 _ENDED = ("Succeeded", *FAILED)
-_STORED_LABEL = "pipeline/persistedFinalState"
+STORED_LABEL = "pipeline/persistedFinalState"
 _MAX_NODES_BYTES = 64_000_000
 # Argo writes a loop's iteration as name(0:item), a retry's attempt as name(0), and a group of steps as [0].
 _ITERATION = re.compile(r"\((\d+):[^)]*\)")
@@ -32,6 +32,7 @@ class Node(Struct, rename="camel", gc=False):
     template_name: str = ""
     phase: str = ""
     message: str = ""
+    host_node_name: str = ""
     started_at: datetime | None = None
     finished_at: datetime | None = None
     children: list[str] = []
@@ -44,6 +45,7 @@ class Node(Struct, rename="camel", gc=False):
 
 class Metadata(Struct, rename="camel", gc=False):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     creation_timestamp: datetime | None = None
     labels: dict[str, str] = {}
@@ -62,9 +64,15 @@ class Status(Struct, rename="camel", gc=False):
             self.nodes, self.compressed_nodes = _decompress(self.compressed_nodes), ""
 
 
+class _Spec(Struct, rename="camel", gc=False):
+    active_deadline_seconds: int | None = None
+    shutdown: str = ""
+
+
 class Workflow(Struct, gc=False):
     metadata: Metadata = field(default_factory=Metadata)
     status: Status = field(default_factory=Status)
+    spec: _Spec = field(default_factory=_Spec)
 
     @property
     def run_id(self) -> str:
@@ -75,9 +83,14 @@ class Workflow(Struct, gc=False):
         return self.status.phase in _ENDED
 
     @property
+    def terminated(self) -> bool:
+        """Whether somebody asked for its end, through KFP or through Argo."""
+        return self.spec.active_deadline_seconds == 0 or bool(self.spec.shutdown)
+
+    @property
     def stored(self) -> bool:
         """Whether KFP has marked it as one whose end it has stored."""
-        return _STORED_LABEL in self.metadata.labels
+        return STORED_LABEL in self.metadata.labels
 
     @property
     def span(self) -> tuple[float, float] | None:

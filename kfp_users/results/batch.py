@@ -1,6 +1,5 @@
 """The rows of `kfp-load batch`: the columns of kfp-tekton's performance_tests.py, then five of ours."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
@@ -10,7 +9,7 @@ from kfp_users import text
 from kfp_users.results.exports import csv_text
 from kfp_users.results.model import RunRecord, Span
 from kfp_users.results.pods import covered
-from kfp_users.results.run_evidence import MEANINGS, RunProblem
+from kfp_users.results.run_evidence import RunProblem
 
 BATCH_FILE = "batch.csv"
 COLUMNS = (
@@ -87,14 +86,8 @@ class Row(Struct, kw_only=True):
 
 def cause_text(problem: RunProblem, run: RunRecord) -> str:
     """Runs with the same problem share its texts, so a step is named only if it is this pipeline's."""
-    own = problem.pipeline == run.pipeline
-    step = f"{'the driver of ' if problem.driver else ''}step `{problem.step}`" if own and problem.step else ""
-    code = "" if problem.exit_code is None else f"exit code {problem.exit_code}"
-    message = problem.message.rstrip(".") or MEANINGS.get(problem.state, "")
-    # Argo's message has the launcher's exit code, which is 1 for any failure.
-    message = re.sub(r" ?\(exit code \d+\)", "", message) if code else message
-    parts = [step, "" if problem.state in message else problem.state, message, code]
-    return text.one_line(": ".join(filter(None, parts)), 1000)
+    place = f"{problem.place(with_pipeline=False)}: " if problem.step and problem.pipeline == run.pipeline else ""
+    return text.one_line(place + problem.detail(), 1000)
 
 
 def error_rows(entry: Entry) -> list[Row]:

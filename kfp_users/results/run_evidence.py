@@ -1,5 +1,6 @@
 """What a result records of why runs failed or waited, and of where their time went."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -34,17 +35,27 @@ NOT_ADVANCED = "NotAdvanced"  # Its pods have ended, and the controller has not 
 NOT_REPORTED = "NotReported"  # The Workflow has ended, and KFP doesn't show it.
 NO_NEWS = "NoNews"  # Without a cluster: KFP shows no progress, and can't tell the controller from the agent.
 WORKFLOW_DELETED = "WorkflowDeleted"  # The Workflow was deleted before it ended, and KFP still shows the run.
-# Kubernetes' words, for a pod that is slow.
+POD_DELETED = "PodDeleted"  # Somebody deleted, drained or preempted the pod before it ended.
+# Kubernetes' words, for a pod that is slow or that the end of the test found at work.
 PULLING = "Pulling"
-RUNNING = "Running"  # A driver, a sidecar or a step of known length has run for much longer than it should.
+RUNNING = "Running"
 MEANINGS = {
     NOT_STARTED: "Argo's controller has not started the Workflow",
     NOT_ADVANCED: "its pods have ended, and Argo's controller has not moved on",
     NOT_REPORTED: "the Workflow has ended, and KFP doesn't show it",
     NO_NEWS: "KFP shows no progress",
     WORKFLOW_DELETED: "the Workflow was deleted before it ended",
-    RUNNING: "its container runs for much longer than it should",
+    POD_DELETED: "its pod was deleted before it ended",
+    RUNNING: "its container is still running",
 }
+# The messages of NO_NEWS. It has none for a run whose Workflow was not read.
+NEVER_REPORTED = "KFP has had no report that Argo started the Workflow"
+LAST_PENDING = "KFP last showed its pod as pending"
+LAST_RUNNING = "KFP last showed its pod as running"
+LAST_BETWEEN_PODS = "none of its pods is known to be pending or running"
+END_NOT_SEEN = "KFP has stored its end, and no list of runs has shown that yet"
+# How Argo begins the message of a container that failed. Older versions leave out the container's name.
+ARGO_EXIT = re.compile(r"(?:([\w-]+): )?(\w+) \(exit code (\d+)\)(?:: )?")
 
 
 class RunProblem(Struct, kw_only=True):
@@ -57,11 +68,15 @@ class RunProblem(Struct, kw_only=True):
     step: str = ""
     # Whether the pod was one of KFP's drivers, and not the step's own.
     driver: bool = False
+    # Whether the pipeline is one of kfp-load's own, and not `fail`. Its steps' commands can't fail by themselves.
+    built_in: bool = False
     pipeline: str = ""
     namespace: str = ""
     # Kubernetes' or Argo's own.
     message: str = ""
     pod: str = ""
+    node: str = ""
+    # The one that failed or still runs. Only `main` has the step's command; `init` and `wait` are Argo's.
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
@@ -78,10 +93,31 @@ class RunProblem(Struct, kw_only=True):
     first_at: float = 0.0
     # How many of them were still in this state when the result was made. A short drain leaves such runs "delayed".
     still_waiting: int = 0
+    # How many of those had not been in it for unusually long. They are listed only because the test ended first.
+    cut_short: int = 0
 
     @property
     def runs(self) -> int:
         return sum(self.runs_by_stage.values())
+
+    def place(self, *, with_pipeline: bool = True) -> str:
+        """Such as "step `train` of pipeline p". A driver is the same in every pipeline."""
+        container = f"container `{self.container}`" if self.container not in ("", "main") else ""
+        step = f"step `{self.step}`" if self.step else ""
+        pipeline = f"pipeline {self.pipeline}" if self.pipeline and with_pipeline else ""
+        if self.driver:
+            step, pipeline = "KFP's root driver" if self.step in ("", "root") else f"KFP's driver for {step}", ""
+        return " of ".join(filter(None, (container, step, pipeline))) or "the run"
+
+    def detail(self) -> str:
+        """Such as "Error, exit code 64: failed to put file", with no full stop."""
+        state, message = self.state, self.message
+        if self.exit_code is not None:
+            state += f", exit code {self.exit_code}"
+            # It repeats the state, and its code may be that of KFP's launcher.
+            message = message[said.end() :] if (said := ARGO_EXIT.match(message)) else message
+        message = message.rstrip(". ") or MEANINGS.get(self.state, "")
+        return f"{state}: {message}" if message else state
 
 
 class StepTimes(Struct, kw_only=True):

@@ -18,8 +18,8 @@ def problem(**fields):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"message": "Error (exit code 1)", "exit_code": 3}, "step `fit`: Error: exit code 3"),
-        ({"state": "OOMKilled", "driver": True}, "the driver of step `fit`: OOMKilled"),
+        ({"message": "Error (exit code 1)", "exit_code": 3}, "step `fit`: Error, exit code 3"),
+        ({"state": "OOMKilled", "driver": True}, "KFP's driver for step `fit`: OOMKilled"),
         ({"state": "ErrImagePull", "message": "not\nfound.", "pipeline": "other"}, "ErrImagePull: not found"),
         ({"state": "NoNews", "step": ""}, "NoNews: KFP shows no progress"),
     ],

@@ -11,14 +11,20 @@ from kfp_users.results.run_evidence import RunProblem
 LAST_LINES = 15
 EARLIER_ERRORS = 5
 LINE_LENGTH = 600
-_READ_LINES = 200
+_READ_LINES = 500
 _MAX_BYTES = 4_000_000
 # KFP's driver and launcher log through glog, whose errors begin with E or F and the date.
-_ERROR = re.compile(r"^[EF]\d{4} |rpc error|dial tcp|connection refused|no such host|i/o timeout|^panic:|^\w+Error\b")
-# What Argo's executor, and KFP's driver and launcher, log when all is well.
-_ROUTINE = re.compile(r"^I\d{4} \d\d:|^time=\S+ level=(?:INFO|info) |^Error: exit status \d+$")
+_ERROR = re.compile(
+    r"^[EF]\d{4} |^W\d{4} .*[Ff]ailed|level=(?:ERROR|error|fatal) |^panic:|^[\w.]*(?:Error|Exception)\b"
+    r"|rpc error|dial tcp|connection refused|no such host|i/o timeout"
+)
+# What Argo's executor, and KFP's driver and launcher, log when all is well, and what Argo adds to any failure.
+_ROUTINE = re.compile(
+    r"^I\d{4} \d\d:|^time=\S+ level=(?:INFO|info) |^Error: exit status \d+$|^time=.*cannot save (?:parameter|artifact)"
+)
 # The launcher exits with 1, whatever the step's command exited with.
-_COMMAND_EXIT = re.compile(r"^F\d{4} .*failed to execute component: exit status (\d{1,3})$")
+_COMMAND_EXIT = re.compile(r"^[EF]\d{4} .*failed to execute (?:component|successfully): exit status (\d{1,3})$")
+_COMMAND_LINES = 3
 
 
 def read_log(kube: Kube, problem: RunProblem, redact: Callable[[str], str], *, failed: bool) -> list[str]:
@@ -29,12 +35,16 @@ def read_log(kube: Kube, problem: RunProblem, redact: Callable[[str], str], *, f
 
 
 def last_lines(log: str, *, failed: bool) -> list[str]:
-    """The last lines, after the latest errors that came before them. Routine lines matter only in a hang."""
+    """The last lines, after the first error and the latest ones. Routine lines matter only in a hang."""
     lines = [line for line in log.splitlines() if line.strip()]
     if failed:
         lines = [line for line in lines if not _ROUTINE.match(line)] or lines
-    errors = [line for line in lines[:-LAST_LINES] if _ERROR.search(line)]
-    return [_shorten(line) for line in errors[-EARLIER_ERRORS:] + lines[-LAST_LINES:]]
+    errors = [at for at, line in enumerate(lines[:-LAST_LINES]) if _ERROR.search(line)]
+    kept = {*errors[:1], *errors[1 - EARLIER_ERRORS :], *range(len(lines))[-LAST_LINES:]}
+    # The launcher goes on after the command has failed, and its own errors would push out the command's last words.
+    if ended := [at for at, line in enumerate(lines) if _COMMAND_EXIT.match(line)]:
+        kept.update(range(max(0, ended[0] - _COMMAND_LINES), ended[0] + 1))
+    return [_shorten(lines[at]) for at in sorted(kept)]
 
 
 def command_exit_code(lines: list[str]) -> int | None:

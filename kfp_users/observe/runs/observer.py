@@ -21,6 +21,7 @@ from kfp_users.observe.runs.progress import ProgressMonitor
 from kfp_users.observe.runs.store import RunState, RunStore
 from kfp_users.observe.runs.timings import Timings
 from kfp_users.observe.runs.watches import Watches, covers
+from kfp_users.results.defaults import meant_to_fail
 from kfp_users.results.model import Result, RunRecord, Unit
 from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S
 
@@ -54,7 +55,7 @@ class RunObserver(Observer):
         # When each active run was last asked for, or else accepted. The earliest is first.
         self._asked: dict[str, float] = {}
         # Closed runs whose last Workflow we lack, by outcome.
-        self._unread: dict[str, dict[str, RunRecord]] = {"failed": {}, "succeeded": {}}
+        self._unread: dict[str, dict[str, RunRecord]] = {"failed": {}, "unfinished": {}, "succeeded": {}}
         self._turns = cycle((0, 1, 2))
         self._sampled: Counter[str] = Counter()
         self._unexplained = 0
@@ -92,7 +93,8 @@ class RunObserver(Observer):
         self.context.observations.stuck_runs.discard(record.run_id)
         unread = self._unread.get(record.outcome)
         skipped = run.setup or (record.warmup and record.outcome == "succeeded")
-        if unread is None or skipped or (run.workflow and run.workflow.ended):
+        known = (run.workflow and run.workflow.ended) or (run.watched and record.outcome == "unfinished")
+        if unread is None or skipped or known:
             self._finish(record)
             return
         unread[record.run_id] = record
@@ -148,7 +150,9 @@ class RunObserver(Observer):
     def _follow(self, record: RunRecord, *, setup: bool) -> None:
         package = self.context.packages.get(record.pipeline)
         v2, seconds = (package.format == "v2", package.seconds) if package else (True, None)
-        self._monitor.follow(self._runs.follow(record, setup=setup, v2=v2, step_seconds=seconds), record)
+        built_in = seconds is not None and not meant_to_fail(record.pipeline, self.context.scenario.pipelines)
+        run = self._runs.follow(record, setup=setup, v2=v2, step_seconds=seconds, built_in=built_in)
+        self._monitor.follow(run, record)
         self._asked[record.run_id] = time.monotonic()
 
     def _check(self) -> None:
@@ -182,7 +186,8 @@ class RunObserver(Observer):
             self._read_run(record)
 
     def _next_failed(self) -> RunRecord | None:
-        return next(iter(self._unread["failed"].values()), None)
+        """Or else one that was left unfinished."""
+        return next(iter((self._unread["failed"] or self._unread["unfinished"]).values()), None)
 
     def _next_succeeded(self) -> RunRecord | None:
         """The newest of the pipeline that has the fewest breakdowns."""
@@ -201,7 +206,7 @@ class RunObserver(Observer):
         if not closed:
             del self._asked[record.run_id]
             self._asked[record.run_id] = time.monotonic()
-        worth_asking = self.context.kfp or record.outcome == "failed"
+        worth_asking = self.context.kfp or (closed and record.outcome != "succeeded")
         if self._api and worth_asking and not (run.workflow and run.workflow.ended):
             package = self.context.packages.get(record.pipeline)
             # A failing server is the load's to report.

@@ -26,7 +26,7 @@ _VARYING = re.compile(r'[Pp]ods? "[^"]*"|\S*\d\S*')
 class Cause(Struct, eq=False):
     # The texts of the first run that met it.
     example: RunProblem
-    said: set[Effect] = set()
+    said: set[Effect | None] = set()
     # The runs that are closed.
     totals: dict[Effect, RunProblem] = {}
 
@@ -40,6 +40,7 @@ class Share(NamedTuple):
     stage: int
     seconds: float = 0.0
     still_waiting: bool = False
+    cut_short: bool = False
 
 
 def stage_of(run: RunState, record: RunRecord) -> int:
@@ -48,8 +49,8 @@ def stage_of(run: RunState, record: RunRecord) -> int:
 
 class Problems:
     def __init__(self, now: Callable[[], float], say: Callable[[str], None], redact: Callable[[str], str]) -> None:
-        # These are announced once their log has been read.
-        self.unread_logs: list[tuple[RunProblem, Effect]] = []
+        # Those with an effect are announced once their log has been read.
+        self.unread_logs: list[tuple[RunProblem, Effect | None]] = []
         # Whether there were more causes than are kept.
         self.overflowed = False
         self._now = now
@@ -58,22 +59,30 @@ class Problems:
         self._failures: dict[tuple[object, ...], Cause] = {}
         self._waits: dict[tuple[object, ...], Cause] = {}
 
-    def cause_of(self, symptom: Symptom, run: RunState, record: RunRecord, seconds_ago: float = 0.0) -> Cause | None:
+    def cause_of(
+        self, symptom: Symptom, run: RunState, record: RunRecord, seconds_ago: float = 0.0, *, always: bool = False
+    ) -> Cause | None:
+        """None when there are too many, unless `always`: then it shares a cause with all others in its state."""
         causes = self._failures if symptom.kind is Kind.FAILURE else self._waits
-        key = _key(symptom, run, record)
-        if key not in causes:
-            if len(causes) >= MOST_CAUSES:
-                self.overflowed = True
+        whose = symptom.state, symptom.container, run.built_in and bool(symptom.container)
+        key = (*whose, *_details(symptom, run, record))
+        if key not in causes and len(causes) >= MOST_CAUSES:
+            self.overflowed = True
+            if not always:
                 return None
+            key = (*whose, symptom.driver)
+        if key not in causes:
             example = RunProblem(
                 effect="delayed",
                 state=text.one_line(symptom.state, 100),
                 step=text.one_line(symptom.step, 100),
                 driver=symptom.driver,
+                built_in=run.built_in,
                 pipeline=record.pipeline,
                 namespace=run.namespace or record.namespace,
                 message=text.one_line(self._redact(symptom.message), _MESSAGE_LENGTH),
                 pod=symptom.pod,
+                node=text.one_line(symptom.node),
                 container=symptom.container,
                 image=text.one_line(symptom.image),
                 memory_limit=symptom.memory_limit,
@@ -84,18 +93,18 @@ class Problems:
             causes[key] = Cause(example)
         return causes[key]
 
-    def announce(self, cause: Cause, effect: Effect, symptom: Symptom, run: RunState) -> None:
-        """Once for each cause and effect."""
-        if effect in cause.said:
+    def announce(self, cause: Cause, effect: Effect | None, symptom: Symptom, run: RunState) -> None:
+        """Once for each cause and effect. Without an effect, only its log is read."""
+        if effect in cause.said or (cause.said and not effect):
             return
         cause.said.add(effect)
-        if symptom.pod and symptom.container and symptom.kind in (Kind.FAILURE, Kind.CONTAINER):
+        example = cause.example
+        if symptom.pod and symptom.container and symptom.kind not in (Kind.BROKEN, Kind.LIMIT):
             # The first run's pod may have gone on since.
-            cause.example.pod, cause.example.container = symptom.pod, symptom.container
-            cause.example.namespace = run.namespace
-            self.unread_logs.append((cause.example, effect))
-        else:
-            self._say(sentence(cause.example, effect))
+            example.pod, example.node, example.namespace = symptom.pod, symptom.node, run.namespace
+            self.unread_logs.append((example, effect))
+        elif effect:
+            self._say(_sentence(example, effect))
 
     def log_read(self, lines: list[str] | None) -> None:
         """For the first of `unread_logs`. None if it could not be read."""
@@ -104,7 +113,8 @@ class Problems:
             example.log = lines
             if effect == "failed":
                 example.exit_code = command_exit_code(lines) or example.exit_code
-        self._say(sentence(example, effect))
+        if effect:
+            self._say(_sentence(example, effect))
 
     def add(self, shares: Iterable[Share]) -> None:
         for share in shares:
@@ -124,6 +134,7 @@ class Problems:
                 run_ids=total.run_ids,
                 seconds_by_stage={stage: round(seconds, 1) for stage, seconds in total.seconds_by_stage.items()},
                 still_waiting=total.still_waiting,
+                cut_short=total.cut_short,
             )
             for cause in causes
             for effect, total in totals[cause].items()
@@ -131,22 +142,14 @@ class Problems:
         return sorted(problems, key=lambda each: (("failed", "stuck", "delayed").index(each.effect), -each.runs))
 
 
-def describe(problem: RunProblem) -> str:
-    """The state with its explanation, as a phrase."""
-    detail = text.one_line(problem.message, 240).rstrip(".") or states.MEANINGS.get(problem.state, "")
-    if problem.exit_code is not None and f"exit code {problem.exit_code}" not in detail:
-        # Argo's message has the launcher's exit code.
-        detail = f"exit code {problem.exit_code}"
-    return detail if problem.state in detail else f"{problem.state}: {detail}" if detail else problem.state
-
-
-def sentence(problem: RunProblem, effect: Effect) -> str:
+def _sentence(problem: RunProblem, effect: Effect) -> str:
     happened = {"failed": "failed", "stuck": "is stuck", "delayed": "is waiting"}[effect]
-    where = f" at {'the driver of' if problem.driver else 'step'} `{problem.step}`" if problem.step else ""
-    return f"A run of {problem.pipeline} {happened}{where}. {describe(problem)}."
+    where = f" at {problem.place(with_pipeline=False)}" if problem.step else ""
+    return f"A run of {problem.pipeline} {happened}{where}. {text.one_line(problem.detail(), 260)}."
 
 
-def _key(symptom: Symptom, run: RunState, record: RunRecord) -> tuple[object, ...]:
+def _details(symptom: Symptom, run: RunState, record: RunRecord) -> tuple[object, ...]:
+    """What else runs must have in common to share a cause."""
     message = symptom.message[:_MESSAGE_LENGTH]
     if run.workflow and run.workflow.metadata.name:
         message = message.replace(run.workflow.metadata.name, "0")
@@ -155,11 +158,11 @@ def _key(symptom: Symptom, run: RunState, record: RunRecord) -> tuple[object, ..
         step = None if symptom.driver or symptom.exit_code is None else (record.pipeline, symptom.step)
         # The kernel kills the step's command, or KFP's launcher too, and the exit code depends on which.
         code = None if symptom.state == "OOMKilled" else symptom.exit_code
-        return symptom.state, masked, symptom.driver, code, step
-    if symptom.state == states.RUNNING:
-        return symptom.state, symptom.driver, symptom.container
+        return masked, symptom.driver, code, step
+    if symptom.state in (states.RUNNING, states.NO_NEWS):
+        return masked, symptom.driver, run.built_in
     # The kubelet words one image's failure in several ways.
-    return symptom.state, symptom.image if "Image" in symptom.state and symptom.image else masked
+    return (symptom.image if "Image" in symptom.state and symptom.image else masked,)
 
 
 def _copy(total: RunProblem) -> RunProblem:
@@ -175,6 +178,7 @@ def _count(totals: dict[Effect, RunProblem], share: Share) -> None:
     total = totals.setdefault(share.effect, RunProblem(effect=share.effect, state=""))
     total.runs_by_stage[share.stage] = total.runs_by_stage.get(share.stage, 0) + 1
     total.still_waiting += share.still_waiting
+    total.cut_short += share.cut_short
     if share.effect != "failed":
         total.seconds_by_stage[share.stage] = total.seconds_by_stage.get(share.stage, 0.0) + share.seconds
     if len(total.run_ids) < _RUN_IDS:

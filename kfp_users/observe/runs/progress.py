@@ -6,9 +6,10 @@ from math import inf
 from msgspec import Struct
 
 from kfp_users import text
-from kfp_users.observe.runs.problems import Cause, Problems, Share, describe, stage_of
+from kfp_users.kube.pods import unix
+from kfp_users.observe.runs.problems import Cause, Problems, Share, stage_of
 from kfp_users.observe.runs.store import RunState, RunStore
-from kfp_users.observe.runs.symptoms import Kind, Symptom, failure_of, waits_of
+from kfp_users.observe.runs.symptoms import Kind, Symptom, began, failure_of, waits_of
 from kfp_users.results import run_evidence as states
 from kfp_users.results.model import RunRecord
 from kfp_users.results.run_evidence import RunProblem
@@ -43,6 +44,15 @@ _USUAL_CONTROLLER_WAIT = 5.0
 _REASON_LENGTH = 120
 
 
+def delayed_after(wait: Symptom, requeue: float) -> float:
+    usual = _DELAYED_AFTER_BY_STATE.get(wait.state, _DELAYED_AFTER[wait.kind])
+    return usual + requeue * (wait.state in _AFTER_REQUEUE)
+
+
+def stuck_after(kind: Kind, requeue: float) -> float:
+    return _STUCK_AFTER.get(kind, inf) + 3 * requeue * (kind is not Kind.BROKEN)
+
+
 class _Wait(Struct):
     symptom: Symptom
     since: float
@@ -62,6 +72,8 @@ class _Progress(Struct):
     seconds: dict[Cause, tuple[float, float]] = {}
     stuck_on: set[Cause] = set()
     failure: Cause | None = None
+    # What it was waiting for when the test ended, though not yet for long enough to be reported.
+    cut_short: set[Cause] = set()
 
 
 class ProgressMonitor:
@@ -80,6 +92,7 @@ class ProgressMonitor:
         self._problems = problems
         self._clock = clock
         self._runs: dict[str, _Progress] = {}
+        self._paused = False
         self._run_ended = self._last_working = self._resumed = clock()
         # For the controller and the agent: when the latest wait began that they have ended.
         self._served = {Kind.CONTROLLER: -inf, Kind.AGENT: -inf}
@@ -89,12 +102,12 @@ class ProgressMonitor:
 
     def pause(self) -> None:
         """While a watch is broken, silence says nothing about the runs."""
-        self.stuck, self._resumed = set(), self._clock()
+        self.stuck, self._resumed, self._paused = set(), self._clock(), True
         for progress in self._runs.values():
             progress.waits, progress.stuck_on, progress.read = {}, set(), -inf
 
     def check(self) -> None:
-        now = self._clock()
+        now, self._paused = self._clock(), False
         self.stuck, self.suspected, self.agent_lag, self.controller_backlog = set(), set(), 0.0, 0
         active = [progress for progress in self._runs.values() if progress.record.end is None]
         for progress in active:
@@ -119,6 +132,8 @@ class ProgressMonitor:
         """Adds a closed run to the totals. Returns the failure that was found in it, or else what it was stuck on."""
         progress = self._runs.pop(run_id)
         self._note_failure(progress)
+        if progress.record.outcome == "unfinished" and not progress.run.setup:
+            self._note_last_waits(progress)
         self._problems.add(self._shares(progress))
         cause = progress.failure or min(progress.stuck_on, key=lambda each: each.example.first_at, default=None)
         return cause.example if cause else None
@@ -157,6 +172,33 @@ class ProgressMonitor:
             progress.failure = cause
             self._problems.announce(cause, "failed", symptom, run)
 
+    def _note_last_waits(self, progress: _Progress) -> None:
+        """An unfinished run always says where it was, however short its wait."""
+        run, now = progress.run, self._clock()
+        if progress.read != run.updated and not self._paused:
+            self._read(progress)
+        if not progress.waits:
+            ended = run.workflow and run.workflow.ended and not self._paused
+            unknown = Symptom(Kind.UNKNOWN, states.NO_NEWS, states.END_NOT_SEEN if ended else "", source="api")
+            progress.waits = {(unknown.state, "", "", False): _Wait(unknown, run.updated, run.updated)}
+        reported = {wait.cause for wait in progress.waits.values()}
+        for wait in progress.waits.values():
+            symptom, since = wait.symptom, wait.since
+            if wait.cause:
+                continue
+            if symptom.source == "api":
+                # It may only just have been read. Differences between the cluster's stamps fit our clock.
+                created = unix(run.workflow.metadata.creation_timestamp) if run.workflow else None
+                since = min(since, run.first_seen + (max(0.0, began(run, symptom) - created) if created else 0.0))
+            cause = wait.cause = self._problems.cause_of(symptom, run, progress.record, now - since, always=True)
+            if cause and cause not in reported:
+                seconds, counted = progress.seconds.get(cause, (0.0, -inf))
+                progress.seconds[cause] = seconds + max(0.0, now - max(counted, since)), now
+                if now - since < symptom.expected + delayed_after(symptom, self.requeue):
+                    progress.cut_short.add(cause)
+                if now - since >= symptom.expected:
+                    self._problems.announce(cause, None, symptom, run)
+
     def _check_wait(self, progress: _Progress, wait: _Wait, now: float) -> None:
         run, symptom = progress.run, wait.symptom
         # KFP's API shows only how things stood when we last asked.
@@ -169,7 +211,7 @@ class ProgressMonitor:
             self.agent_lag = max(self.agent_lag, waited)
         elif symptom.kind is Kind.CONTROLLER:
             self.controller_backlog += waited > requeue + _USUAL_CONTROLLER_WAIT
-        if waited < requeue + _DELAYED_AFTER_BY_STATE.get(symptom.state, _DELAYED_AFTER[symptom.kind]):
+        if waited < delayed_after(symptom, self.requeue):
             if symptom.kind is Kind.BROKEN:
                 self.suspected.add(progress.record.run_id)
             return
@@ -188,7 +230,7 @@ class ProgressMonitor:
             if stuck:
                 progress.stuck_on.add(cause)
                 if len(self.stuck) == 1:
-                    self.why_stuck = text.one_line(describe(cause.example), _REASON_LENGTH)
+                    self.why_stuck = text.one_line(cause.example.detail(), _REASON_LENGTH)
 
     def _working(self, wait: _Wait, now: float) -> bool:
         """Whether it may yet free what other runs wait for."""
@@ -201,11 +243,9 @@ class ProgressMonitor:
 
     def _is_stuck(self, wait: _Wait, waited: float, now: float) -> bool:
         kind, store = wait.symptom.kind, self._store
-        if kind is Kind.BROKEN:
-            return waited >= _STUCK_AFTER[kind]
-        limit = _STUCK_AFTER.get(kind, inf) + 3 * self.requeue
-        if waited < limit:
-            return False
+        limit = stuck_after(kind, self.requeue)
+        if waited < limit or kind is Kind.BROKEN:
+            return waited >= limit
         if kind in self._served:
             # Both work through a queue. If they have served a much later run, they have skipped this one.
             last = store.controller_moved if kind is Kind.CONTROLLER else self._run_ended
@@ -213,7 +253,7 @@ class ProgressMonitor:
         if kind is Kind.CONTAINER:
             return now - store.pod_succeeded >= limit
         if kind is Kind.LIMIT and wait.symptom.source == "api":
-            limit = _STUCK_AFTER[Kind.UNKNOWN] + 3 * self.requeue
+            limit = stuck_after(Kind.UNKNOWN, self.requeue)
         moved = store.pod_moved if self.pods_watched and kind is Kind.LIMIT else store.controller_moved
         return waited >= limit and now - max(moved, self._run_ended, self._last_working) >= limit
 
@@ -227,4 +267,6 @@ class ProgressMonitor:
             if cause in progress.stuck_on:
                 yield Share(cause, "stuck", record.run_id, stage, seconds, True)
             elif not run.setup:
-                yield Share(cause, "delayed", record.run_id, stage, seconds, cause in waiting)
+                yield Share(
+                    cause, "delayed", record.run_id, stage, seconds, cause in waiting, cause in progress.cut_short
+                )

@@ -24,6 +24,8 @@ class PodState(Struct):
     pod: Pod
     scope: str
     deleted: bool = False
+    # Whether its deletion began before it had ended.
+    killed: bool = False
     # The kubelet's message about a pull that is under way.
     pulling: str = ""
     # Why the last pull failed. The back-off message that replaces it may not say.
@@ -45,6 +47,7 @@ class RunState(Struct, kw_only=True):
     record: RunRecord | None = None
     setup: bool = False
     v2: bool = True
+    built_in: bool = False
     # How long each step takes, if it is a built-in.
     step_seconds: float | None = None
     namespace: str = ""
@@ -89,10 +92,12 @@ class RunStore:
     def __len__(self) -> int:
         return len(self.ours) + len(self._unclaimed)
 
-    def follow(self, record: RunRecord, *, setup: bool, v2: bool, step_seconds: float | None) -> RunState:
+    def follow(
+        self, record: RunRecord, *, setup: bool, v2: bool, step_seconds: float | None, built_in: bool = False
+    ) -> RunState:
         now = self._clock()
         run = self._unclaimed.pop(record.run_id, None) or RunState(first_seen=now, updated=now)
-        run.record, run.setup, run.v2, run.step_seconds = record, setup, v2, step_seconds
+        run.record, run.setup, run.v2, run.step_seconds, run.built_in = record, setup, v2, step_seconds, built_in
         self.ours[record.run_id] = run
         if run.workflow or run.pods:
             self._on_seen(run.namespace)
@@ -136,6 +141,7 @@ class RunStore:
             state = run.pods[uid] = PodState(pod, scope)
             self._pods[uid] = run, state
         state.pod, state.deleted = pod, deleted
+        state.killed |= pod.metadata.deletion_timestamp is not None and not pod.ended and pod.finished is None
         for container in pod.status.init_container_statuses + pod.status.container_statuses:
             if (waiting := container.state.waiting) and waiting.reason == "ErrImagePull":
                 state.pull_error, state.pulling = waiting.message, ""
@@ -149,6 +155,8 @@ class RunStore:
             state.pulling, state.setup_failure = event.message if event.reason == "Pulling" else "", None
             if (seconds := event.pull_s) is not None:
                 state.pulls.setdefault(event.involved_object.field_path, seconds)
+        elif event.message.startswith("Failed to pull image"):
+            state.pull_error = event.message
         elif event.reason in _SCALING:
             state.scaling_since = run.updated if _SCALING[event.reason] else None
         elif event.reason in _SETUP_FAILURES:

@@ -16,9 +16,9 @@ _IMAGE_ERRORS = (_IMAGE_BACKOFF, "InvalidImageName", "ErrImageNeverPull", "Image
 _BROKEN = (*_IMAGE_ERRORS, "CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 # The kubelet's and a registry's rate limits pass by themselves.
 _PULL_LIMIT = re.compile(r"QPS exceeded|toomanyrequests|Too Many Requests")
-# How Argo words a pending pod's state, and a container's failure.
+# How Argo words a pending pod's state.
 _POD_REASON = re.compile(r"(Unschedulable|(?:[A-Z][a-z]+){2,})(?:: (.*))?", re.DOTALL)
-_EXIT = re.compile(r"(?:([\w-]+): )?(\w+) \(exit code (\d+)\)")
+_DELETED = "pod deleted"
 _REFUSAL = re.compile(r'is forbidden|admission webhook|failed calling webhook|Pod "[^"]*" is invalid')
 _IMAGE = re.compile(r'image "([^"]+)"')
 _WRAPPERS = ("DAG", "Steps", "StepGroup", "TaskGroup", "Retry", "Pod", "Container")
@@ -48,6 +48,7 @@ class Symptom(Struct, frozen=True):
     step: str = ""
     driver: bool = False
     pod: str = ""
+    node: str = ""
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
@@ -77,7 +78,7 @@ def waits_of(run: RunState, *, pods_watched: bool) -> list[Symptom]:
     waits += filter(None, (_node_wait(run, node) for node in active))
     if any(node.type not in _WRAPPERS or node.message.startswith("Backoff for") for node in active):
         # Suspended, or between attempts: the pipeline asked for this wait.
-        waits.append(Symptom(Kind.SLOW, states.RUNNING, expected=inf))
+        waits.append(Symptom(Kind.SLOW, states.RUNNING, "it is suspended, or between attempts", expected=inf))
     return waits or _wait_without_pods(run, workflow, active, pods_watched)
 
 
@@ -96,6 +97,20 @@ def failure_of(run: RunState) -> Symptom | None:
     return None
 
 
+def began(run: RunState, wait: Symptom) -> float:
+    """When a wait began on the cluster's clock, by the objects' own timestamps. 0 if they have none."""
+    pods, workflow = [state.pod for state in run.pods.values()], run.workflow or Workflow()
+    if wait.pod:
+        return max(pod.changed for pod in pods if pod.metadata.name == wait.pod)
+    nodes = workflow.status.nodes.values()
+    if wait.step:
+        own = (node for node in nodes if node.active and run.step(node.name).name == wait.step)
+        return max((unix(node.started_at) or 0.0 for node in own), default=0.0)
+    stamps = [workflow.metadata.creation_timestamp, workflow.status.finished_at]
+    stamps += (node.finished_at or node.started_at for node in nodes)
+    return max([unix(stamp) or 0.0 for stamp in stamps] + [pod.changed for pod in pods])
+
+
 def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], pods_watched: bool) -> list[Symptom]:
     """Nothing says that the run waits, and no pod of it is known to be alive."""
     if run.watched and not workflow.status.phase:
@@ -111,9 +126,12 @@ def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], po
         step = run.step(node.name)
         expected = 0.0 if step.driver else inf if run.step_seconds is None else run.step_seconds
         # A pending pod may be pulling a large image.
-        kind = Kind.SLOW if node.phase == "Pending" else Kind.UNKNOWN
-        waits.append(structs.replace(unknown, kind=kind, step=step.name, driver=step.driver, expected=expected))
-    return waits or [unknown]
+        kind, message = (
+            (Kind.SLOW, states.LAST_PENDING) if node.phase == "Pending" else (Kind.UNKNOWN, states.LAST_RUNNING)
+        )
+        waits.append(structs.replace(_of_node(run, node, kind, states.NO_NEWS), message=message, expected=expected))
+    message = states.LAST_BETWEEN_PODS if workflow.status.phase else states.NEVER_REPORTED
+    return waits or [structs.replace(unknown, message=message)]
 
 
 def _node_wait(run: RunState, node: Node) -> Symptom | None:
@@ -121,8 +139,7 @@ def _node_wait(run: RunState, node: Node) -> Symptom | None:
     lock = node.synchronization_status.waiting if node.synchronization_status else ""
     if not lock and not (node.type == "Pod" and node.phase == "Pending" and node.message):
         return None
-    step = run.step(node.name)
-    wait = Symptom(Kind.LIMIT, states.POD_NOT_CREATED, node.message, step.name, step.driver, source=run.source)
+    wait = _of_node(run, node, Kind.LIMIT, states.POD_NOT_CREATED)
     if lock:
         return structs.replace(wait, state=states.POSTPONED, message=node.message or f"Waiting for {lock}")
     if not (match := _POD_REASON.fullmatch(node.message)):
@@ -156,14 +173,13 @@ def _pod_wait(run: RunState, state: PodState) -> Symptom:
             return structs.replace(wait, image=named[1] if (named := _IMAGE.search(state.pulling)) else "")
         if state.setup_failure and not any(each.state.running or each.state.terminated for each in containers):
             return _about(run, state, Kind.LIMIT, *state.setup_failure)
-        return _about(run, state, Kind.SLOW, pod.waiting)
-    running = next((each.name for each in containers if each.state.running), "")
-    wait = _about(run, state, Kind.CONTAINER, states.RUNNING, container=running)
+        return _about(run, state, Kind.SLOW, pod.waiting, container=pod.running)
+    wait = _about(run, state, Kind.CONTAINER, states.RUNNING, container=pod.running)
     if wait.driver:
         return wait
-    if run.step_seconds is None:
-        return structs.replace(wait, kind=Kind.SLOW, expected=inf)
-    return structs.replace(wait, expected=run.step_seconds if pod.finished is None else 0.0)
+    expected = 0.0 if pod.finished is not None else inf if run.step_seconds is None else run.step_seconds
+    # After somebody's own step, `wait` may have large artifacts to upload.
+    return structs.replace(wait, kind=Kind.SLOW if run.step_seconds is None else Kind.CONTAINER, expected=expected)
 
 
 def _broken_kind(message: str) -> Kind:
@@ -176,24 +192,42 @@ def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str
     step = run.step(pod.node_name).name if pod.node_name else pod.metadata.labels.get("tekton.dev/pipelineTask", "")
     driver = not pod.user_task and (not pod.node_name or run.step(pod.node_name).driver)
     limit = spec.resources.limits.get("memory")
-    return Symptom(kind, reason, message, step, driver, pod.metadata.name, container, spec.image, limit)
+    return Symptom(
+        kind, reason, message, step, driver, pod.metadata.name, pod.spec.node_name, container, spec.image, limit
+    )
+
+
+def _of_node(run: RunState, node: Node, kind: Kind, state: str) -> Symptom:
+    step = run.step(node.name)
+    return Symptom(kind, state, node.message, step.name, step.driver, node=node.host_node_name, source=run.source)
 
 
 def _first_failed(workflow: Workflow) -> Node | None:
     nodes = workflow.status.nodes
-    failed = {key: node for key, node in nodes.items() if node.type == "Pod" and node.phase in FAILED}
+    # Where Argo could not even make a pod, the reason is in a node of another type, with nothing below it.
+    failed = {
+        key: node
+        for key, node in nodes.items()
+        if node.phase in FAILED
+        and (node.type == "Pod" or (node.message and not node.children and node.type != "Container"))
+    }
     for node in nodes.values() if failed else ():
         if node.type == "Retry":
             # A step's last attempt counts. For a driver it is the first: later ones fail on what it has recorded.
             others = node.children[1:] if node.name.endswith("-driver") else node.children[:-1]
             for attempt in others if node.phase in FAILED else node.children:
                 failed.pop(attempt, None)
-    return min(failed.values(), key=lambda node: unix(node.finished_at) or inf, default=None)
+    return min(failed.values(), key=lambda node: (node.type != "Pod", unix(node.finished_at) or inf), default=None)
 
 
 def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None:
-    status = state.pod.status
-    for container in state.pod.containers:
+    """`message` is Argo's."""
+    status, said = state.pod.status, states.ARGO_EXIT.match(message)
+    if message == _DELETED or (state.killed and not status.reason and (said or not message)):
+        why = next((each.message for each in status.conditions if each.type == "DisruptionTarget"), "")
+        return _about(run, state, Kind.FAILURE, states.POD_DELETED, why or _DELETED)
+    # Argo knows which sidecars it killed itself.
+    for container in sorted(state.pod.containers, key=lambda each: not said or each.name != said[1]):
         if (ended := container.state.terminated) and ended.exit_code:
             reason = status.reason or ended.reason or "Error"
             failure = _about(
@@ -206,8 +240,10 @@ def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None
 
 
 def _node_failure(run: RunState, node: Node) -> Symptom:
-    step = run.step(node.name)
-    failure = Symptom(Kind.FAILURE, node.phase, node.message, step.name, step.driver, source=run.source)
-    if match := _EXIT.match(node.message):
-        return structs.replace(failure, container=match[1] or "", state=match[2], exit_code=int(match[3]))
-    return structs.replace(failure, state=states.POD_NOT_CREATED) if _REFUSAL.search(node.message) else failure
+    if said := states.ARGO_EXIT.match(node.message):
+        # Argo keeps the phase Error for its own two containers, and only `init` loads artifacts.
+        unnamed = "main" if node.phase == "Failed" else "init" if "failed to load" in node.message else "wait"
+        failure = _of_node(run, node, Kind.FAILURE, said[2])
+        return structs.replace(failure, container=said[1] or unnamed, exit_code=int(said[3]))
+    state = states.POD_NOT_CREATED if _REFUSAL.search(node.message) else node.phase
+    return _of_node(run, node, Kind.FAILURE, states.POD_DELETED if node.message == _DELETED else state)

@@ -21,7 +21,7 @@ _REFUSED = (401, 403)
 _OURS = {"labelSelector": RUN_LABEL}
 # A field selector has no "or", so this leaves out the frequent events that we don't use.
 _UNUSED_EVENTS = ("Scheduled", "Created", "Started", "Killing", "Unhealthy", "BackOff", "FailedScheduling")
-_EVENTS = {"fieldSelector": ",".join(["involvedObject.kind=Pod", *(f"reason!={each}" for each in _UNUSED_EVENTS)])}
+POD_EVENTS = {"fieldSelector": ",".join(["involvedObject.kind=Pod", *(f"reason!={each}" for each in _UNUSED_EVENTS)])}
 _RIGHTS = {
     "workflows": (["list", "watch"], ["workflows.argoproj.io"]),
     "pods": (["list", "watch"], ["pods", "events"]),
@@ -96,7 +96,7 @@ class Watches:
         watch = Watch(self.kube, _path("/api/v1", scope, "pods"), _OURS, sink)
         if error := self._begin(self.pods, scope, watch, self._report_pods):
             return error
-        watch = Watch(self.kube, _path("/api/v1", scope, "events"), _EVENTS, _Events(self._runs, self._pod_store))
+        watch = Watch(self.kube, _path("/api/v1", scope, "events"), POD_EVENTS, _Events(self._runs, self._pod_store))
         if error := self._begin(self.events, scope, watch, self._report_events):
             self._report_events(scope, error)
         return None

@@ -51,9 +51,9 @@ class Observed:
     def clock(self):
         return self.now
 
-    def follow(self, run_id="run", *, stage=0, setup=False, v2=True, seconds=None):
+    def follow(self, run_id="run", *, stage=0, setup=False, v2=True, seconds=None, built_in=False):
         record = RunRecord(run_id=run_id, name="", operation="", pipeline="p", start=0, stage=stage)
-        run = self.store.follow(record, setup=setup, v2=v2, step_seconds=seconds)
+        run = self.store.follow(record, setup=setup, v2=v2, step_seconds=seconds, built_in=built_in)
         self.monitor.follow(run, record)
         return run
 

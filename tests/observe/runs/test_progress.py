@@ -1,8 +1,9 @@
 import pytest
 
 from kfp_users.observe.pod_store import KEEP_UNCLAIMED
-from kfp_users.observe.runs.logs import LAST_LINES, LINE_LENGTH, last_lines
+from kfp_users.observe.runs.logs import LAST_LINES, LINE_LENGTH, command_exit_code, last_lines
 from kfp_users.observe.runs.problems import MOST_CAUSES
+from kfp_users.results import run_evidence as states
 from kfp_users.results.run_evidence import SETUP_STAGE
 from tests.observe import fakes
 from tests.observe.runs.recordings import RECORDED, Observed, node, recorded, workflow
@@ -64,7 +65,7 @@ def test_a_failed_step_has_its_commands_exit_code_and_output_not_the_launchers(s
     (problem,) = seen.found
     assert (problem.effect, problem.state, problem.container, problem.exit_code) == ("failed", "Error", "main", 3)
     assert problem.log[:2] == ["reading input", "no such column: price"] and len(problem.log) == 4
-    assert seen.said == ["A run of p failed at step `step`. Error: exit code 3."]
+    assert seen.said == ["A run of p failed at step `step`. Error, exit code 3."]
 
 
 @pytest.mark.parametrize("cluster", [True, False])
@@ -309,3 +310,123 @@ def test_a_log_keeps_an_earlier_error_and_the_end_of_a_long_line():
     lines = last_lines("\n".join([error, *["\x1b[31mnoise"] * 100]), failed=True)
     assert (len(lines), len(lines[0]), lines[-1]) == (LAST_LINES + 1, LINE_LENGTH, "[31mnoise")
     assert lines[0].startswith("F0101") and lines[0].endswith("dial tcp 10.0.0.1:8080: connection refused")
+
+
+def test_a_log_keeps_the_first_error_and_the_commands_last_words_behind_the_launchers_errors():
+    own = ["ValueError: the root", *["working"] * 20, "no such column"]
+    ended = "E0101 10:00:00 1 launcher_v2.go:449] Component failed to execute successfully: exit status 3"
+    later = [f"E0101 10:00:01 1 launcher_v2.go:898] upload {number} failed" for number in range(40)]
+    argos = 'time=2026 level=ERROR msg="cannot save parameter, does not exist"'
+    lines = last_lines("\n".join([*own, ended, *later, argos]), failed=True)
+    assert (lines[0], lines[-1], command_exit_code(lines)) == (own[0], later[-1], 3)
+    assert own[-1] in lines and len(lines) < 25
+
+
+@pytest.mark.parametrize(
+    ("documents", "state", "container", "driver"),
+    [
+        ([], "NoNews", "", False),
+        ([workflow(phase="")], "NotStarted", "", False),
+        ([refused()], "PodNotCreated", "", False),
+        ([workflow(nodes=[node(STEP, "Pending")]), pod(scheduled=0)], "PodInitializing", "", False),
+        (running(name=DRIVER), "Running", "main", True),
+        (running(), "Running", "main", False),
+        ([running()[0], pod(scheduled=0, started=1, finished=2)], "Running", "wait", False),
+        (done(), "NotAdvanced", "", False),
+        ([workflow(phase="Succeeded")], "NotReported", "", False),
+        ([recorded("chain")[0]], "NoNews", "", False),
+    ],
+)
+def test_an_unfinished_run_says_where_it_was_however_short_its_wait(seen, documents, state, container, driver):
+    seen.see(*documents)
+    seen.wait(3)
+    assert seen.found == []
+    seen.close(outcome="unfinished")
+    (problem,) = seen.found
+    assert (problem.effect, problem.state, problem.container, problem.driver) == ("delayed", state, container, driver)
+    assert (problem.still_waiting, problem.cut_short, problem.seconds_by_stage, seen.said) == (1, 1, {0: 3}, [])
+
+
+def test_a_reported_wait_of_an_unfinished_run_counts_once(seen):
+    seen.see(refused())
+    seen.wait(20)
+    seen.close(outcome="unfinished")
+    assert [(each.runs, each.cut_short, each.seconds_by_stage) for each in seen.found] == [(1, 0, {0: 20})]
+
+
+@pytest.mark.parametrize(
+    ("document", "message", "driver", "seconds"),
+    [
+        (workflow(phase=""), states.NEVER_REPORTED, False, 30),
+        (workflow(nodes=[node(DRIVER, "Pending", start=10)]), states.LAST_PENDING, True, 20),
+        (workflow(nodes=[node(STEP, start=20)]), states.LAST_RUNNING, False, 10),
+        (workflow(nodes=[node(STEP, "Succeeded", end=25)]), states.LAST_BETWEEN_PODS, False, 5),
+    ],
+)
+def test_without_a_cluster_one_last_reading_places_and_times_an_unfinished_run(document, message, driver, seconds):
+    seen = Observed(cluster=False)
+    seen.follow()
+    seen.wait(30)
+    seen.read(document)
+    seen.close(outcome="unfinished")
+    (problem,) = seen.found
+    assert (problem.state, problem.message, problem.driver) == ("NoNews", message, driver)
+    assert (problem.still_waiting, problem.seconds_by_stage) == (1, {0: seconds})
+
+
+def test_unfinished_runs_are_listed_beyond_the_bound_on_groups():
+    seen = Observed()
+    for number in range(50):
+        seen.follow(str(number))
+        seen.see(workflow(str(number), "Pending", message="x" * (number + 1)))
+        seen.close(str(number), "unfinished")
+    assert (len(seen.found), sum(each.still_waiting for each in seen.found)) == (MOST_CAUSES + 1, 50)
+
+
+def test_when_main_has_ended_and_wait_hangs_it_is_waits_log_that_is_read(seen):
+    hanging = pod(scheduled=0, started=1, finished=2)
+    sidecar = {"name": "istio-proxy", "state": {"running": {}}}
+    hanging["status"] |= {"initContainerStatuses": [sidecar]}
+    seen.see(running()[0], hanging | {"spec": {"nodeName": "n1"}})
+    seen.wait(30)
+    assert [(each.container, each.node) for each, _ in seen.problems.unread_logs] == [("wait", "n1")]
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({"message": "wait: Error (exit code 64): full"}, ("Error", "wait", "Error, exit code 64: full")),
+        ({"message": "Error (exit code 64): full"}, ("Error", "wait", "Error, exit code 64: full")),
+        ({"message": "Error (exit code 2)", "phase": "Failed"}, ("Error", "main", "Error, exit code 2")),
+        ({"message": "kfp-launcher: Error (exit code 1)"}, ("Error", "kfp-launcher", "Error, exit code 1")),
+        ({"message": "pod deleted"}, ("PodDeleted", "", "PodDeleted: pod deleted")),
+        ({"message": "invalid spec", "type": "Skipped"}, ("Error", "", "Error: invalid spec")),
+    ],
+)
+def test_without_a_cluster_argos_message_says_whose_container_failed(more, expected):
+    seen = Observed(cluster=False)
+    seen.follow(built_in=True)
+    seen.read(workflow(phase="Failed", nodes=[node(STEP, "Error", end=1, hostNodeName="n1") | more]))
+    seen.close(outcome="failed")
+    (problem,) = seen.found
+    assert (problem.state, problem.container, problem.detail()) == expected
+    assert (problem.built_in, problem.node) == (True, "n1")
+
+
+@pytest.mark.parametrize(
+    ("status", "deleted", "expected"),
+    [
+        ({}, False, ("Error", "main", "main: Error (exit code 143)")),
+        ({}, True, ("PodDeleted", "", "pod deleted")),
+        ({"reason": "Evicted", "message": "Low on memory"}, False, ("Evicted", "main", "Low on memory")),
+    ],
+)
+def test_a_pod_that_was_ended_from_outside_says_so(seen, status, deleted, expected):
+    document = pod(scheduled=0, started=1)
+    document["metadata"] |= {"deletionTimestamp": fakes.stamp(35)} if deleted else {}
+    seen.see(document)
+    document["status"] |= status | {"phase": "Failed"}
+    document["status"]["containerStatuses"][0]["state"] = {"terminated": {"exitCode": 143}}
+    seen.see(document, workflow(phase="Failed", nodes=[node(STEP, "Failed", message="main: Error (exit code 143)")]))
+    seen.close(outcome="failed")
+    assert [(each.state, each.container, each.message) for each in seen.found] == [expected]
