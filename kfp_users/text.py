@@ -85,5 +85,9 @@ def quantity(value: float, unit: str) -> str:
     return {"seconds": duration, "share": percent, "bytes": size}.get(unit, number)(value)
 
 
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,5 +1,6 @@
 """The queries with which the database is observed. They only read, and return no value of a row or a statement."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,6 +13,7 @@ _PICOSECONDS = 1e12
 _LONGEST_STATEMENT = 16_384
 _PERFORMANCE = "SELECT ON performance_schema.*"
 _PROCESS = "PROCESS ON *.*"
+_TABLE_LOCK = re.compile(r"Waiting for .*(metadata|global read|commit) lock")
 _STATUS = (
     *("Threads_connected", "Connection_errors_max_connections", "Innodb_data_read"),
     *("Innodb_row_lock_time", "Innodb_row_lock_current_waits"),
@@ -31,6 +33,7 @@ class Running(NamedTuple):
     # Empty for a prepared statement, as KFP sends whenever it has values, and without the performance schema.
     digest: str
     text: str
+    waits_for_table: bool = False
 
 
 class Blocker(NamedTuple):
@@ -125,7 +128,7 @@ class Reader:
     def running(self) -> dict[int, Running]:
         """By connection. Only this list has prepared statements, and the whole of long ones."""
         rows = self.connection.rows(
-            "SELECT id AS id, db AS s, LEFT(info, %s) AS text FROM information_schema.processlist "
+            "SELECT id AS id, db AS s, LEFT(info, %s) AS text, state AS state FROM information_schema.processlist "
             "WHERE db IN %s AND info IS NOT NULL AND id <> CONNECTION_ID() ORDER BY time DESC LIMIT 200",
             (_LONGEST_STATEMENT, self._schemas),
         )
@@ -140,7 +143,15 @@ class Reader:
         # A connection may have gone on to its next statement between the two queries.
         starts = {row["id"]: row["text"][:60] for row in rows}
         digests = {row["id"]: row["d"] or "" for row in current or () if row["start"] == starts[row["id"]]}
-        return {row["id"]: Running(row["s"], digests.get(row["id"], ""), without_values(row["text"])) for row in rows}
+        return {
+            row["id"]: Running(
+                row["s"],
+                digests.get(row["id"], ""),
+                without_values(row["text"]),
+                bool(_TABLE_LOCK.match(row["state"] or "")),
+            )
+            for row in rows
+        }
 
     def lock_waits(self) -> dict[int, Blocker]:
         """By the connection that waits."""
@@ -156,6 +167,29 @@ class Reader:
             "LIMIT 200",
         )
         return {row["waiting"]: Blocker(row["blocking"], row["text"] or "") for row in rows or ()}
+
+    def table_lock_waits(self) -> dict[int, Blocker]:
+        """For locks on a whole table or server, such as a backup or a change of the schema takes."""
+        rows = self._rows(
+            _PERFORMANCE,
+            "SELECT w.processlist_id AS waiting, b.processlist_id AS blocking, s.digest_text AS text, "
+            "held.lock_type AS kind, COALESCE(held.object_name, 'the whole server') AS name "
+            "FROM performance_schema.metadata_locks wanted JOIN performance_schema.metadata_locks held "
+            "ON held.object_type = wanted.object_type AND held.object_schema <=> wanted.object_schema "
+            "AND held.object_name <=> wanted.object_name AND held.owner_thread_id <> wanted.owner_thread_id "
+            "JOIN performance_schema.threads w ON w.thread_id = wanted.owner_thread_id "
+            "JOIN performance_schema.threads b ON b.thread_id = held.owner_thread_id "
+            "LEFT JOIN performance_schema.events_statements_current s ON s.thread_id = held.owner_thread_id "
+            "WHERE wanted.lock_status = 'PENDING' AND held.lock_status = 'GRANTED' "
+            # Ordinary reads and writes hold these, and block only a stronger lock that waits.
+            "ORDER BY held.lock_type IN ('SHARED_READ', 'SHARED_WRITE', 'INTENTION_EXCLUSIVE') LIMIT 200",
+        )
+        return {
+            row["waiting"]: Blocker(
+                row["blocking"], f"a {row['kind']} lock on {row['name']}, last used for: {row['text'] or 'not known'}"
+            )
+            for row in reversed(rows or ())
+        }
 
     def plan(self, schema: str, text: str) -> list[PlanStep] | None:
         if (statement := to_explain(text)) is None:

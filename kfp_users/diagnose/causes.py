@@ -10,7 +10,7 @@ from kfp_users.diagnose.checks import check
 from kfp_users.diagnose.descend import Trail, descend
 from kfp_users.diagnose.hints import hint_for
 from kfp_users.diagnose.locate import BROKEN, SLOW, Symptom, locate
-from kfp_users.diagnose.reason import CERTAIN, LIKELY, Reason
+from kfp_users.diagnose.reason import CERTAIN, LAST_RESORT, LIKELY, Reason
 from kfp_users.diagnose.specialists import SPECIALISTS
 from kfp_users.diagnose.stage import Stage, wrong_stages
 from kfp_users.installation.table import PARTS, behind, title
@@ -24,8 +24,8 @@ class _Link(NamedTuple):
     symptom: Symptom
     trail: Trail
     reason: Reason
-    # Whether nothing but the hand-over points at its component.
-    only_located: bool = False
+    # Whether it stands only while nothing else explains the symptom.
+    weak: bool = False
 
 
 def add_causes(result: Result) -> None:
@@ -58,12 +58,13 @@ def distinct(causes: Iterable[Cause]) -> list[Cause]:
 
 def causes_of(case: Case) -> list[Cause]:
     """The likeliest first."""
-    links = [link for symptom in locate(case) for link in _explain(case, symptom)]
-    shown = {link.reason.component for link in links if not link.only_located}
+    symptoms = locate(case)
+    links = [link for symptom in symptoms for link in _explain(case, symptom)]
+    shown = {link.reason.component for link in links if not link.weak}
     groups: dict[tuple[str, str], list[_Link]] = {}
     for link in sorted(links, key=lambda link: -_weight([link])):
         # An owner whose supplier has been shown to be at fault is only its messenger.
-        if not (link.only_located and shown & set(link.symptom.suspects)):
+        if not (link.weak and (shown & set(link.symptom.suspects) or _is_incidental(link, links, symptoms))):
             groups.setdefault((link.reason.component, link.reason.what), []).append(link)
     return [
         wording.cause(case, group[0].reason, [link.symptom for link in group], [link.trail for link in group])
@@ -71,19 +72,35 @@ def causes_of(case: Case) -> list[Cause]:
     ]
 
 
+def _is_incidental(link: _Link, links: Sequence[_Link], symptoms: Sequence[Symptom]) -> bool:
+    """Whether more calls failed for no known reason, which then may be this one's too."""
+    unexplained = (each for each in symptoms if each.error and all(each is not other.symptom for other in links))
+    explained = (each.symptom for each in links if each.reason.what == link.reason.what)
+    return bool(link.symptom.error) and sum(each.share for each in unexplained) > sum(each.share for each in explained)
+
+
 def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
     trail = descend(case, symptom)
     suspects = behind(trail.root) if trail.root and trail.named else symptom.suspects
     # What is slow on the way makes calls pile up at its end. Elsewhere, only the trail's end can be at fault.
-    asked = [name for name in PARTS if name in suspects or name == "node" or (symptom.waited and name in symptom.suspects)]
+    asked = [
+        name for name in PARTS if name in suspects or name == "node" or (symptom.waited and name in symptom.suspects)
+    ]
     told = replace(symptom, words=trail.words)
-    reasons = [each for name in asked for each in check(case, name, told) if name in suspects or each.kind == "resources"]
+    reasons = [
+        each for name in asked for each in check(case, name, told) if name in suspects or each.kind == "resources"
+    ]
     reasons += [each for name in asked for find in SPECIALISTS.get(name, ()) for each in find(case, told)]
     reasons.sort(key=lambda each: -each.strength)
     if reasons and (reasons[0].strength >= LIKELY or not trail.named or reasons[0].component == trail.root):
         others = reasons[1:2] if symptom.severity == SLOW and reasons[0].strength < 1 else []
         for reason in [reasons[0], *(each for each in others if each.strength >= LIKELY)]:
-            yield _Link(symptom, trail if reason.component in suspects else Trail(None, False, ()), reason)
+            yield _Link(
+                symptom,
+                trail if reason.component in suspects else Trail(None, False, ()),
+                reason,
+                reason.strength == LAST_RESORT,
+            )
     elif trail.root:
         yield from _by_its_words(case, symptom, trail)
 
@@ -98,8 +115,8 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     settled = trail.named or symptom.sure
     # Words that are known also settle an owner who was only a suspect.
     words = [*trail.words, *(each.text for each in case.said_by(trail.root) if settled or each.count > 1)]
-    words += wording.state_words(symptom) if settled else []
-    hint = hint_for(trail.root, name, words) if settled or words else None
+    words += [wording.state_words(symptom)] * settled
+    hint = hint_for(trail.root, wording.name_of(trail.root, symptom), words) if settled or words else None
     if hint:
         reason = replace(reason, kind=hint.kind, what=hint.what, advice=hint.advice or part.advice)
     if hint or settled:

@@ -97,7 +97,9 @@ def _cpu_limit(case: Case, component: Component) -> Iterator[Reason]:
     if workload and (limit := workload.limits.get("cpu")):
         throttled, used = case.busiest(component, "throttled"), case.busiest(component, "cpu")
         if (throttled or 0) >= _THROTTLED or (used or 0) >= _AT_LIMIT * (parse_quantity(limit) or 1e9):
-            evidence = [f"It was throttled in {text.percent(throttled)} of its CPU scheduling periods."] * bool(throttled)
+            evidence = [f"It was throttled in {text.percent(throttled)} of its CPU scheduling periods."] * bool(
+                throttled
+            )
             evidence += [f"It used {text.number(used)} cores of its limit of {limit}."] * bool(used)
             reason = Reason(component, "resources", f"{name} was held to its CPU limit of {limit}", "", 0.9, evidence)
             yield _with_higher_limit(case, reason, "cpu")

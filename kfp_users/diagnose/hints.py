@@ -9,7 +9,7 @@ from kfp_users.results.model import Component, Kind
 
 
 class Hint(NamedTuple):
-    # None stands for any. In `what` and `advice`, {0} is its title and {1} the pattern's first group.
+    # None stands for any. In `what` and `advice`, {0} is its name and {1} the pattern's first group.
     component: Component | None
     pattern: str
     kind: Kind
@@ -31,17 +31,18 @@ HINTS = [
          "`kfp-load cluster run` needs no port-forward."),
     Hint("gateway", "", "unavailable", "The login in front of KFP stopped accepting the test's credentials",
          "Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password."),
-    Hint("step", "^OOMKilled(?:.*memory limit (\\S+))?", "resources", "The step was killed for using too much memory",
+    Hint("step", r"^OOMKilled(?:.*memory limit (\S+))?", "resources", "{0} was killed for using too much memory",
          "Raise its memory limit (now {1}) with set_memory_limit(), or make it use less."),
-    Hint("step", "^(StartError|Create|RunContainer|FailedMount)", "bug", "The step could not be started",
+    Hint("step", "^(StartError|Create|RunContainer|FailedMount)", "bug", "{0} could not be started",
          "Fix its command, or create the Secret, ConfigMap or volume, as the message says."),
     Hint("step", "^(Running|user_code)", "resources", "The steps' own code took long",
          "Speed up the slowest step, or allow runs more time in `expect` and `drain`."),
+    Hint("step", r"exit code (\d+)$", "bug", "{0} ended with exit code {1}", ""),
     Hint("image", "^(Pulling|image.pull)", "resources", "Pods waited for their images to be pulled",
          "Put the image on the nodes beforehand, use a nearer registry, or use a smaller image."),
-    Hint("image", "^(StartError|CreateContainerError|RunContainerError)", "bug", "An image lacks what KFP runs in it",
+    Hint("image", "^(StartError|CreateContainerError|RunContainerError)", "bug", "{0} lacks what KFP runs in it",
          "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
-    Hint("image", "", "unavailable", "An image can't be pulled", ""),
+    Hint("image", "", "unavailable", "{0} can't be pulled", ""),
     Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
          "Add nodes with what the message says is missing, or lower the requests of the steps and of other pods."),
     Hint("scheduler", "^Pending", "unavailable", "No scheduler looked at the pods",
@@ -54,12 +55,12 @@ HINTS = [
     Hint("admission", "violates PodSecurity|security context constraint|breaks non-root", _LIMIT,
          "The namespace's pod security rules refused pods",
          "Give the pods the security context that the message asks for, or relax the namespace's policy."),
-    Hint("admission", r'failed calling webhook \\*"([^"\\]+)', "unavailable", "The admission webhook {1} did not answer",
+    Hint("admission", r'failed calling webhook \\*"([^"\\]+)', "unavailable", "The webhook {1} did not answer",
          "Bring its service back, or exempt the runs' namespace from it."),
-    Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "An admission webhook or policy refused objects", ""),
+    Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "A webhook or a policy refused objects", ""),
     Hint("admission", r'service ?account \\*"([^"\\]+)\\*" not found', _LIMIT, "The service account {1} doesn't exist",
          "Create it in the runs' namespace, or have the runs use another."),
-    Hint("admission", r"^OOMKilled|(maximum|minimum) \w+ usage per", _LIMIT, "A limit on resources doesn't fit the pods",
+    Hint("admission", r"^OOMKilled|(maximum|minimum) \w+ usage per", _LIMIT, "A limit doesn't fit the pods",
          "Change the namespace's LimitRange, or the defaults that KFP and Argo give to containers."),
     Hint("control-plane", "database space exceeded", "resources", "Kubernetes' etcd is full",
          "Delete ended Workflows, compact and defragment etcd, and disarm its alarm. Or raise --quota-backend-bytes."),
@@ -72,10 +73,12 @@ HINTS = [
     Hint("database", r"read.only|Error (1290|1792|1836)\b", "unavailable", "The database was read-only",
          "Point KFP at the primary server, or end its failover or maintenance. SELECT @@read_only shows the state."),
     Hint("database", r"Access denied|command denied|Error (3118|1820|1862)\b", _LIMIT,
-         "The database refused KFP's account", "Make the account, its password and its grants agree with KFP's Secret."),
+         "The database refused KFP's account",
+         "Make the account, its password and its grants agree with KFP's Secret."),
     Hint("database", r"Lock wait timeout|Deadlock found", "resources", "Statements waited for locks in the database",
          "Run SHOW ENGINE INNODB STATUS in MySQL meanwhile, to see which statement holds the lock."),
-    Hint("object-store", "[Ss]ignature|Access ?(Key|Denied)|minio-artifact", _LIMIT, "The object store refused KFP's key",
+    Hint("object-store", "[Ss]ignature|Access ?(Key|Denied)|minio-artifact", _LIMIT,
+         "The object store refused KFP's key",
          "Make the Secret mlpipeline-minio-artifact, in the runs' namespace, hold a key that may use the bucket."),
     Hint("object-store", "NoSuchBucket|bucket does not exist", "unavailable", "The object store lacks KFP's bucket",
          "Create the bucket, or correct its name in KFP's and Argo's ConfigMaps."),
@@ -88,7 +91,7 @@ HINTS = [
     Hint("workflow-controller", "specified deadline|exceeded its deadline|Max duration limit", _LIMIT,
          "A deadline passed", "Raise or remove activeDeadlineSeconds, in the pipeline or in Argo's workflowDefaults."),
     Hint("workflow-controller", "^fan-out", _LIMIT, "Argo created too few pods, or created them too slowly",
-         "Look at `parallelism` in the Workflow, and at Argo's --qps and resourceRateLimit. Fewer, longer tasks help too."),
+         "Look at `parallelism` in the Workflow, and at Argo's --qps and resourceRateLimit. Longer tasks help too."),
     Hint(None, NOT_ALLOWED, _LIMIT, "Kubernetes doesn't let {1} {2} {3}",
          "Give that account's role the right that the message names."),
     Hint(None, r"[Nn]o (more )?(free )?space|[Dd]isk (is )?full|' is full|free disk|[Nn]o (free|writable) volumes",
@@ -101,11 +104,13 @@ HINTS = [
 # fmt: on
 
 
-def hint_for(component: Component, title: str, words: Sequence[str]) -> Hint | None:
+def hint_for(component: Component, name: str, words: Sequence[str]) -> Hint | None:
     """With its texts filled in. An empty `advice` leaves the component's usual one."""
     for hint in HINTS:
-        matches = (re.search(hint.pattern, line) for line in words or [""]) if hint.component in (component, None) else ()
+        matches = (
+            (re.search(hint.pattern, line) for line in words or [""]) if hint.component in (component, None) else ()
+        )
         if match := next(filter(None, matches), None):
-            fields = [title, *(group or "unknown" for group in match.groups())]
+            fields = [name, *(group or "unknown" for group in match.groups())]
             return hint._replace(what=hint.what.format(*fields), advice=hint.advice.format(*fields))
     return None

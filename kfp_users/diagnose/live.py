@@ -24,7 +24,9 @@ def causes_so_far(result: Result) -> list[Cause]:
     certain = structs.replace(result, expectations=missed, stages=stages)
     wrong = (
         case
-        for case in (case_of(Stage(certain, index)) for index in sorted(range(len(stages)), key=lambda i: stages[i].scale))
+        for case in (
+            case_of(Stage(certain, index)) for index in sorted(range(len(stages)), key=lambda i: stages[i].scale)
+        )
         if _has_gone_wrong(certain, case)
     )
     return distinct(cause for case in wrong for cause in causes_of(case))[:_MOST_CAUSES]

@@ -12,7 +12,7 @@ from kfp_users.installation.table import OWNER_OF_STATE, OWNER_OF_TIME, PARTS, R
 from kfp_users.results import checks
 from kfp_users.results import run_evidence as states
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Component, ErrorGroup
-from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S, PART_NAMES, RunProblem
+from kfp_users.results.run_evidence import PART_NAMES, RunProblem
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT
 from kfp_users.scenario.operations import Trait
 
@@ -21,8 +21,6 @@ SPOILED, BROKEN, SLOW = 4, 2, 1
 
 # The shares of a delay from which a wait or a part is looked into, and from which its owner answers for it.
 _NOTABLE, _DOMINANT = 0.2, 0.4
-# Seconds for which any run may wait in a state, besides Argo's requeue time.
-_USUAL_WAIT, _USUAL_IN_A_POD = 10.0, 30.0
 # In these states the message says what holds the run, so no lack of CPU explains it.
 _HELD = (states.POSTPONED, states.POD_NOT_CREATED, "Unschedulable", "SchedulingGated", *PARTS["image"].states)
 _NOT_STARTED = ("StartError", "CreateContainerError", "RunContainerError")
@@ -99,8 +97,15 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
         return symptom
     if problem.state == states.NO_NEWS:
         # KFP's API shows only what the agent has reported of what the controller has done.
-        pod = RUN_POD_CALLS if problem.step else ()
-        return replace(symptom, owner="workflow-controller", sure=False, calls=("persistence-agent", *pod))
+        symptom = replace(symptom, sure=False, words=[])
+        if problem.message == states.LAST_PENDING:
+            return replace(symptom, owner="scheduler", calls=("node", "image", "persistence-agent"))
+        if problem.step:
+            own = None if problem.driver or problem.built_in else "step"
+            return replace(symptom, owner=own, calls=(*RUN_POD_CALLS, "workflow-controller", "persistence-agent"))
+        return replace(symptom, owner="workflow-controller", calls=("persistence-agent",))
+    if problem.state in (states.POD_DELETED, states.WORKFLOW_DELETED):
+        return replace(symptom, sure=False, waited=False, calls=("node", "scheduler", "api-server"))
     if problem.container or problem.exit_code is not None or problem.state in (*_NOT_CONFIGURED, states.RUNNING):
         return _of_container(problem, symptom)
     # Argo, or someone else, ended it.
@@ -116,7 +121,7 @@ def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
         return replace(symptom, owner="step" if users else "image", calls=("admission",), waited=False)
     if state in _NOT_CONFIGURED:
         own = users and (state != "FailedMount" or "not found" in problem.message)
-        calls = ("admission", "object-store")
+        calls: list[Component] = ["admission", "object-store"]
         return replace(symptom, owner="step" if own else "node", sure=users, calls=calls, waited=False)
     if state == "OOMKilled":
         # Our own containers ask for no limit, so one that they have was added to them.
@@ -136,7 +141,7 @@ def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
 
 def _runs(case: Case) -> Iterator[Symptom]:
     """Delays count where runs were slow, and those of one owner explain enough of that."""
-    symptoms = [of_problem(case, each) for each in case.problems if not _is_usual(case, each)]
+    symptoms = [of_problem(case, each) for each in case.problems if each.cut_short < each.runs]
     for symptom in symptoms:
         if symptom.severity == BROKEN or not case.stage:
             yield symptom
@@ -146,13 +151,6 @@ def _runs(case: Case) -> Iterator[Symptom]:
                 # Where calls suffer too, whoever calls the API server is only one more of its clients.
                 suffer = "api-server" in symptom.suspects and bool(case.errors or case.slow_seconds)
                 yield replace(symptom, share=share, sure=symptom.sure and not suffer)
-
-
-def _is_usual(case: Case, problem: RunProblem) -> bool:
-    """The end of a test catches its unfinished runs in some state, however well they do."""
-    usual = _USUAL_WAIT if OWNER_OF_STATE.get(problem.state, "node") != "node" else _USUAL_IN_A_POD
-    usual += (case.installation.requeue_s or DEFAULT_REQUEUE_S) * (problem.state == states.NOT_ADVANCED)
-    return problem.effect == "delayed" and problem.state not in _HELD and case.mean_wait(problem) < usual
 
 
 def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
@@ -180,7 +178,7 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
 def _generator(case: Case, stage: Stage) -> Iterator[Symptom]:
     figures, spoiled = stage.figures, "this says nothing about KFP"
     if why := figures.saturation:
-        evidence = [f"{why[0].upper()}{why[1:]}."]
+        evidence = [f"{text.capitalised(why)}."]
         yield Symptom(owner="generator", severity=SPOILED, sure=True, effect=spoiled, evidence=evidence)
     if why := figures.cut_off:
         yield Symptom(owner="gateway", severity=SPOILED, sure=True, effect=spoiled, words=[why])

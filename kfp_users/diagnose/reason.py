@@ -11,7 +11,7 @@ from kfp_users.results.fix import Value
 from kfp_users.results.model import Component, Kind
 
 # Of several reasons for one symptom, the strongest is the cause. From LIKELY on, a second one is worth telling.
-CERTAIN, LIKELY = 2.0, 0.5
+CERTAIN, LIKELY, LAST_RESORT = 2.0, 0.5, 0.1
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,10 @@ def wrong_stages(result: Result) -> list[Stage]:
     wrong = [
         each
         for each in stages
-        if each.figures.verdict != "passed" or each.figures.runs.failed or each.figures.runs.unfinished or each.slow_pods
+        if each.figures.verdict != "passed"
+        or each.figures.runs.failed
+        or each.figures.runs.unfinished
+        or each.slow_pods
     ]
     if not wrong and result.verdict != "passed" and result.complete:
         wrong = stages[-1:]

@@ -1,6 +1,7 @@
 """Puts a cause into words, or else says what is known without one."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kfp_users import text
 from kfp_users.diagnose.case import Case
@@ -8,7 +9,7 @@ from kfp_users.diagnose.descend import Trail
 from kfp_users.diagnose.locate import SLOW, Symptom, of_problem
 from kfp_users.diagnose.reason import Reason
 from kfp_users.diagnose.specialists.database import statement_line
-from kfp_users.installation.table import OF_ROLE, PARTS, title
+from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, title
 from kfp_users.results.installation import kubectl_command
 from kfp_users.results.model import Cause, Component
 from kfp_users.results.signs import Edit, Message
@@ -47,8 +48,8 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     """What failed, whose job that is, what was ruled out, and the next step. Nothing if the verdict says it all."""
     result = case.stage.result if case.stage else None
     symptoms = [each for each in symptoms if each.effect or each.problem or each.error]
-    if cut_short := [each for each in case.problems if each.still_waiting and all(each is not s.problem for s in symptoms)]:
-        symptoms += [of_problem(case, each) for each in cut_short]
+    cut_short = [each for each in case.problems if each.cut_short == each.runs]
+    symptoms += [replace(of_problem(case, each), share=0.0) for each in cut_short]
     if not symptoms:
         ended = case.stage.figures.runs if case.stage else None
         if not (ended and (ended.failed or ended.lost)):
@@ -56,12 +57,12 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
         symptoms = [Symptom(owner=None, severity=SLOW, effect="runs failed, and KFP did not show at which step")]
     symptoms.sort(key=lambda each: (-each.severity, not each.problem, -each.share))
     worst, effect = symptoms[0], _effect(case, symptoms)
-    lines = [f"{effect[0].upper()}{effect[1:]}. {_whose(worst)}", *_quoted(case, symptoms)]
+    lines = [f"{text.capitalised(effect)}. {_whose(worst)}", *_quoted(case, symptoms)]
     if result and result.simulated:
         return [*lines, "The simulator has no cluster or database to look at."]
     if up := [name for name in reversed(worst.suspects) if (found := case.workload(name)) and found.pods]:
         cpu = ", and within their CPU limits" * any(case.samples(name, "cpu") for name in up)
-        lines.append(f"These were up{cpu}: {_titles(up)}.")
+        lines.append(f"These were up{cpu}: {_titles(up, 'and')}.")
     if case.slow_seconds and (load := case.database_load) and load.statements:
         lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
     said = [each for name in reversed(worst.suspects) for each in case.said_by(name)[:1] if each.new]
@@ -75,17 +76,29 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     return [*lines, "Next: read the logs of these components from that time. The report's timeline shows their load."]
 
 
-def state_words(symptom: Symptom) -> list[str]:
+def state_words(symptom: Symptom) -> str:
     """For hints that are about a state, or a part of a run's time."""
-    if problem := symptom.problem:
-        return [problem.state + f" with memory limit {problem.memory_limit}" * bool(problem.memory_limit)]
-    return [symptom.part]
+    if not (problem := symptom.problem):
+        return symptom.part
+    limit = f", memory limit {problem.memory_limit} " * bool(problem.memory_limit)
+    return f"{problem.state}{limit}{f', exit code {problem.exit_code}' * bool(problem.exit_code)}"
+
+
+def name_of(component: Component, symptom: Symptom) -> str:
+    """There are many steps and images."""
+    if component == "step" and symptom.problem:
+        return text.capitalised(symptom.problem.place())
+    if component == "image":
+        return f"The image {symptom.problem.image}" if symptom.problem and symptom.problem.image else "An image"
+    return title(component)
 
 
 def _effect(case: Case, symptoms: Sequence[Symptom]) -> str:
     worst = next((each for each in symptoms if each.effect or each.problem or each.error), symptoms[0])
     if problem := worst.problem:
-        count = case.runs_with(each.problem for each in symptoms if each.problem and each.problem.effect == problem.effect)
+        count = case.runs_with(
+            each.problem for each in symptoms if each.problem and each.problem.effect == problem.effect
+        )
         runs = "the only run" if case.runs == 1 else f"{count:,} of {text.plural(case.runs, 'run')}"
         return f"{runs} {_EFFECTS[problem.effect]}"
     if worst.error:
@@ -97,16 +110,15 @@ def _effect(case: Case, symptoms: Sequence[Symptom]) -> str:
 
 
 def _whose(symptom: Symptom) -> str:
-    others = _titles([name for name in reversed(symptom.suspects) if name != symptom.owner and PARTS[name].role != "dns"])
-    if symptom.owner is None:
-        return f"KFP's own containers in a run's pods depend on {others}."
-    job = f"It is for {PARTS[symptom.owner].title} to {PARTS[symptom.owner].job}"
-    return f"{job}, and that depends on {others}." if others else f"{job}."
+    part = PARTS[symptom.owner] if symptom.owner else None
+    others = _titles(symptom.calls if symptom.calls is not None else part.calls if part else RUN_POD_CALLS, "or")
+    job = f"It is for {part.title} to {part.job}. " if part else ""
+    return f"{job}The fault could {'also ' * bool(job)}lie with {others}." if others else job.strip()
 
 
-def _titles(components: Sequence[Component]) -> str:
-    *rest, last = [PARTS[name].title for name in components if name not in ("quota", "admission")] or [""]
-    return f"{', '.join(rest)} and {last}" if rest else last
+def _titles(components: Sequence[Component], word: str) -> str:
+    *rest, last = [PARTS[name].title for name in components] or [""]
+    return f"{', '.join(rest)} {word} {last}" if rest else last
 
 
 def _quoted(case: Case, symptoms: Sequence[Symptom]) -> Iterator[str]:
@@ -116,9 +128,10 @@ def _quoted(case: Case, symptoms: Sequence[Symptom]) -> Iterator[str]:
         assert problem is not None
         waited = f" for {text.duration(round(case.mean_wait(problem)))}" * (problem.effect != "failed")
         runs = text.plural(case.runs_with([problem]), "run")
-        yield f"{runs} {'waited' if waited else 'failed'}{waited} at {problem.place()}. {problem.detail().rstrip('.')}."
-        log = symptom.users_words or [line for line in symptom.words if line in (problem.log or ())]
-        yield from (f"Log: {text.one_line(line, 600)}" for line in log[-_LOG_LINES:])
+        yield f"{runs} {'waited' if waited else 'failed'}{waited} at {problem.place()} ({problem.detail()})."
+        # KFP's programs repeat their error as they end.
+        log = symptom.users_words[-_LOG_LINES:] or [line for line in symptom.words if line in (problem.log or ())][-1:]
+        yield from (f"Log: {text.one_line(line, 600)}" for line in log)
     for group in [each.error for each in symptoms if each.error][:_MOST_QUOTED]:
         calls = f"{text.plural(group.count, 'call')} of {group.operation}: {group.error_class}" if case.stage else ""
         yield f"{calls or group.operation.capitalize()}: {group.example}"

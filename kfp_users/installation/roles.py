@@ -10,7 +10,10 @@ from kfp_users.results.installation import Role
 # no images here, since other software runs the same ones.
 _NAMES: dict[Role, str] = {part.role: part.names for part in PARTS.values() if part.role and part.names}
 _IMAGES: dict[Role, str] = {part.role: part.images for part in PARTS.values() if part.role and part.images}
-_NAMES["ui"], _IMAGES["ui"] = r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+", r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*"
+_NAMES["ui"], _IMAGES["ui"] = (
+    r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+",
+    r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*",
+)
 _OLDER_IMAGES: dict[str, Role] = {"ml-pipeline/api-server": "api-server", "ml-pipeline/frontend": "ui"}
 _SIDECARS = re.compile(r"istio-proxy|oauth2?-proxy|kube-rbac-proxy|linkerd-proxy|cloud-?sql-proxy")
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kfp_users import text
 from kfp_users.results import pods
 from kfp_users.results import run_evidence as runs
 from kfp_users.results.installation import Role
@@ -33,7 +34,7 @@ PARTS: dict[Component, Part] = {
     "node": Part(
         "a node",
         "run pods",
-        "Free or add what the message says is short. Look at the node's CPU, disk, container runtime and network plugin.",
+        "Free what the message says is short. Look at the node's CPU, disk, container runtime and network plugin.",
         "resources",
         states=(
             *("ContainerCreating", "PodInitializing", "FailedCreatePodSandBox", "NetworkNotReady"),
@@ -100,7 +101,8 @@ PARTS: dict[Component, Part] = {
         role="object-store",
         names=r"minio(-.+)?|seaweedfs",
         services=r"minio[\w-]*|seaweedfs",
-        errors=r"failed to (put|get) file|(Put|Get|Head)Object|ListObjects|blob \(|[Bb]ucket\b|[Oo]bject ?[Ss]tor(e|age)"
+        errors=r"failed to (put|get) file|(Put|Get|Head)Object|ListObjects|blob \(|[Bb]ucket\b"
+        r"|[Oo]bject ?[Ss]tor(e|age)"
         r"|(up|down)load\w* (output |input )?artifact|SignatureDoesNotMatch|InvalidAccessKeyId|minio-artifact",
     ),
     "metadata-store": Part(
@@ -206,5 +208,4 @@ def behind(*components: Component) -> list[Component]:
 
 def title(component: Component) -> str:
     """To begin a sentence."""
-    words = PARTS[component].title
-    return words[0].upper() + words[1:]
+    return text.capitalised(PARTS[component].title)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec import structs
 
 from kfp_users import text
-from kfp_users.results.installation import MissingAccess
-from kfp_users.results.shortfall import CANT_TELL
 from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search
+from kfp_users.results.installation import MissingAccess
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, ErrorGroup, Finding, Judgement, Result
 from kfp_users.results.run_evidence import RunProblem
+from kfp_users.results.shortfall import CANT_TELL
 from kfp_users.results.verdict import describe
 
 # Long enough that no command is cut.

@@ -10,16 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from kfp_users import text
-from kfp_users.diagnose.ceilings import Ceiling
 from kfp_users.diagnose.case import SLOW_LIST_SECONDS
+from kfp_users.diagnose.ceilings import Ceiling
 from kfp_users.installation.table import PARTS, title
 from kfp_users.report import database
 from kfp_users.report.terminal import cause_lines, command_lines
 from kfp_users.results.installation import Fault, Inspection, Installation, Node, Setting, Workload, parse_quantity
 from kfp_users.results.model import Cause
 
-ROLE_NAMES = {part.role: title(name).removeprefix("The ") for name, part in PARTS.items() if part.role}
-ROLE_NAMES = {role: name[0].upper() + name[1:] for role, name in ROLE_NAMES.items()} | {"ui": "UI"}
+ROLE_NAMES: dict[str, str] = {part.role: title(name).removeprefix("The ") for name, part in PARTS.items() if part.role}
+ROLE_NAMES = {role: text.capitalised(name) for role, name in ROLE_NAMES.items()} | {"ui": "UI"}
 _MAX_NODE_KINDS = 8
 _LABEL_WIDTH = 12
 
@@ -87,7 +87,11 @@ def fault_text(fault: Fault) -> str:
 
 
 def inspection_text(
-    inspection: Inspection, ceilings: list[Ceiling], causes: Sequence[Cause] = (), unexplained: Sequence[str] = (), room: Sequence[str] = ()
+    inspection: Inspection,
+    ceilings: list[Ceiling],
+    causes: Sequence[Cause] = (),
+    unexplained: Sequence[str] = (),
+    room: Sequence[str] = (),
 ) -> Iterator[RenderableType]:
     """A Text is a command or a short line, which the caller must not wrap."""
     installation = inspection.installation
@@ -145,7 +149,9 @@ def _opening(inspection: Inspection) -> Iterator[RenderableType]:
 def _health(inspection: Inspection, mark: str) -> Iterator[RenderableType]:
     if faults := inspection.faults:
         yield _heading(f"Unhealthy now{mark}")
-        yield _rows((Text(each.state, "bold red" if each.state == "down" else "yellow"), fault_text(each)) for each in faults)
+        yield _rows(
+            (Text(each.state, "bold red" if each.state == "down" else "yellow"), fault_text(each)) for each in faults
+        )
     elif inspection.installation.workloads is None:
         yield _heading("The components' health is not available.")
     else:
@@ -163,6 +169,7 @@ def _lists(inspection: Inspection) -> Iterator[RenderableType]:
         )
         for each in inspection.lists
     )
+
 
 def _heading(title: str) -> RenderableType:
     return Text(f"\n{title}", "bold")

@@ -123,7 +123,9 @@ def _last_lines(result: Result) -> Iterator[Text]:
     cause = text.one_line(result.causes[0].summary, 600) if result.causes else ""
     if capacity := found_capacity(result):
         yield Text(f"Capacity: {text.one_line(capacity.range)}", "bold cyan")
-        if capacity.failing_stage is not None and (limit := cause or result.unexplained and explanation.location(result)):
+        if capacity.failing_stage is not None and (
+            limit := cause or (result.unexplained and explanation.location(result))
+        ):
             yield Text(f"  Limit: {text.one_line(limit, 600)}", "bold")
         why = ", with exit code 1, only because a higher rate failed." if result.verdict == "failed" else ""
         yield Text(f"{verdict}{why}", "dim" if why else _STYLES[result.verdict])

@@ -39,7 +39,9 @@ def pods_per_workflow(case: Case, symptom: Symptom) -> Iterator[Reason]:
     name = "workflowDefaults.parallelism"
     if not (case.stage and symptom.waited and (limit := case.number(_ARGO, name))):
         return
-    if rows := [row for row in case.stage.result.parallelism if 0.7 * limit <= row.peak <= limit < (row.requested or 0)]:
+    if rows := [
+        row for row in case.stage.result.parallelism if 0.7 * limit <= row.peak <= limit < (row.requested or 0)
+    ]:
         what = f"Argo runs at most {limit:.0f} pods of one Workflow at a time ({name}={limit:.0f})"
         evidence = [f"{row.pipeline} asked for {row.requested} tasks at once, and ran {row.peak}." for row in rows]
         yield _raise(case, what, {name: max(row.requested or 0 for row in rows)}, 0.9, evidence)
@@ -75,14 +77,17 @@ def requeue_time(case: Case, symptom: Symptom) -> Iterator[Reason]:
         return
     parts, seconds = stage.figures.runs.breakdown_s or {}, requeue_seconds(stage.result)
     total = sum(parts.values())
-    if stage.missed_run_time and seconds and seconds >= _DOMINANT * total:
-        if parts["controller_wait"] - seconds <= _OTHER_WAIT * total:
-            advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
-            what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
-            evidence = [f"It took {text.duration(round(seconds))} of a run's {text.duration(round(total))}."]
-            # At its default, something else is the likelier news.
-            is_raised = (case.installation.requeue_s or 0) > 10
-            yield Reason(_ARGO, "configured limit", what, advice, seconds / total - (not is_raised), evidence, remedy)
+    if (
+        stage.missed_run_time
+        and seconds > _DOMINANT * total
+        and parts["controller_wait"] - seconds <= _OTHER_WAIT * total
+    ):
+        advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
+        what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
+        evidence = [f"It took {text.duration(round(seconds))} of a run's {text.duration(round(total))}."]
+        # At its default, something else is the likelier news.
+        is_raised = (case.installation.requeue_s or 0) > 10
+        yield Reason(_ARGO, "configured limit", what, advice, seconds / total - (not is_raised), evidence, remedy)
 
 
 def _raise(case: Case, what: str, values: Mapping[str, Value], strength: float, evidence: Sequence[str] = ()) -> Reason:

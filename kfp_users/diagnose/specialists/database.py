@@ -9,7 +9,7 @@ from kfp_users.database.sql_text import table_read
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.missing_index import missing_index
-from kfp_users.diagnose.reason import Reason, present, raised, setting
+from kfp_users.diagnose.reason import LAST_RESORT, Reason, present, raised, setting
 from kfp_users.installation.changes import run_sql
 from kfp_users.results import checks
 from kfp_users.results.database import Database, DatabaseLoad, Statement
@@ -38,7 +38,8 @@ def slow_statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
         return
     of_calls = case.slow_seconds if symptom.owner == "api-server" else 0.0
     seconds = (problem.seconds_by_stage.get(case.index, 0.0) if problem else of_calls) * symptom.waited
-    held = seconds and (load.lock_wait_s or 0) >= _SHARE * seconds
+    # Without a load, any wait that the samples caught is a long one.
+    held = (load.lock_wait_s or 0) >= _SHARE * seconds > 0 or not case.stage
     if load.lock_waits and (held or any(map(_LOCKS.search, symptom.words))):
         yield _blocked(load)
         return
@@ -63,15 +64,21 @@ def connections(case: Case, symptom: Symptom) -> Iterator[Reason]:
         return
     what, why = "The database ran out of connections", "The API server opens one for each call in flight."
     if said and said[1]:
-        yield Reason(_DATABASE, "configured limit", what, f"{why} Raise the account's max_user_connections.", 0.1)
+        yield Reason(
+            _DATABASE, "configured limit", what, f"{why} Raise the account's max_user_connections.", LAST_RESORT
+        )
     elif database and load and refused:
         now = database.max_connections
-        evidence = [f"MySQL refused {text.plural(refused, 'connection')}, with {load.most_connections} of {now} in use."]
+        evidence = [
+            f"MySQL refused {text.plural(refused, 'connection')}, with {load.most_connections} of {now} in use."
+        ]
         remedy = setting(case, _DATABASE, {"max_connections": raised(now, 151)}, now)
-        yield Reason(_DATABASE, "resources", what, f"{why} Raise max_connections (now {now}).", 0.1, evidence, remedy)
+        yield Reason(
+            _DATABASE, "resources", what, f"{why} Raise max_connections (now {now}).", LAST_RESORT, evidence, remedy
+        )
     else:
         value = f"now {database.max_connections}" if database else "its value could not be read"
-        yield Reason(_DATABASE, "resources", what, f"{why} Raise MySQL's max_connections ({value}).", 0.1)
+        yield Reason(_DATABASE, "resources", what, f"{why} Raise MySQL's max_connections ({value}).", LAST_RESORT)
 
 
 def cut_rows(case: Case, symptom: Symptom) -> Iterator[Reason]:

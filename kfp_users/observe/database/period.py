@@ -41,6 +41,8 @@ class Period:
                 self._running[statement] += seconds
                 self._sightings[statement] += 1
         blockers = self._reader.lock_waits() if status["Innodb_row_lock_current_waits"] else {}
+        if any(each.waits_for_table for each in running.values()):
+            blockers |= self._reader.table_lock_waits()
         busy = {*running, *(blocker.connection for blocker in blockers.values())}
         self._writes = {connection: text for connection, text in self._writes.items() if connection in busy}
         self._writes |= {connection: each.text for connection, each in running.items() if _WRITE.match(each.text)}
