@@ -120,9 +120,7 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     if hint:
         reason = replace(reason, kind=hint.kind, what=hint.what, advice=hint.advice or part.advice)
     if hint or settled:
-        # The steps' own time is the same at any load.
-        strength = reason.strength - (symptom.part == "user_code")
-        yield _Link(symptom, trail, replace(reason, strength=strength), not (trail.named or (hint and symptom.share)))
+        yield _Link(symptom, trail, reason, not (trail.named or (hint and symptom.share != 0)))
 
 
 def _weight(links: Sequence[_Link]) -> float:

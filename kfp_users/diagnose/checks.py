@@ -7,6 +7,7 @@ from kfp_users import text
 from kfp_users.diagnose.case import Case, Samples
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
+from kfp_users.diagnose.statements import plan_lines, slow_in_the_database, statement_line
 from kfp_users.installation.table import PARTS, title
 from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
 from kfp_users.results.model import Component
@@ -31,6 +32,8 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
         yield from _control_plane(case, symptom)
     if component == "admission":
         yield from _webhooks(case, symptom)
+    if component == "database":
+        yield from _statements(case, symptom)
     if symptom.waited:
         yield from _cpu_limit(case, component)
         yield from _memory_limit(case, component)
@@ -175,6 +178,14 @@ def _out_of_cpu(busy: list[Samples]) -> Reason | None:
     )
     which = f"Node {busy[0].instance}" if len(busy) == 1 else f"{len(busy)} nodes"
     return Reason("node", "resources", f"{which} ran out of CPU", advice, _BUSY_NODE, list(map(node_line, busy[:3])))
+
+
+def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
+    """Whatever slows the database's machine slows its statements, so that comes first."""
+    for slowest in slow_in_the_database(case, symptom)[:1]:
+        advice = "Look at the CPU and the disk of the database's machine, or store fewer runs."
+        evidence = [statement_line(slowest), *plan_lines(slowest)]
+        yield Reason("database", "resources", "The database was slow at one statement", advice, 0.2, evidence)
 
 
 def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:

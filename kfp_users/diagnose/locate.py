@@ -227,10 +227,13 @@ def _slow_runs(stage: Stage) -> Iterator[Symptom]:
     for part, seconds in grown.items():
         if seconds and (share := seconds / sum(grown.values())) >= _NOTABLE:
             owner = OWNER_OF_TIME.get(part)
-            # Argo's requeue is there at any load.
-            usual = requeue_seconds(result) if part == "controller_wait" and not stage.baseline else 0.0
-            sure = (seconds - usual) / sum(grown.values()) >= _DOMINANT and part in _ALONE
-            sure &= part != "user_code" or (stage.missed_run_time and not stage.runs_queued)
+            # Argo's requeue and the steps' own time are the same at any load, so they explain no queue.
+            usual = {"controller_wait": requeue_seconds(result) * (not stage.baseline), "user_code": seconds}
+            unusual = max(0.0, seconds - usual.get(part, 0.0)) / sum(grown.values())
+            counted = share if stage.missed_run_time and not stage.runs_queued else unusual
+            sure = counted >= _DOMINANT and part in _ALONE
+            # They also rank below whatever else was slow.
+            share = share if unusual >= _DOMINANT or not sure else share - 1
             calls = RUN_POD_CALLS if part in ("drivers", "pod_overhead", "step_pods") else None
             yield replace(slow, owner=owner, share=share, sure=sure, calls=calls, evidence=[whole], part=part)
     phases = {name: each.p99 for name, each in result.pods.phases_s.items()} if result.pods and stage.slow_pods else {}

@@ -8,7 +8,7 @@ from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.descend import Trail
 from kfp_users.diagnose.locate import SLOW, Symptom, of_problem
 from kfp_users.diagnose.reason import Reason
-from kfp_users.diagnose.specialists.database import statement_line
+from kfp_users.diagnose.statements import statement_line
 from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, title
 from kfp_users.results.installation import kubectl_command
 from kfp_users.results.model import Cause, Component
@@ -67,12 +67,10 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
         lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
     said = [each for name in reversed(worst.suspects) for each in case.said_by(name)[:1] if each.new]
     lines += [*map(_message, said[:_LOG_LINES]), *map(_edit, case.signs.edits[:_LOG_LINES])]
-    missing = sorted(result.missing_access if result else (), key=lambda each: each.evidence == "database")
-    useful = [each for each in missing if each.evidence != "database" or "database" in worst.suspects]
     if cut_short and worst.problem in cut_short:
         return [*lines, "Next: no run had waited for unusually long, so give them more time with `drain`."]
-    if useful:
-        return [*lines, *(f"Next: {each.why.rstrip('.')}. {each.fix}".strip() for each in useful[:_MOST_QUOTED])]
+    if result and (missing := result.most_needed_access):
+        return [*lines, f"Next: more evidence may tell. {missing.why.rstrip('.')}. {missing.fix}".strip()]
     return [*lines, "Next: read the logs of these components from that time. The report's timeline shows their load."]
 
 

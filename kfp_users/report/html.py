@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from kfp_users import text
-from kfp_users.diagnose.specialists.database import plan_lines
+from kfp_users.diagnose.statements import plan_lines
 from kfp_users.diagnose.waiting import requeue_sentence
 from kfp_users.questions import question_of
 from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, rate_model, stages_by_rate

@@ -146,7 +146,7 @@ def _causes(result: Result) -> Iterator[Text]:
     if result.unexplained and not result.causes:
         yield Text(text.one_line(explanation.location(result), 1000), "bold")
         yield from _evidence(result.unexplained[1:])
-        yield from (line for missing in result.missing_access[:2] for line in command_lines(missing))
+        yield from command_lines(missing) if (missing := result.most_needed_access) else ()
 
 
 def cause_lines(causes: Iterable[Cause]) -> Iterator[Text]:

@@ -432,6 +432,12 @@ class Result(Struct, kw_only=True):
     generator: Generator = field(default_factory=Generator)
     cleanup: Cleanup = field(default_factory=Cleanup)
 
+    @property
+    def most_needed_access(self) -> MissingAccess | None:
+        """Kubernetes shows more than the database, and a whole source more than a detail."""
+        order = ("cluster", "installation", "workflows", "pods", "logs", "component logs", "database")
+        return min(self.missing_access, key=lambda each: (*order, each.evidence).index(each.evidence), default=None)
+
     def missed_in(self, stage: int) -> list[Judgement]:
         # In a search, one without a stage is about the test as a whole.
         sole = None if self.stages and self.stages[0].trial else 0

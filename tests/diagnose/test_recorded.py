@@ -1,4 +1,4 @@
-"""Holds the rules to results from the whole KFP of docs/measurements.md, each with one planted fault or none.
+"""Holds the diagnosis to results from the whole KFP of docs/measurements.md, each with one planted fault or none.
 
 The results lack their causes, their timeline and most figures of memory. A name that ends in -blind had --no-cluster.
 """
@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from kfp_users.diagnose import causes
-from kfp_users.diagnose.case import cases_of
+from kfp_users.diagnose import causes, hints
 from kfp_users.diagnose.causes import add_causes
+from kfp_users.results.database import Statement
 from kfp_users.results.installation import Fault
+from kfp_users.results.model import Judgement
+from kfp_users.results.signs import Message
 from kfp_users.results.store import load_result
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -19,35 +21,35 @@ NAMES = sorted(path.stem for path in RECORDED.glob("*.json"))
 # The first cause's component, and words of its summary, evidence or advice.
 PLANTED = {
     "account": ("admission", "trainer"),
-    "agent": ("persistence-agent", "ScaledToZero", "--replicas=1"),
+    "agent": ("persistence-agent", "ScaledToZero"),
     "archive-locks": ("database", "archiving an experiment blocked creating a run", "Lock wait timeout"),
     "clientqps": ("api-server", "CLIENTQPS (now 1)"),
     "connections": ("database", "ran out of connections", "max_connections (now 151)"),
-    "controller": ("workflow-controller", "is down", "--replicas=1"),
+    "controller": ("workflow-controller", "is down"),
     "controller-qps": ("workflow-controller", "fell behind", "--qps (now 3)"),
     "cpulimit": ("api-server", "CPU limit of 50m", "throttled"),
-    "cpulimit-connections": ("api-server", "CPU limit of 50m", "piled up", "Too many connections"),
-    "database-cpu": ("database", "CPU limit of 30m", "piled up", "Too many connections"),
-    "database-down": ("database", "is down", "scale deployment/mysql --replicas=1"),
+    "cpulimit-connections": ("api-server", "CPU limit of 50m", "Too many connections"),
+    "database-cpu": ("database", "CPU limit of 30m", "Too many connections"),
+    "database-down": ("database", "is down"),
     "deadline": ("workflow-controller", "activeDeadlineSeconds"),
-    "dns": ("metadata-store", "could not reach", "DNS"),
+    "dns": ("metadata-store", "root driver", "DNS"),
     "exit3": ("step", "exit code 3", "no such column: label"),
     "generator": ("generator", "could not keep up"),
     "gomemlimit": ("api-server", "GOMEMLIMIT (now 21 MB)"),
     "group-concat": ("database", "GroupConcatMaxLen", "200 metrics"),
     "image": ("image", "localhost/absent:1"),
-    "instance-id": ("workflow-controller", "with no pod at work"),
+    "instance-id": ("workflow-controller", "instanceID"),
     "limit-parallelism": ("workflow-controller", "parallelism (now 2)"),
     "limit-qps": ("api-server", "CLIENTQPS (now 1)"),
     "limit-quota": ("quota", "pods (now 5)"),
     "login": ("gateway", "login", "/dex/auth"),
-    "metadata": ("metadata-store", "could not reach"),
+    "metadata": ("metadata-store", "root driver"),
     "metadata-cpu": ("metadata-store", "CPU limit of 10m"),
     "missing-index": ("database", "no index on CreatedAtInSec", "CREATE INDEX", "ended the test at 6.04 GB"),
     "mutex": ("workflow-controller", "mutex", "warehouse"),
     "node": ("node", "ran out of CPU", "API server then stopped answering"),
     "non-root": ("admission", "running as root", "`image`"),
-    "oom": ("step", "too much memory, in 2 of 2 runs", "now 100Mi"),
+    "oom": ("step", "too much memory", "2 of 2 runs", "now 100Mi"),
     "overload": ("api-server",),
     "own-limit": ("generator", "limits.active_runs (now 1)"),
     "parallelism": ("workflow-controller", "parallelism (now 1)"),
@@ -55,8 +57,8 @@ PLANTED = {
     "pod-limit": ("workflow-controller", "workflowDefaults.parallelism=2"),
     "quota": ("quota", "team (pods=4)", "exceeded quota"),
     "rate-limit": ("gateway", "rate limit", "429"),
-    "readonly": ("database", "was read-only"),
-    "renamed-column": ("api-server", "list_pipelines every time", "Unknown column"),
+    "readonly": ("database", "read-only"),
+    "renamed-column": ("api-server", "schema", "Unknown column"),
     "requeue": ("workflow-controller", "DEFAULT_REQUEUE_TIME (now 10s, the default)"),
     "schedulername": ("scheduler", "No scheduler looked"),
     "secret": ("step", "warehouse-login"),
@@ -87,7 +89,18 @@ def test_the_planted_fault_is_the_first_cause(name):
 def test_without_the_cluster_the_cause_is_right_or_the_missing_access_is_named(name):
     add_causes(result := recorded(name))
     assert {cause.component for cause in result.causes} <= {PLANTED[name.removesuffix("-blind")][0]}
-    assert result.causes or "Leave out --no-cluster" in " ".join(result.unexplained)
+    assert result.causes or "Leave out --no-cluster" in result.unexplained[-1]
+
+
+def test_without_any_hint_or_specialist_nearly_all_get_their_component(monkeypatch):
+    monkeypatch.setattr(hints, "HINTS", [])
+    monkeypatch.setattr(causes, "SPECIALISTS", {})
+    first = {}
+    for name in PLANTED.keys() & NAMES:
+        add_causes(result := recorded(name))
+        first[name] = result.causes[0].component if result.causes else None
+    missed = {name: component for name, component in first.items() if component != PLANTED[name][0]}
+    assert len(first) >= 45 and len(missed) <= 5, missed
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.startswith("healthy")])
@@ -142,16 +155,16 @@ def connections_on_a_busy_node():
 DERIVED = {
     "connections": (lambda: calls_failed("http 500", "Error 1040: Too many connections"), "database", "connections"),
     "locks": (lambda: calls_failed("http 500", "Error 1205: Lock wait timeout exceeded"), "database", "locks"),
-    "no database": (lambda: calls_failed("http 500", "dial tcp 10.0.0.1:3306: refused"), "database", "not reach"),
+    "no database": (lambda: calls_failed("http 500", "dial tcp 10.0.0.1:3306: refused"), "database", "refused"),
     "full": (lambda: calls_failed("http 500", "Error 1114: The table 'tasks' is full"), "database", "space"),
     "evicted": (lambda: step_failed("Evicted", "The node was low on resource: memory"), "node", "evicted"),
     "objects": (
-        lambda: step_failed("Error", "", ["F0101 failed to upload output artifact: connection refused"]),
+        lambda: step_failed("Error", "", ["F0101 00:00:00.0 7 main.go:59] failed to upload output artifact: refused"]),
         "object-store",
-        "could not be used",
+        "upload",
     ),
     "killed": (server_killed_for_memory, "api-server", "too much memory"),
-    "busy node": (connections_on_a_busy_node, "node", "ran out of CPU", "piled up"),
+    "busy node": (connections_on_a_busy_node, "node", "ran out of CPU", "Too many"),
 }
 
 
@@ -161,6 +174,66 @@ def test_a_fault_derived_from_a_recording_is_the_first_cause(name):
     assert_first_cause(make(), *expected)
 
 
-def test_every_rule_is_held_by_a_recording():
-    used = {rule for name in NAMES for case in cases_of(recorded(name)) for rule, _ in causes._matches(case)}
-    assert [f"{rule.__module__}.{rule.__name__}" for rule in causes._RULES if rule not in used] == []
+def causes_in(result):
+    add_causes(result)
+    return [cause.component for cause in result.causes]
+
+
+@pytest.mark.parametrize(
+    ("said", "component"),
+    [
+        ("Failed to create a workflow for (): etcdserver: mvcc: database space exceeded", "control-plane"),
+        ("the server has received too many requests and has asked us to try again later", "control-plane"),
+        ("dial tcp: lookup mysql on 10.96.0.10:53: read udp 10.0.0.3:4->10.96.0.10:53: i/o timeout", "dns"),
+        ("dial tcp: lookup mysql on 10.96.0.10:53: no such host", "database"),
+        ('Internal error occurred: failed calling webhook "a.b": Post "https://a.b.svc:443/x": EOF', "admission"),
+        ('workflows is forbidden: User "system:serviceaccount:a:b" cannot create resource "workflows"', "api-server"),
+    ],
+)
+def test_an_error_leads_to_the_component_that_it_names_last(said, component):
+    assert causes_in(calls_failed("http 500", f"Failed to create a new run: {said}")) == [component]
+
+
+@pytest.mark.parametrize(
+    ("container", "log", "component"),
+    [
+        ("main", ["OperationalError: (1040, 'Too many connections') from warehouse.corp:3306"], "step"),
+        ("main", ["botocore: SignatureDoesNotMatch for bucket sales"], "step"),
+        ("wait", ["Error: failed to put file: Please reduce your request rate."], "object-store"),
+        ("wait", ['Error: forbidden: User "system:serviceaccount:a:b" cannot patch resource "x"'], "admission"),
+    ],
+)
+def test_only_the_main_container_of_a_step_is_the_users(container, log, component):
+    result = step_failed("Error", "", log)
+    result.run_problems[0].container = container
+    assert causes_in(result) == [component]
+
+
+def test_nobody_is_told_to_mend_a_built_in_pipeline():
+    result = recorded("exit3")
+    result.run_problems[0].built_in = True
+    assert causes_in(result) == [] and result.unexplained
+
+
+def test_a_components_own_log_leads_on_to_what_it_called():
+    result = recorded("agent")
+    result.faults = []
+    assert causes_in(result) == ["persistence-agent"]
+    said = "UpdateRun: Error 1290 (HY000): The MySQL server is running with the --read-only option"
+    result.signs.messages = [Message(role="api-server", source="log", object="pod/a", text=said, count=9)]
+    assert causes_in(result) == ["database"] and said in " ".join(result.causes[0].evidence)
+
+
+def test_a_busy_node_comes_before_the_slow_commit_that_it_causes():
+    result = connections_on_a_busy_node()
+    result.errors, result.database = [], recorded("missing-index").database
+    result.database.stages[0].statements = [Statement(schema="mlpipeline", text="COMMIT", seconds=1e6, calls=100)]
+    result.expectations = [Judgement(subject="api", text="p95 < 1s", passed=False, samples=100)]
+    assert causes_in(result) == ["node"]
+
+
+def test_runs_that_a_short_drain_cut_off_are_located_and_nobody_is_blamed():
+    result = recorded("instance-id")
+    (problem,) = result.run_problems
+    problem.effect, problem.cut_short, result.expectations = "delayed", problem.runs, result.expectations[:1]
+    assert causes_in(result) == [] and "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]

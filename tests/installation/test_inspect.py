@@ -57,6 +57,7 @@ def test_faults_come_first_then_ceilings_components_and_what_was_not_read(kube, 
     lines = done.output.splitlines()
     headings = [lines[index + 1] for index, line in enumerate(lines) if not line]
     assert headings == [
+        "What is wrong now",
         "Unhealthy now",
         "The newest 10 of each list, asked for once",
         "Ceilings that the settings imply",

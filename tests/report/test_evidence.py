@@ -23,7 +23,7 @@ from tests.support.results import make_result, save_result
 
 def test_the_cause_comes_before_the_reasons_and_its_command_is_whole():
     result = explained_result()
-    result.causes[0].advice += " " + "x" * 3000
+    result.causes[0].fix.commands[0] += " " + "x" * 3000
     text = words(result)
     assert f"Failed capacity Why it failed quota configured limit {quota_cause().summary}" in text
     assert text.index("Next: Raise that quota") < text.index("In stage 4, list_runs p95")
@@ -33,8 +33,8 @@ def test_the_cause_comes_before_the_reasons_and_its_command_is_whole():
 def test_an_unknown_cause_is_said_and_a_healthy_test_says_neither():
     result = make_result(duration=20)
     assert "cause" not in words(result).lower()
-    result.verdict, result.unexplained = "failed", ["Add --kubeconfig."]
-    assert "The cause is not known. Add --kubeconfig." in words(result)
+    result.verdict, result.unexplained = "failed", ["Runs failed.", "Add --kubeconfig."]
+    assert "Runs failed. The cause is not known. Add --kubeconfig." in words(result)
 
 
 def test_the_evidence_has_its_sections():
@@ -42,7 +42,7 @@ def test_the_evidence_has_its_sections():
     assert {"run-problems", "run-time", "components", "installation"} < set(sections(result))
     text = words(result)
     for part in (
-        "3 runs pipeline hello, step report failed Error exit code 3",
+        "3 runs step report of pipeline hello failed Error exit code 3",
         "total = a / b ZeroDivisionError",
         "1 in stage 3, 2 in stage 4",
         "train hello 170 4.1 s 4.0 s 0.1 s",
@@ -87,7 +87,7 @@ def test_a_search_leads_with_its_figure_and_is_shown_by_rate():
     result = search_result()
     text = words(result)
     assert "Capacity 24 to 30 runs a minute The verdict is “failed”, with exit code 1" in text
-    assert text.count(quota_cause().summary) == text.count("kubectl") == 1
+    assert text.count(quota_cause().summary) == text.count('"pods": "40"') == 1
     assert re.findall(r"(?:passed|failed) \N{MULTIPLICATION SIGN}([\d.]+)", text) == ["1", "2", "2.5", "4"]
     assert "expected p95" not in text
     assert "stage 2 120 s" not in text.partition("more, of all trials")[0]

@@ -26,12 +26,15 @@ def summary(result, width=80):
 
 def test_the_cause_comes_first_and_again_with_the_verdict():
     lines, cause = summary(explained_result()), quota_cause()
-    assert lines[:5] == [
+    assert lines[:8] == [
         "Why it failed",
         f"{cause.summary} [quota, configured limit]",
         f"  {cause.evidence[0]}",
-        "  Next: Raise that quota's pods (now 10):",
+        "  Next: Raise that quota's pods (now 10).",
+        "  To do that:",
         f"    {COMMAND}",
+        "  To undo it:",
+        f"    {cause.fix.undo[0]}",
     ]
     assert lines[-3:-1] == ["Verdict: failed", f"  Cause: {cause.summary}"]
 
@@ -39,13 +42,19 @@ def test_the_cause_comes_first_and_again_with_the_verdict():
 def test_only_run_problems_that_no_cause_quotes_are_listed():
     output = "\n".join(summary(explained_result()))
     assert output.count("PodNotCreated") == 1
-    assert "3 runs failed in pipeline hello, step report (Error, exit code 3): main: Error" in output
+    assert "3 runs failed at step `report` of pipeline hello: Error, exit code 3" in output
 
 
 def test_an_unknown_cause_is_said_with_what_would_tell():
-    result = make_result(duration=20, verdict="failed", unexplained=["Add --kubeconfig."])
-    assert summary(result)[:3] == ["Why it failed", "The cause is not known.", "  Add --kubeconfig."]
-    assert fromstring(junit_xml(result)).find(".//failure").text == "The cause is not known.\nAdd --kubeconfig."
+    result = make_result(duration=20, verdict="failed", unexplained=["Runs failed.", "Add --kubeconfig."])
+    assert summary(result)[:3] == ["Why it failed", "Runs failed. The cause is not known.", "  Add --kubeconfig."]
+    assert fromstring(junit_xml(result)).find(".//failure").text == "Runs failed.\nAdd --kubeconfig."
+
+
+def test_the_cause_is_not_called_unknown_above_an_answer_that_names_one():
+    result = search_result()
+    result.causes, result.unexplained, result.findings[0].cause = [], ["Runs were slow."], "configured limit"
+    assert not any("not known" in line for line in summary(result))
 
 
 def test_a_healthy_test_has_no_cause_and_one_line_on_missing_access():

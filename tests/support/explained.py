@@ -4,6 +4,7 @@ from math import sin
 
 from msgspec.structs import replace
 
+from kfp_users.results.fix import Change, Fix
 from kfp_users.results.installation import Fault, Installation, MissingAccess, Node, Quota, Replica, Setting, Workload
 from kfp_users.results.model import Cause, Finding, Judgement, Series
 from kfp_users.results.run_evidence import Interval, RunProblem, StepTimes, Waterfall
@@ -32,7 +33,13 @@ def quota_cause(foreign=""):
         kind="configured limit",
         summary="The ResourceQuota compute (pods=10) refused pods of 4 of 9 runs." + foreign,
         evidence=[f"4 runs stuck at step train{foreign} (PodNotCreated): exceeded quota: compute" + foreign],
-        advice=f"Raise that quota's pods (now 10){foreign}: {COMMAND}{foreign}",
+        advice=f"Raise that quota's pods (now 10).{foreign}",
+        fix=Fix(
+            changes=[Change(setting="quota/kubeflow/compute/pods", before=10, to=40)],
+            commands=[COMMAND + foreign],
+            undo=[COMMAND.replace("40", "10") + foreign],
+        ),
+        run_problems=[1],
     )
 
 
@@ -66,7 +73,7 @@ def installation(foreign=""):
 
 
 def explained_result(foreign=""):
-    """`full_result`, with everything that the observers and the rules add."""
+    """`full_result`, with everything that the observers and the diagnosis add."""
     result = full_result(foreign)
     result.causes = [quota_cause(foreign)]
     result.installation = installation(foreign)
@@ -154,7 +161,7 @@ def search_result(seed=1, scales=(4, 1, 2, 2.5), limit=2.2, server=None):
         figures["failing_rate"] = 0.2 * min(above)
     finding = Finding(question="How much can it take?", headline=headline, figures=figures)
     if result.causes:
-        finding.headline += f" Above that, the queue grew. {result.causes[0].summary}"
+        finding.headline += " Above that, the queue grew."
         finding.advice = result.causes[0].advice
     result.findings = [finding]
     return result

@@ -5,18 +5,16 @@ from collections.abc import Iterator
 from typing import Final
 
 from kfp_users import text
-from kfp_users.database.sql_text import table_read
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.missing_index import missing_index
 from kfp_users.diagnose.reason import LAST_RESORT, Reason, present, raised, setting
+from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
 from kfp_users.installation.changes import run_sql
 from kfp_users.results import checks
 from kfp_users.results.database import Database, DatabaseLoad, Statement
 
 _DATABASE: Final = "database"
-# The database explains a wait when a statement, or its locks, took this share of the time.
-_SHARE = 0.3
 # The buffer pool is too small when this many times its size was read, and the data are that much larger.
 _TIMES_THE_POOL = 2
 _NO_CONNECTIONS = re.compile(r"too many connections|(max_user_connections|Error 1226)", re.IGNORECASE)
@@ -33,25 +31,16 @@ _ACTIONS = (
 
 
 def slow_statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
-    database, load, problem = case.database, case.database_load, symptom.problem
+    database, load = case.database, case.database_load
     if not (database and load):
         return
-    of_calls = case.slow_seconds if symptom.owner == "api-server" else 0.0
-    seconds = (problem.seconds_by_stage.get(case.index, 0.0) if problem else of_calls) * symptom.waited
     # Without a load, any wait that the samples caught is a long one.
-    held = (load.lock_wait_s or 0) >= _SHARE * seconds > 0 or not case.stage
+    held = (load.lock_wait_s or 0) >= database_share(case, symptom) > 0 or not case.stage
     if load.lock_waits and (held or any(map(_LOCKS.search, symptom.words))):
         yield _blocked(load)
-        return
-    if not (slow := [each for each in load.statements if seconds and each.seconds >= _SHARE * seconds]):
-        return
-    yield from [reason for each in slow if (reason := _scan(case, database, load, each))][:1]
-    yield from _small_buffer_pool(case, database, load, slow[0])
-    advice = "Look at the CPU and the disk of the database's machine."
-    if slow[0].plan:
-        advice = "No index is missing that its plan shows. Give the database more CPU, or store fewer runs."
-    evidence = [statement_line(slow[0]), *plan_lines(slow[0])]
-    yield Reason(_DATABASE, "resources", "The database was slow at one statement", advice, 0.2, evidence)
+    elif slow := slow_in_the_database(case, symptom):
+        yield from [reason for each in slow if (reason := _scan(case, database, load, each))][:1]
+        yield from _small_buffer_pool(case, database, load, slow[0])
 
 
 def connections(case: Case, symptom: Symptom) -> Iterator[Reason]:
@@ -92,22 +81,6 @@ def cut_rows(case: Case, symptom: Symptom) -> Iterator[Reason]:
             1.0,
             remedy=setting(case, "api-server", {name: raised(case.number("api-server", name), 4194304)}),
         )
-
-
-def statement_line(statement: Statement) -> str:
-    read = table_read(statement.text) if statement.text.startswith("SELECT") else None
-    calls = f" in {text.plural(statement.calls, 'call')}" if statement.calls else " in all"
-    shown = f"SELECT … {read.text}" if read else statement.text
-    about = "" if statement.calls else "about "
-    return f"One statement took {about}{text.duration(statement.seconds)}{calls}: {text.one_line(shown, 400)}"
-
-
-def plan_lines(statement: Statement) -> list[str]:
-    return [
-        f"Its plan reads about {text.plural(step.rows, 'row')} of {step.table}, "
-        f"{f'by the index {step.index}' if step.index else 'with no index'}{', and sorts them' if step.sorts else ''}."
-        for step in sorted(statement.plan or (), key=lambda step: -step.rows)[:1]
-    ]
 
 
 def _blocked(load: DatabaseLoad) -> Reason:
