@@ -9,14 +9,13 @@ from msgspec.structs import replace
 from kfp_users import text
 from kfp_users.installation.objects import NodeObject, Pod, Service
 from kfp_users.installation.snapshot import Component, Snapshot
-from kfp_users.kube.pod_status import ContainerStatus
+from kfp_users.kube.pod_status import STARTING, ContainerStatus
 from kfp_users.results.installation import Fault, Role
 
 _USUAL_NAMES: dict[Role, str] = {
     "persistence-agent": "ml-pipeline-persistenceagent",
     "workflow-controller": "workflow-controller",
 }
-_STARTING = ("", "ContainerCreating", "PodInitializing")
 _NOT_READY = "NotReady"
 # While other replicas serve, a new one may take this long to become ready.
 _START_UP = timedelta(minutes=2)
@@ -166,18 +165,14 @@ def _workload_fault(component: Component, now: datetime) -> Fault | None:
 
 def _pod_problem(pod: Pod) -> tuple[str, str] | None:
     """Kubernetes' reason and message, unless the pod is only starting."""
-    name = pod.metadata.name
-    for container in pod.containers:
-        waiting, ended = container.state.waiting, container.state.terminated or container.last_state.terminated
-        last_exit = f"exited with code {ended.exit_code} ({ended.reason})" if ended else ""
-        if waiting and waiting.reason not in _STARTING:
-            return waiting.reason, f"Pod {name}{f' last {last_exit}' if ended else ''}: {waiting.message}"
-        if ended and ended.exit_code and container.state.terminated:
-            return ended.reason or "Error", f"Container {container.name} of pod {name} {last_exit}"
-    for condition in pod.status.conditions:
-        if (condition.type, condition.status) == ("PodScheduled", "False"):
-            return condition.reason or "Unschedulable", f"Pod {name}: {condition.message}"
-    return None
+    reason, message, container = pod.status.obstacle
+    if reason in STARTING:
+        return None
+    said = f"Pod {pod.metadata.name}"
+    if container and (ended := container.state.terminated or container.last_state.terminated):
+        how = f"last exited with code {ended.exit_code} ({ended.reason})"
+        said = f"Container {container.name} of pod {pod.metadata.name} {how}"
+    return reason, f"{said}: {message}" if message else said
 
 
 def _is_overdue(pod: Pod, now: datetime) -> bool:

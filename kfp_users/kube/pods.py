@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from kfp_users.kube.pod_status import Condition, ContainerStatus, PodStatus
+from kfp_users.kube.pod_status import ContainerStatus, PodStatus
 from kfp_users.text import go_seconds, one_line
 
 RUN_LABEL = "pipeline/runid"
@@ -99,14 +99,14 @@ class Pod(Struct, gc=False):
 
     @property
     def scheduled(self) -> float | None:
-        condition = self.scheduling()
-        return unix(condition.last_transition_time) if condition and condition.status == "True" else None
+        condition = self.status.condition("PodScheduled")
+        return unix(condition.last_transition_time) if condition.status == "True" else None
 
     @property
     def unschedulable(self) -> str:
         """The scheduler's reasons without their node counts, which change from one attempt to the next."""
-        condition = self.scheduling()
-        if not condition or condition.status != "False":
+        condition = self.status.condition("PodScheduled")
+        if condition.status != "False":
             return ""
         _, found, reasons = condition.message.partition(" are available: ")
         reasons = re.split(r"\.(?: |$)", reasons)[0]
@@ -133,19 +133,8 @@ class Pod(Struct, gc=False):
     @property
     def waiting(self) -> str:
         """Why it hasn't started, if it hasn't."""
-        if reason := self.unschedulable:
-            return f"Unschedulable ({reason})"
-        reasons = [self.status.reason]
-        for container in self.status.init_container_statuses + self._user_containers():
-            state = container.state.waiting or container.state.terminated
-            if state and state.reason != "Completed":
-                reasons.append(state.reason)
-        # The kubelet alternates between these two.
-        reason = next(filter(None, reasons), "Pending").replace("ErrImagePull", "ImagePullBackOff")
-        return one_line(reason, 200)
-
-    def scheduling(self) -> Condition | None:
-        return next((condition for condition in self.status.conditions if condition.type == "PodScheduled"), None)
+        reason = self.unschedulable
+        return f"Unschedulable ({reason})" if reason else one_line(self.status.obstacle.reason or "Pending", 200)
 
     def _user_containers(self) -> list[ContainerStatus]:
         """Argo's `main` or Tekton's steps, without the sidecars that start before them and end after."""

@@ -28,6 +28,7 @@ class _Lock(Struct, gc=False):
 
 class Node(Struct, rename="camel", gc=False):
     name: str = ""
+    display_name: str = ""
     type: str = ""
     template_name: str = ""
     phase: str = ""

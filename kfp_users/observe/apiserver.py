@@ -1,11 +1,11 @@
 """Figures from successive scrapes of the API server's /metrics."""
 
-import re
 import time
-from math import fsum, isfinite
+from functools import partial
 
 from msgspec import Struct
 
+from kfp_users import exposition
 from kfp_users.observe.base import Observer
 from kfp_users.results.model import Unit
 
@@ -52,18 +52,6 @@ class ApiServerObserver(Observer):
         return size / _BYTES_PER_SECOND
 
 
-def samples(body: bytes, name: str) -> list[float]:
-    """One metric's values. The page grows by a series for each workflow, so the rest of it is never parsed."""
-    pattern = rb"\n" + name.encode() + rb"(?:\{[^\n]*\})?[ \t]+([-+0-9.eE]+)(?=\s|$)"
-    values = []
-    for found in re.findall(pattern, b"\n" + body):
-        try:
-            values.append(float(found))
-        except ValueError:
-            continue
-    return [value for value in values if isfinite(value)]
-
-
 class _Counters(Struct):
     now: float
     cpu: float | None
@@ -92,11 +80,7 @@ class ApiServer:
 
     def read(self, body: bytes, now: float) -> dict[str, float] | None:
         """What this scrape tells, by the names in SERIES, or None if it is another replica's. `now` is steady."""
-
-        def total(name: str) -> float | None:
-            values = samples(body, name)
-            return fsum(values) if values else None
-
+        total = partial(exposition.total, body.decode(errors="replace"))
         self._first = now if self._first is None else self._first
         started = total("process_start_time_seconds")
         if started is not None and not self._follows(started):

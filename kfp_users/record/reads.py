@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import fsum
 from typing import Literal, NamedTuple
 
-from kfp_users.observe.apiserver import samples
+from kfp_users.exposition import samples
 
 _CREATE = "start_run"
 # Every test has an experiment, which its cleanup deletes. KFP's UI can't delete one, so little else does.
@@ -50,21 +50,19 @@ class Reads(NamedTuple):
 
 def read_counters(page: bytes, now: float) -> Counters | None:
     """None if the page is not that of an API server."""
-
-    def by_method(method: str) -> list[float]:
-        lines = rb'(?m)^grpc_server_handling_seconds_count\{[^\n]*grpc_method="%s(?:V1)?".*' % method.encode()
-        return samples(b"\n".join(re.findall(lines, page)), "grpc_server_handling_seconds_count")
-
+    text = page.decode(errors="replace")
+    handled = samples(text, "grpc_server_handling_seconds_count")
     found = {
-        operation: [value for name in names for value in samples(page, name)] or by_method(method)
+        operation: [each for name in names for each in samples(text, name)]
+        or [each for each in handled if re.fullmatch(f"{method}(?:V1)?", each.labels.get("grpc_method", ""))]
         for operation, (names, method) in _COUNTERS.items()
     }
-    started = samples(page, "process_start_time_seconds")
+    started = samples(text, "process_start_time_seconds")
     if not started or not any(found.values()):
         return None
-    calls = {operation: fsum(values) for operation, values in found.items()}
+    calls = {operation: fsum(each.value for each in series) for operation, series in found.items()}
     creates, cleanups = calls.pop(_CREATE), calls.pop(_CLEANUP)
-    return Counters(calls, creates, max(1.0, now - started[0]), tested=cleanups > 0)
+    return Counters(calls, creates, max(1.0, now - started[0].value), tested=cleanups > 0)
 
 
 def watched(first: Counters | None, second: Counters | None, seconds: float) -> dict[str, float]:

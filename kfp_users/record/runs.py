@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from kfp_users.api.names import maker_of
-from kfp_users.api.objects import State, VersionRef, unix_time
-from kfp_users.api.tasks import Task, parse_tasks
+from kfp_users.api.objects import VersionRef, unix_time
+from kfp_users.api.tasks import Detail, RunDetails, Task, finished, parse_tasks, pods_among
 from kfp_users.api.v1 import Reference, referred_ids
 from kfp_users.api.wire import decoder
 from kfp_users.record.resources import SpecResources, resources_in
@@ -23,7 +23,6 @@ from kfp_users.results.pods import covered, peak
 
 # The node of one iteration of a loop, `name(3:item)`, and not that of its attempt, `name(3:item)(0)`.
 _ITERATION = re.compile(r"[^(]*\(\d+:.*\)(?<!\)\(\d\))", re.DOTALL)
-_DRIVER = re.compile(r"([^(]*-driver)(\(\d+\))?")
 # Steps that overlap less than this, on average, are taken to run one after another.
 _OVERLAP = 1.5
 # Before a v2 run's first step, where a reply doesn't show the drivers.
@@ -86,17 +85,6 @@ class SiteRun(Struct, kw_only=True):
         return (self.version and self.version.pipeline_id) or self.source
 
 
-class _Node(Struct):
-    display_name: str = ""
-    state: State = ""
-    start_time: str = ""
-    end_time: str = ""
-
-
-class _Details(Struct):
-    task_details: list[_Node] = []
-
-
 class _Row(Struct):
     """A run in a list of either API version."""
 
@@ -111,7 +99,7 @@ class _Row(Struct):
     pipeline_version_reference: VersionRef | None = None
     pipeline_spec: Raw = Raw()
     resource_references: list[Reference] = []
-    run_details: _Details = field(default_factory=_Details)
+    run_details: RunDetails = field(default_factory=RunDetails)
 
 
 def read_run(data: bytes, namespace: str) -> SiteRun | None:
@@ -120,7 +108,7 @@ def read_run(data: bytes, namespace: str) -> SiteRun | None:
         row = decoder(_Row)(data)
     except (msgspec.DecodeError, UnicodeError):
         return None
-    created, finished = unix_time(row.created_at), unix_time(row.finished_at)
+    created, ended = unix_time(row.created_at), unix_time(row.finished_at)
     if created is None:
         return None
     referred = referred_ids(row.resource_references)
@@ -133,41 +121,39 @@ def read_run(data: bytes, namespace: str) -> SiteRun | None:
         experiment_id=row.experiment_id or referred.get("EXPERIMENT", ""),
         own=maker_of(row.display_name or row.name) is not None,
         created=int(created),
-        seconds=None if finished is None else max(0.0, finished - created),
+        seconds=None if ended is None else max(0.0, ended - created),
         schedule_id=row.recurring_run_id or referred.get("JOB", ""),
         version=version,
         source=version.pipeline_version_id if version else str(zlib.crc32(row.pipeline_spec)),
         spec_size=len(row.pipeline_spec) or None,
-        steps=None if finished is None else _steps_in_row(data, row.run_details.task_details),
-        queued=_queued(created, finished, row.run_details.task_details),
+        steps=None if ended is None else _steps_in_row(row.run_details.task_details),
+        queued=_queued(created, ended, row.run_details.task_details),
         resources=resources_in(bytes(row.pipeline_spec)) if len(row.pipeline_spec) else None,
     )
 
 
-def _queued(created: float, finished: float | None, nodes: Sequence[_Node]) -> float:
+def _queued(created: float, ended: float | None, nodes: Sequence[Detail]) -> float:
     """Argo makes a Workflow's first node when it gets its slot. A run that was retried also held none in between."""
     first = min(filter(None, (unix_time(node.start_time) for node in nodes)), default=created)
     spans = _timed(nodes)
-    if finished is None or not spans:
+    if ended is None or not spans:
         return max(0.0, first - created)
-    return max(0.0, min(finished, max(span.end for span in spans)) - created - covered(spans))
+    return max(0.0, min(ended, max(span.end for span in spans)) - created - covered(spans))
 
 
-def _steps_in_row(data: bytes, nodes: Sequence[_Node]) -> Steps | None:
+def _steps_in_row(nodes: list[Detail]) -> Steps | None:
     """Only a v2 pipeline's nodes have names that tell a pod from what wraps it."""
     if not any(node.display_name.startswith("root-driver") for node in nodes):
         return None
-    drivers = [(found, node) for node in nodes if (found := _DRIVER.fullmatch(node.display_name))]
-    # An attempt ends with its pod, and the node around it only when Argo next looks.
-    attempts = [node for found, node in drivers if found[2]] or [node for _, node in drivers]
+    executors, drivers = pods_among(nodes, ())
     # A driver has next to no work of its own, so it shows how long this cluster took to start and end a pod.
-    overhead = median([task.end - task.start for task in _timed(attempts)] or [0.0])
+    overhead = median([task.end - task.start for task in _timed(drivers)] or [0.0])
     iterations = _timed(node for node in nodes if _ITERATION.fullmatch(node.display_name))
-    steps = _steps(parse_tasks(data, ()) or [], iterations, overhead, v2=True)
+    steps = _steps(_timed(executors or ()), iterations, overhead, v2=True)
     return msgspec.structs.replace(
         steps,
-        pods=steps.count + len(attempts),
-        pod_seconds=steps.pod_seconds + sum(task.end - task.start for task in _timed(attempts)),
+        pods=steps.count + len(drivers),
+        pod_seconds=steps.pod_seconds + sum(task.end - task.start for task in _timed(drivers)),
         task_seconds=_seconds_by_name(_timed(nodes)),
     )
 
@@ -218,13 +204,8 @@ def _steps(tasks: Sequence[Task], iterations: Sequence[Task] | None, overhead: f
     )
 
 
-def _timed(nodes: Iterable[_Node]) -> list[Task]:
-    tasks = []
-    for node in nodes:
-        start, end = unix_time(node.start_time), unix_time(node.end_time)
-        if start and end and start <= end and node.state != "SKIPPED":
-            tasks.append(Task(node.display_name, start, end))
-    return tasks
+def _timed(nodes: Iterable[Detail]) -> list[Task]:
+    return finished(node.task for node in nodes if node.state != "SKIPPED")
 
 
 def _count_within(tasks: Sequence[Task], spans: Sequence[Task]) -> int:

@@ -7,11 +7,10 @@ from itertools import combinations
 import pytest
 from msgspec import Raw, structs
 
-from kfp_users.api.tasks import parse_tasks
+from kfp_users.api.tasks import parse_tasks, workflow_in_v2
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
 from kfp_users.api.wire import page_decoder
-from kfp_users.observe.runs.api_reader import from_task_details
 from kfp_users.record.runs import read_run
 
 AT, LATER = "2026-01-02T03:04:05Z", "2026-01-02T03:04:09Z"
@@ -49,7 +48,7 @@ CALLS = {
     "runs": (KfpV2, {"runs": [RUN], **MORE}, lambda kfp: kfp.list_runs()),
     "no runs": (KfpV2, {}, lambda kfp: kfp.list_runs()),
     "versions": (KfpV2, {"pipeline_versions": [{"pipeline_version_id": "v"}]}, lambda kfp: kfp.list_versions("p")),
-    "nodes": (KfpV2, RUN, lambda kfp: from_task_details(kfp.get_run_json("r1"), ["step"])),
+    "nodes": (KfpV2, RUN, lambda kfp: workflow_in_v2(kfp.get_run_json("r1"), ["step"])),
     "delete": (KfpV2, {}, lambda kfp: kfp.delete_run("r1")),
     "v1 run": (KfpV1, {"run": V1_RUN}, lambda kfp: kfp.get_run("r1")),
     "v1 runs": (KfpV1, {"runs": [V1_RUN], **MORE}, lambda kfp: kfp.list_runs()),

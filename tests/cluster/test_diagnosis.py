@@ -51,7 +51,8 @@ def test_an_image_that_runs_as_root_gets_its_fix():
 
 
 def test_an_autoscaler_gets_time_to_add_a_node():
-    condition = {"reason": "Unschedulable", "message": "0/3 nodes are available: 3 Insufficient cpu. preemption: no"}
+    message = "0/3 nodes are available: 3 Insufficient cpu. preemption: no"
+    condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     (found,) = diagnosis.startup_problems([], [pod({}, conditions=[condition])], [])
     assert not found.fatal
     assert "3 Insufficient cpu. Check" in found.text

@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from kfp_users.exposition import samples
 from kfp_users.observe import apiserver
-from kfp_users.observe.apiserver import ApiServer, ApiServerObserver, samples
+from kfp_users.observe.apiserver import ApiServer, ApiServerObserver
 
 BEGAN = 1_800_000_000
 
@@ -66,7 +67,7 @@ def test_a_page_that_is_not_metrics_gives_nothing_rather_than_zeros(body):
 
 def test_samples_reads_only_the_named_metric():
     body = b'up 1\nup_total 7\nup{a="} 9"} 2.5 1700000000\r\n# up 8\nup 1e999\nup 1.2.3\n'
-    assert samples(body, "up") == [1, 2.5]
+    assert [each.value for each in samples(body.decode(), "up")] == [1, 2.5]
 
 
 class Service:

@@ -6,14 +6,12 @@ from math import inf
 
 from msgspec import Struct, structs
 
+from kfp_users.kube.pod_status import BROKEN, IMAGE_BACKOFF, steady
 from kfp_users.kube.pods import unix
 from kfp_users.kube.workflows import FAILED, Node, Workflow
 from kfp_users.observe.runs.store import PodState, RunState, Source
 from kfp_users.results import run_evidence as states
 
-_IMAGE_BACKOFF = "ImagePullBackOff"
-_IMAGE_ERRORS = (_IMAGE_BACKOFF, "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
-_BROKEN = (*_IMAGE_ERRORS, "CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 # The kubelet's and a registry's rate limits pass by themselves.
 _PULL_LIMIT = re.compile(r"QPS exceeded|toomanyrequests|Too Many Requests")
 # How Argo words a pending pod's state.
@@ -144,10 +142,10 @@ def _node_wait(run: RunState, node: Node) -> Symptom | None:
         return structs.replace(wait, state=states.POSTPONED, message=node.message or f"Waiting for {lock}")
     if not (match := _POD_REASON.fullmatch(node.message)):
         return wait
-    state, message = match[1].replace("ErrImagePull", _IMAGE_BACKOFF), match[2] or ""
+    state, message = steady(match[1]), match[2] or ""
     if state == "Unschedulable":
         return structs.replace(wait, state=state, message=message)
-    if state in _BROKEN:
+    if state in BROKEN:
         image = named[1] if (named := _IMAGE.search(message)) else ""
         return structs.replace(wait, kind=_broken_kind(message), state=state, message=message, image=image)
     return None
@@ -155,23 +153,17 @@ def _node_wait(run: RunState, node: Node) -> Symptom | None:
 
 def _pod_wait(run: RunState, state: PodState) -> Symptom:
     pod = state.pod
+    reason, message, container = pod.status.obstacle
     if pod.scheduled is None and not pod.status.container_statuses:
-        condition = pod.scheduling()
-        reason, message = (condition.reason, condition.message) if condition else ("", "")
-        wait = _about(run, state, Kind.LIMIT, reason or "Pending", message)
-        return structs.replace(wait, scaling_since=state.scaling_since)
-    containers = pod.containers
-    for container in containers:
-        if waiting := container.state.waiting:
-            reason = waiting.reason.replace("ErrImagePull", _IMAGE_BACKOFF)
-            if reason in _BROKEN:
-                message = (state.pull_error if reason == _IMAGE_BACKOFF else "") or waiting.message
-                return _about(run, state, _broken_kind(message), reason, message, container.name)
+        return structs.replace(_about(run, state, Kind.LIMIT, reason, message), scaling_since=state.scaling_since)
+    if container and reason in BROKEN:
+        message = (state.pull_error if reason == IMAGE_BACKOFF else "") or message
+        return _about(run, state, _broken_kind(message), reason, message, container.name)
     if pod.started is None:
         if state.pulling:
             wait = _about(run, state, Kind.SLOW, states.PULLING, state.pulling)
             return structs.replace(wait, image=named[1] if (named := _IMAGE.search(state.pulling)) else "")
-        if state.setup_failure and not any(each.state.running or each.state.terminated for each in containers):
+        if state.setup_failure and not any(each.state.running or each.state.terminated for each in pod.containers):
             return _about(run, state, Kind.LIMIT, *state.setup_failure)
         return _about(run, state, Kind.SLOW, pod.waiting, container=pod.running)
     wait = _about(run, state, Kind.CONTAINER, states.RUNNING, container=pod.running)
@@ -224,7 +216,7 @@ def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None
     """`message` is Argo's."""
     status, said = state.pod.status, states.ARGO_EXIT.match(message)
     if message == _DELETED or (state.killed and not status.reason and (said or not message)):
-        why = next((each.message for each in status.conditions if each.type == "DisruptionTarget"), "")
+        why = status.condition("DisruptionTarget").message
         return _about(run, state, Kind.FAILURE, states.POD_DELETED, why or _DELETED)
     # Argo knows which sidecars it killed itself.
     for container in sorted(state.pod.containers, key=lambda each: not said or each.name != said[1]):

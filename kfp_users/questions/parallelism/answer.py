@@ -10,6 +10,7 @@ from statistics import fmean
 
 from kfp_users import text
 from kfp_users.diagnose.case import REACHED
+from kfp_users.kube.pod_status import STARTING
 from kfp_users.questions.parallelism.fanout import Fanout, Measured, measure
 from kfp_users.results.model import Finding, Judgement, Parallelism
 from kfp_users.results.pods import PodRecord
@@ -21,8 +22,6 @@ _LONGER = 1.5
 _SAME_RATE = 1.4
 
 LIMIT_IGNORED = "limit ignored"
-# What every pod waits for at first.
-_STARTING = ("", "Pending", "ContainerCreating", "PodInitializing")
 _LET_RUNS_END = "Let the test run to its end. Find out why its runs failed, or raise `drain` if they were unfinished."
 _WATCH_PODS = "Give the test access to the cluster (--kubeconfig) and `observe: [pods]`"
 
@@ -95,7 +94,7 @@ def _none_short(reached: list[Measured], unseen: list[str], missed: Sequence[Jud
 
 
 def _held_up(each: Measured) -> bool:
-    said = (pod.unschedulable or (pod.started is None and pod.waiting not in _STARTING) for pod in each.pods)
+    said = (pod.unschedulable or (pod.started is None and pod.waiting not in STARTING) for pod in each.pods)
     return any(said) and _pods_waited(each)
 
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kfp_users.api.failures import CallFailed
+from kfp_users.api.tasks import workflow_in_v1
 from kfp_users.kube.workflows import step_name
-from kfp_users.observe.runs.api_reader import ApiReader, from_manifest
+from kfp_users.observe.runs.api_reader import ApiReader
 from kfp_users.observe.runs.breakdown import break_down
 from kfp_users.observe.runs.timings import MOST_INTERVALS, Timings
 from kfp_users.results import figures
@@ -84,6 +85,10 @@ def test_a_server_without_v1beta1_gives_its_task_details():
         seen.store.workflow_reported(run, reader.read(run.record, ["step", "step-2"]))
     found = break_down(run, 94, 0.5, pulls_known=False)
     assert (found.parts, [name for name, _ in found.steps], server.asked) == (CHAIN_WITHOUT_PODS, ["step", "step-2"], 1)
+
+
+def from_manifest(manifest):
+    return workflow_in_v1(json.dumps({"pipeline_runtime": {"workflow_manifest": manifest}}).encode())
 
 
 def test_tektons_manifest_is_not_taken_for_a_workflow():
