@@ -236,17 +236,21 @@ def _slow_runs(stage: Stage) -> Iterator[Symptom]:
             share = share if unusual >= _DOMINANT or not sure else share - 1
             calls = RUN_POD_CALLS if part in ("drivers", "pod_overhead", "step_pods") else None
             yield replace(slow, owner=owner, share=share, sure=sure, calls=calls, evidence=[whole], part=part)
+    # Two task lengths can show that a fan-out's missing tasks had no pods.
+    no_pods = any(each.cause in (POD_CAP, POD_START_RATE) for each in result.findings)
     phases = {name: each.p99 for name, each in result.pods.phases_s.items()} if result.pods and stage.slow_pods else {}
     for phase, seconds in phases.items():
-        if phase in OWNER_OF_TIME and seconds > 1 and (share := seconds / sum(phases.values())) >= _DOMINANT:
+        if (
+            not no_pods
+            and phase in OWNER_OF_TIME
+            and seconds > 1
+            and (share := seconds / sum(phases.values())) >= _DOMINANT
+        ):
             evidence = [f"Of a pod's start, up to {text.duration(seconds)} went to: {phase}."]
             owner, effect = OWNER_OF_TIME[phase], "pods started slowly"
-            sure = not stage.narrow or owner != "node"
-            yield replace(slow, owner=owner, share=share, sure=sure, calls=None, effect=effect, evidence=evidence)
+            yield replace(slow, owner=owner, share=share, sure=True, calls=None, effect=effect, evidence=evidence)
     if stage.narrow:
-        # Two task lengths have shown that the missing tasks had no pods.
-        sure = not result.simulated and any(each.cause in (POD_CAP, POD_START_RATE) for each in result.findings)
-        effect = "too few tasks ran at once"
+        sure, effect = no_pods and not result.simulated, "too few tasks ran at once"
         yield replace(slow, owner="workflow-controller", sure=sure, calls=None, effect=effect, part="fan-out")
 
 

@@ -236,4 +236,6 @@ def test_runs_that_a_short_drain_cut_off_are_located_and_nobody_is_blamed():
     result = recorded("instance-id")
     (problem,) = result.run_problems
     problem.effect, problem.cut_short, result.expectations = "delayed", problem.runs, result.expectations[:1]
-    assert causes_in(result) == [] and "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]
+    assert (
+        causes_in(result) == [] and "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]
+    )

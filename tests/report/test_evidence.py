@@ -87,7 +87,7 @@ def test_a_search_leads_with_its_figure_and_is_shown_by_rate():
     result = search_result()
     text = words(result)
     assert "Capacity 24 to 30 runs a minute The verdict is “failed”, with exit code 1" in text
-    assert text.count(quota_cause().summary) == text.count('"pods": "40"') == 1
+    assert text.count(quota_cause().summary) == text.count("To do that") == 1
     assert re.findall(r"(?:passed|failed) \N{MULTIPLICATION SIGN}([\d.]+)", text) == ["1", "2", "2.5", "4"]
     assert "expected p95" not in text
     assert "stage 2 120 s" not in text.partition("more, of all trials")[0]

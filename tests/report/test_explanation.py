@@ -102,14 +102,15 @@ def test_junit_gives_the_cause_in_the_verdicts_case():
     case = fromstring(junit_xml(explained_result("\x1b<a>"))).find(".//testcase")
     assert case.get("name") == "verdict"
     assert case[0].get("message").startswith(quota_cause().summary)
-    assert COMMAND in case[0].get("message") and COMMAND in case[0].text.splitlines()[2]
+    assert case[0].text.splitlines()[3].startswith(COMMAND)
 
 
 @pytest.mark.parametrize(("result", "first"), [(explained_result, []), (search_result, ["Capacity"])])
 def test_the_tab_begins_with_the_answer(result, first):
     rows = list(tab.rows(Progress(result=result(), saved=True)))
-    assert [row["what"] for row in rows[: len(first) + 4]] == [*first, "Cause", "Evidence", "Next step", "Verdict"]
-    assert rows[len(first) + 2]["detail"].endswith(COMMAND)
+    expected = [*first, "Cause", "Evidence", "Next step", "To do that", "To undo it", "Verdict"]
+    assert [row["what"] for row in rows[: len(expected)]] == expected
+    assert rows[len(first) + 3]["detail"] == COMMAND
 
 
 def test_foreign_text_cannot_control_the_terminal():

@@ -39,7 +39,7 @@ def quota_cause(foreign=""):
             commands=[COMMAND + foreign],
             undo=[COMMAND.replace("40", "10") + foreign],
         ),
-        run_problems=[1],
+        run_problems=[0],
     )
 
 

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from kfp_users import text
 from kfp_users.diagnose.stage import REACHED
+from kfp_users.kube.pod_status import STARTING
 from kfp_users.questions.parallelism.fanout import Fanout, Measured, measure
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Finding, Judgement, Parallelism
 from kfp_users.results.pods import PodRecord
@@ -21,8 +22,6 @@ _LONGER = 1.5
 _SAME_RATE = 1.4
 
 LIMIT_IGNORED = "limit ignored"
-# What every pod waits for at first.
-_STARTING = ("", "Pending", "ContainerCreating", "PodInitializing")
 _LET_RUNS_END = "Let the test run to its end. Find out why its runs failed, or raise `drain` if they were unfinished."
 _WATCH_PODS = "Give the test access to the cluster (--kubeconfig) and `observe: [pods]`"
 
@@ -95,7 +94,7 @@ def _none_short(reached: list[Measured], unseen: list[str], missed: Sequence[Jud
 
 
 def _held_up(each: Measured) -> bool:
-    said = (pod.unschedulable or (pod.started is None and pod.waiting not in _STARTING) for pod in each.pods)
+    said = (pod.unschedulable or (pod.started is None and pod.waiting not in STARTING) for pod in each.pods)
     return any(said) and _pods_waited(each)
 
 
@@ -125,11 +124,10 @@ def _waiting(each: Measured) -> Finding:
     if not each.pods:
         return _finding(each, f"{opening} to start.", "pods waiting", f"{_WATCH_PODS}, to see what they wait for.")
     waits = [_wait_of(pod) for pod in each.pods]
-    seconds: Counter[tuple[str, str]] = Counter()
-    for what, advice, length in waits:
-        seconds[what, advice] += round(length * 1000)
-    what, advice = seconds.most_common(1)[0][0]
-    finding = _finding(each, f"{opening} {what}.", "pods waiting", advice)
+    seconds: Counter[str] = Counter()
+    for what, length in waits:
+        seconds[what] += round(length * 1000)
+    finding = _finding(each, f"{opening} {seconds.most_common(1)[0][0]}.", "pods waiting", None)
     finding.evidence += [
         f"{count} of the {text.plural(len(waits), 'pod')} of {each.row.pipeline} waited longest {kind}."
         for kind, count in Counter(wait[0] for wait in waits).most_common(3)
@@ -141,30 +139,18 @@ def _waiting(each: Measured) -> Finding:
     return finding
 
 
-def _wait_of(pod: PodRecord) -> tuple[str, str, float]:
-    """What a pod mostly waited for, what to do about that, and for how long."""
-    for_node = (
-        (f"for a node ({pod.unschedulable})", "Add nodes with what is missing, or ask for less of it in each task.")
-        if pod.unschedulable
-        else ("for the scheduler", "Look at the scheduler's queue, and at scheduling gates such as Kueue's.")
-    )
+def _wait_of(pod: PodRecord) -> tuple[str, float]:
+    """What a pod mostly waited for, and for how long."""
+    for_node = f"for a node ({pod.unschedulable})" if pod.unschedulable else "for the scheduler"
     if pod.started is None:
         # It outweighs any pod that did start.
-        forever = 1e6
-        if pod.scheduled is None:
-            return *for_node, forever
-        return f"on their nodes ({pod.waiting or 'Pending'})", "`kubectl describe` one of the pending pods.", forever
-    scheduled = pod.created if pod.scheduled is None else pod.scheduled
-    pull = pod.pull_s or 0.0
+        return for_node if pod.scheduled is None else f"on their nodes ({pod.waiting or 'Pending'})", 1e6
+    scheduled, pull = pod.created if pod.scheduled is None else pod.scheduled, pod.pull_s or 0.0
     return max(
-        (
-            "for their nodes to start the containers",
-            "Look at the nodes' CPU, container runtime and network plugin, or make the tasks longer.",
-            pod.started - scheduled - pull,
-        ),
-        (*for_node, scheduled - pod.created),
-        ("for image pulls", "Pre-pull the image onto the nodes, or use a closer registry.", pull),
-        key=lambda wait: wait[2],
+        ("for their nodes to start the containers", pod.started - scheduled - pull),
+        (for_node, scheduled - pod.created),
+        ("for image pulls", pull),
+        key=lambda wait: wait[1],
     )
 
 
