@@ -14,3 +14,12 @@ class InputError(KfpLoadError):
 
 class ServerError(KfpLoadError):
     """The server can't be tested: it is unreachable, isn't KFP, refuses us or lacks a feature."""
+
+
+class KfpFailed(ServerError):
+    """A call or a run that the test needs failed, which may have a cause in the installation."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        # The failed call's error.
+        self.said = said

@@ -20,7 +20,7 @@ from kfp_users.api.transport import Caller, Request, Target, Transport, Unmeasur
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
 from kfp_users.api.wire import escaped
-from kfp_users.errors import ServerError
+from kfp_users.errors import KfpFailed, ServerError
 from kfp_users.text import one_line
 
 Api = Literal["v2beta1", "v1beta1"]
@@ -83,11 +83,17 @@ def connect(
             fix = "Write the address with https://."
         problem = f"{target.url} answers, but not as KFP does ({not_kfp}). {fix}{_by_proxy(transport)}"
     except CallFailed as failure:
-        problem = explain(failure, transport)
+        transport.close()
+        raise error_for(failure, transport) from None
     except ServerError as error:
         problem = str(error)
     transport.close()
     raise ServerError(problem)
+
+
+def error_for(failure: CallFailed, transport: Transport) -> ServerError:
+    message = explain(failure, transport)
+    return KfpFailed(message, str(failure)) if failure.transient else ServerError(message)
 
 
 def explain(failure: CallFailed, transport: Transport) -> str:

@@ -164,7 +164,7 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
         error=group,
     )
     if not (stage := case.stage):
-        return symptom
+        return replace(symptom, sure="http 500" in said)
     if _OF_THE_GATEWAY.match(said):
         return replace(symptom, owner="gateway", sure=True, waited=False)
     if stage.figures.cut_off and group.error_class.startswith("connection re"):

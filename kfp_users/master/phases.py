@@ -23,6 +23,7 @@ from kfp_users.master.result_builder import ResultBuilder
 from kfp_users.master.setup import Setup
 from kfp_users.master.shutdown import clean_up
 from kfp_users.master.stages import StageRunner
+from kfp_users.master.start_failure import diagnosed
 from kfp_users.master.state import RunningTest, Users, WorkerGroup
 from kfp_users.master.stopping import STOPPED_EARLY, Stop, unless
 from kfp_users.master.watchdog import Watchdog
@@ -50,6 +51,7 @@ class LoadTest:
     ) -> None:
         self.prepared = prepared
         self.stop = Stop(clock)
+        self._options = options
         self.builder = builder = ResultBuilder(environment, options, prepared, say, clock)
         self._scenario, self._measurements = prepared.scenario, prepared.measurements
         self._tracker = RunTracker(
@@ -104,7 +106,7 @@ class LoadTest:
         result = None
         try:
             self._tracker.start(on_crash=lambda poller: self._crashed(poller.exception))
-            if not unless(self.stop.requested, self._setup.run, clock=test.clock):
+            if not unless(self.stop.requested, self._set_up, clock=test.clock):
                 raise KfpLoadError(self.builder.incidents.aborted or STOPPED_EARLY)
             for phase in (self._load, drain.end_load, drain.wait_for_runs, partial(run_final_checks, test)):
                 try:
@@ -127,6 +129,10 @@ class LoadTest:
             if result is None:
                 self.builder.folder.discard_if_empty()
         return self.builder.conclude(result)
+
+    def _set_up(self) -> None:
+        with diagnosed(self.prepared.session.server.target, self.prepared.scenario.namespaces, self._options):
+            self._setup.run()
 
     def _crashed(self, error: BaseException) -> None:
         logging.error("kfp-load failed; please report this", exc_info=error)

@@ -19,6 +19,7 @@ from kfp_users.installation.discovery import server_of
 from kfp_users.kube.cluster import Cluster
 from kfp_users.master.options import TestOptions
 from kfp_users.master.simulator import SIMULATED, simulator_url
+from kfp_users.master.start_failure import diagnosed
 from kfp_users.pipelines.image import with_images
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.copies import writable_database
@@ -121,9 +122,10 @@ def prepare(environment: Environment, options: TestOptions, request: TestRequest
     packages = load_packages(scenario, None)
     measurements, database = Measurements(), address_from()
     target = _target(options, request.host)
-    session = Session.open(
-        target, scenario.namespaces, scenario.limits.timeout, measurements.other_requests, options.api
-    )
+    with diagnosed(target, scenario.namespaces, options):
+        session = Session.open(
+            target, scenario.namespaces, scenario.limits.timeout, measurements.other_requests, options.api
+        )
     assumed, scenario = with_images(scenario, None), with_images(scenario, session.server.version)
     if session.server.api != "v2beta1" or scenario != assumed:
         packages = load_packages(scenario, session.server)

@@ -11,7 +11,7 @@ from kfp_users.api.objects import VersionRef
 from kfp_users.api.paging import every
 from kfp_users.api.session import Session
 from kfp_users.clock import SYSTEM_CLOCK, Clock
-from kfp_users.errors import ServerError
+from kfp_users.errors import KfpFailed, ServerError
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.claim import claim, reused_experiment, reusing_experiment
 from kfp_users.provision.retries import create_with_retries
@@ -85,7 +85,7 @@ def prepare_fixture(
             fix = "Give the account the role kubeflow-pipelines-edit."
         elif session.server.api == "v1beta1" and doing.startswith("upload"):
             fix = "If this is kfp-tekton, put `format: tekton` in the scenario; if not, see the API server's log."
-        raise ServerError(f"Set-up could not {doing}{where}: {failure}. {fix}") from None
+        raise KfpFailed(f"Set-up could not {doing}{where}: {failure}. {fix}", str(failure)) from None
     return fixture
 
 

@@ -17,7 +17,7 @@ from kfp_users.api.paging import every
 from kfp_users.api.session import Session, for_each
 from kfp_users.clock import Clock
 from kfp_users.database.connection import Address
-from kfp_users.errors import ServerError
+from kfp_users.errors import KfpFailed, ServerError
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.copies import copy_runs, count_copies
 from kfp_users.provision.fixtures import Fixture, launch_of, store_pipeline
@@ -122,7 +122,7 @@ class Preloader:
         except CallFailed as listing:
             failure = listing if remedy_for(listing) else failure
         fix = remedy_for(failure) or "With --keep, a later test with --reuse continues from where this one ended."
-        return ServerError(f"Preload failed: {failure}. {fix}")
+        return KfpFailed(f"Preload failed: {failure}. {fix}", str(failure))
 
     def _fill_pipelines(self, fixture: Fixture, total: int, wanted: Preload) -> None:
         kfp, package = self._session.kfp("setup", fixture.namespace), self._packages[wanted.pipeline]
@@ -192,7 +192,7 @@ class Preloader:
         self._wait_for_own_runs()
         for run in map(self._session.kfp("setup", fixture.namespace).get_run, fixture.metrics_run_ids):
             if not run.succeeded:
-                raise ServerError(
+                raise KfpFailed(
                     f"Set-up failed: a run of the built-in `metrics` ended as {text.one_line(run.state)}. "
                     "To see why, start that pipeline in a test of its own."
                 )
@@ -275,4 +275,4 @@ class Preloader:
 
     def _gave_up(self, why: str, advice: str) -> ServerError:
         # A run that the server can't read never ends, and only the polls that list it say why.
-        return ServerError(f"Preload failed: {why}. {why_unlisted(self._tracker.poller.last_failure) or advice}")
+        return KfpFailed(f"Preload failed: {why}. {why_unlisted(self._tracker.poller.last_failure) or advice}")
