@@ -101,7 +101,7 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
         if problem.message == states.LAST_PENDING:
             return replace(symptom, owner="scheduler", calls=("node", "image", "persistence-agent"))
         if problem.step:
-            own = None if problem.driver or problem.built_in else "step"
+            own: Component | None = None if problem.driver or problem.built_in else "step"
             return replace(symptom, owner=own, calls=(*RUN_POD_CALLS, "workflow-controller", "persistence-agent"))
         return replace(symptom, owner="workflow-controller", calls=("persistence-agent",))
     if problem.state in (states.POD_DELETED, states.WORKFLOW_DELETED):
