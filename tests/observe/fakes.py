@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -55,8 +55,10 @@ def web_server(answer):
             self.send_response(status)
             for name, value in {"Content-Length": len(data), **dict(*headers)}.items():
                 self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(data)
+            # The client may have given up.
+            with suppress(ConnectionError):
+                self.end_headers()
+                self.wfile.write(data)
 
         def log_message(self, *arguments):
             pass

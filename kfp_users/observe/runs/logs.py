@@ -27,11 +27,11 @@ _COMMAND_EXIT = re.compile(r"^[EF]\d{4} .*failed to execute (?:component|success
 _COMMAND_LINES = 3
 
 
-def read_log(kube: Kube, problem: RunProblem, redact: Callable[[str], str], *, failed: bool) -> list[str]:
+def read_log(kube: Kube, problem: RunProblem, redact: Callable[[str], str]) -> list[str]:
     """Raises KubeError."""
     path = f"/api/v1/namespaces/{quote(problem.namespace, safe='')}/pods/{quote(problem.pod, safe='')}/log"
     log = kube.get_text(path, max_bytes=_MAX_BYTES, container=problem.container, tailLines=_READ_LINES)
-    return last_lines(redact(log), failed=failed)
+    return last_lines(redact(log), failed=problem.exit_code is not None)
 
 
 def last_lines(log: str, *, failed: bool) -> list[str]:

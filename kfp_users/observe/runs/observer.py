@@ -218,9 +218,9 @@ class RunObserver(Observer):
 
     def _read_logs(self) -> None:
         while self._problems.unread_logs and self.watches:
-            (problem, effect), lines = self._problems.unread_logs[0], None
+            (problem, _), lines = self._problems.unread_logs[0], None
             try:
-                lines = read_log(self.watches.kube, problem, self.context.redact, failed=effect == "failed")
+                lines = read_log(self.watches.kube, problem, self.context.redact)
             except KubeError as error:
                 if error.status == 403:
                     self.watches.note_missing("logs", problem.namespace, error)

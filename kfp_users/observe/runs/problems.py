@@ -111,7 +111,7 @@ class Problems:
         example, effect = self.unread_logs.pop(0)
         if lines is not None:
             example.log = lines
-            if effect == "failed":
+            if example.exit_code is not None:
                 example.exit_code = command_exit_code(lines) or example.exit_code
         if effect:
             self._say(_sentence(example, effect))

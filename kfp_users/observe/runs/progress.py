@@ -9,7 +9,7 @@ from kfp_users import text
 from kfp_users.kube.pods import unix
 from kfp_users.observe.runs.problems import Cause, Problems, Share, stage_of
 from kfp_users.observe.runs.store import RunState, RunStore
-from kfp_users.observe.runs.symptoms import Kind, Symptom, began, failure_of, waits_of
+from kfp_users.observe.runs.symptoms import Kind, Symptom, began, failure_of, retried_failure, waits_of
 from kfp_users.results import run_evidence as states
 from kfp_users.results.model import RunRecord
 from kfp_users.results.run_evidence import RunProblem
@@ -23,6 +23,7 @@ _DELAYED_AFTER = {
     Kind.CONTAINER: 30.0,
     Kind.SLOW: 30.0,
     Kind.UNKNOWN: 35.0,
+    Kind.FAILURE: 0.0,
 }
 _DELAYED_AFTER_BY_STATE = {states.PULLING: 10.0, "Unschedulable": 5.0, "FailedMount": 20.0}
 _AFTER_REQUEUE = (states.NOT_ADVANCED, states.NO_NEWS)
@@ -181,12 +182,14 @@ class ProgressMonitor:
             ended = run.workflow and run.workflow.ended and not self._paused
             unknown = Symptom(Kind.UNKNOWN, states.NO_NEWS, states.END_NOT_SEEN if ended else "", source="api")
             progress.waits = {(unknown.state, "", "", False): _Wait(unknown, run.updated, run.updated)}
+        if not progress.failure and (attempt := retried_failure(run)):
+            progress.waits["retried", "", "", False] = _Wait(attempt, run.workflow_moved, now)
         reported = {wait.cause for wait in progress.waits.values()}
         for wait in progress.waits.values():
             symptom, since = wait.symptom, wait.since
             if wait.cause:
                 continue
-            if symptom.source == "api":
+            if symptom.source == "api" and symptom.kind is not Kind.FAILURE:
                 # It may only just have been read. Differences between the cluster's stamps fit our clock.
                 created = unix(run.workflow.metadata.creation_timestamp) if run.workflow else None
                 since = min(since, run.first_seen + (max(0.0, began(run, symptom) - created) if created else 0.0))

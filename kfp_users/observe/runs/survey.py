@@ -17,7 +17,7 @@ from kfp_users.observe.runs.logs import read_log
 from kfp_users.observe.runs.problems import Cause, Effect, Problems, Share
 from kfp_users.observe.runs.progress import delayed_after, stuck_after
 from kfp_users.observe.runs.store import RunState, RunStore
-from kfp_users.observe.runs.symptoms import Symptom, began, failure_of, waits_of
+from kfp_users.observe.runs.symptoms import Symptom, began, failure_of, retried_failure, waits_of
 from kfp_users.observe.runs.watches import POD_EVENTS
 from kfp_users.results.installation import Installation
 from kfp_users.results.model import RunRecord
@@ -61,9 +61,9 @@ def survey(
                 problems.add(_shares(problems, run, waits, sample.now, installation.requeue_s or DEFAULT_REQUEUE_S))
     limited = kube.within(_LOG_SECONDS)
     while problems.unread_logs:
-        (problem, effect), lines = problems.unread_logs[0], None
+        (problem, _), lines = problems.unread_logs[0], None
         with suppress(KubeError):
-            lines = read_log(limited, problem, redact, failed=effect == "failed")
+            lines = read_log(limited, problem, redact)
         problems.log_read(lines)
     return count, problems.result(())
 
@@ -75,6 +75,8 @@ def _shares(problems: Problems, run: RunState, waits: list[Symptom], now: float,
     found: list[tuple[Symptom, Effect, float]] = []
     if failure and not run.workflow.terminated:
         found.append((failure, "failed", 0.0))
+    elif attempt := retried_failure(run, now - _LATELY):
+        waits = [*waits, attempt]
     for wait in waits:
         waited = now - (began(run, wait) or now) - wait.expected
         if waited >= delayed_after(wait, requeue):

@@ -84,8 +84,7 @@ def failure_of(run: RunState) -> Symptom | None:
     """The first step that failed for good, or else what the Workflow says."""
     workflow = run.workflow
     if workflow and (node := _first_failed(workflow)):
-        state = run.pods_by_node().get(node.name)
-        return (state and _pod_failure(run, state, node.message)) or _node_failure(run, node)
+        return _failure_at(run, node)
     if not (workflow and workflow.status.nodes) and run.record and run.record.outcome == "failed":
         failures = (_pod_failure(run, state, "") for state in reversed(run.pods.values()))
         if failure := next(filter(None, failures), None):
@@ -93,6 +92,15 @@ def failure_of(run: RunState) -> Symptom | None:
     if workflow and workflow.status.phase in FAILED:
         return Symptom(Kind.FAILURE, workflow.status.phase, workflow.status.message, source=run.source)
     return None
+
+
+def retried_failure(run: RunState, after: float = 0.0) -> Symptom | None:
+    """The first failed attempt of a step that Argo is still trying. KFP has it retry its own errors many times over."""
+    nodes = run.workflow.status.nodes if run.workflow else {}
+    retries = (node for node in nodes.values() if node.type == "Retry" and node.active)
+    attempts = (nodes.get(key, Node()) for retry in retries for key in retry.children)
+    failed = (node for node in attempts if node.type == "Pod" and node.phase in FAILED)
+    return next((_failure_at(run, node) for node in failed if (unix(node.finished_at) or inf) > after), None)
 
 
 def began(run: RunState, wait: Symptom) -> float:
@@ -210,6 +218,11 @@ def _first_failed(workflow: Workflow) -> Node | None:
             for attempt in others if node.phase in FAILED else node.children:
                 failed.pop(attempt, None)
     return min(failed.values(), key=lambda node: (node.type != "Pod", unix(node.finished_at) or inf), default=None)
+
+
+def _failure_at(run: RunState, node: Node) -> Symptom:
+    state = run.pods_by_node().get(node.name)
+    return (state and _pod_failure(run, state, node.message)) or _node_failure(run, node)
 
 
 def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None:

@@ -347,6 +347,16 @@ def test_an_unfinished_run_says_where_it_was_however_short_its_wait(seen, docume
     assert (problem.still_waiting, problem.cut_short, problem.seconds_by_stage, seen.said) == (1, 1, {0: 3}, [])
 
 
+def test_an_unfinished_run_tells_of_the_failure_that_argo_is_retrying(seen):
+    retry = node(STEP, type="Retry", children=[f"{STEP}(0)", f"{STEP}(1)"])
+    failed = node(f"{STEP}(0)", "Error", end=5, message="wait: Error (exit code 64): full")
+    seen.see(workflow(nodes=[retry, failed, node(f"{STEP}(1)")]), running(name=f"{STEP}(1)")[1])
+    seen.wait(3)
+    seen.close(outcome="unfinished")
+    found = {(each.effect, each.state, each.container, each.cut_short) for each in seen.found}
+    assert found == {("delayed", "Error", "wait", 0), ("delayed", "Running", "main", 1)}
+
+
 def test_a_reported_wait_of_an_unfinished_run_counts_once(seen):
     seen.see(refused())
     seen.wait(20)

@@ -49,7 +49,7 @@ def look(tmp_path):
 
         def answer(path, query, headers):
             name = path.rpartition("/")[2]
-            time.sleep(name in slow)
+            time.sleep(3 * (name in slow))
             return (403, {"message": "forbidden"}) if name in refuse else (200, reply(name, query))
 
         date = formatdate(EPOCH + at, usegmt=True)
@@ -112,6 +112,6 @@ def test_without_workflows_there_is_no_count_and_without_pods_argos_messages_tel
 
 
 def test_a_slow_server_gets_only_the_time_allowed(look, monkeypatch):
-    monkeypatch.setattr(module, "_SECONDS", 0.5)
+    monkeypatch.setattr(module, "_SECONDS", 1.0)
     _, problems = look([running()[0], pod(unschedulable="no room"), refused("other")], at=30, slow=["pods"])
     assert [each.state for each in problems] == ["PodNotCreated"]
