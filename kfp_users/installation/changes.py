@@ -1,10 +1,35 @@
-"""Turns new values of settings into a fix."""
+"""Turns new values of settings into a fix, from the record of where each is set."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from math import ceil
 from typing import NamedTuple
 
-from kfp_users.results.fix import Fix, Value
-from kfp_users.results.installation import Installation
+from kfp_users.installation.edits import Edit, edit_commands, name_of, on_workload, rollout_commands, until
+from kfp_users.installation.setting_table import NUMBER, QUANTITY, SETTINGS, WHOLE
+from kfp_users.installation.sql import mysql_workload, sql_command
+from kfp_users.results.fix import Change, Fix, Value
+from kfp_users.results.installation import (
+    UNLIMITED,
+    Installation,
+    Owner,
+    Place,
+    Workload,
+    kubectl_command,
+    parse_quantity,
+)
+
+_RATE = "workflow-controller/resourceRateLimit"
+# MySQL's variables, with their defaults.
+_IN_MYSQL = {"database/max_connections": 151, "database/innodb_buffer_pool_size": 128 * 2**20}
+# MySQL needs the rest of its memory for its connections.
+_MAX_POOL_SHARE = 0.8
+_OWNERS = {
+    "Helm": "the values of the Helm release {}",
+    "Argo CD": "the source of the Argo CD application {}",
+    "Flux": "the source of Flux's Kustomization or HelmRelease {}",
+    "Profile": "spec.resourceQuotaSpec of the Profile {}",
+}
 
 
 class Remedy(NamedTuple):
@@ -14,11 +39,218 @@ class Remedy(NamedTuple):
     note: str = ""
 
 
+class _NoCommandError(Exception):
+    """Says why, in the words that follow what to set."""
+
+
 def change(installation: Installation, values: Mapping[str, Value], before: Mapping[str, Value] = {}) -> Remedy:
-    """`values` are by setting. `before` gives present values that the installation's record doesn't hold."""
-    return Remedy(None)
+    """`values` are by setting. `before` gives present values that the installation's record doesn't hold.
+
+    There are commands for all of the values, or for none.
+    """
+    plan = _Plan(installation, {name: _text(value) for name, value in _with_burst(installation, values).items()})
+    try:
+        for setting in plan.values:
+            plan.add(setting, _text(before.get(setting)))
+    except _NoCommandError as reason:
+        wanted = (f"remove {name}" if to is None else f"set {name} to {to}" for name, to in plan.values.items())
+        sentence = f"{' and '.join(wanted)}{reason}"
+        return Remedy(None, sentence[0].upper() + sentence[1:])
+    commands, undo = plan.commands()
+    fix = Fix(changes=plan.changes, commands=commands, undo=undo) if commands else None
+    return Remedy(fix, " ".join(dict.fromkeys(filter(None, plan.notes))))
 
 
 def run_sql(installation: Installation, change: tuple[str, Value, Value], statement: str, undo: str) -> Remedy:
     """For a change to the schema. `change` is its name, and the values before and after."""
-    return Remedy(None, f"In MySQL, run: {statement}")
+    if not (workload := mysql_workload(installation)):
+        return Remedy(None, f"In MySQL, run: {statement.rstrip(';')}; to undo that, run: {undo.rstrip(';')};")
+    forward, back = (sql_command(installation, workload, each) for each in (statement, undo))
+    changes = [Change(setting=change[0], before=change[1], to=change[2])]
+    return Remedy(Fix(changes=changes, commands=[forward], undo=[back]))
+
+
+class _Plan:
+    def __init__(self, installation: Installation, values: dict[str, str | None]) -> None:
+        self.installation, self.values = installation, values
+        self.changes: list[Change] = []
+        self.notes: list[str] = []
+        self._edits: list[Edit] = []
+        # For each place and frame: an edit whose `new` is the frame, and the entries that go into it.
+        self._entries: dict[Edit, list[tuple[Place, str | None]]] = {}
+        # What follows the edits, in both directions.
+        self._restarts: list[str] = []
+        self._waits: list[str] = []
+        self._rolled: dict[str, Workload] = {}
+        self._sql: list[str] = []
+        self._sql_undo: list[str] = []
+
+    def add(self, setting: str, before: str | None) -> None:
+        component, _, name = setting.partition("/")
+        to = self.values[setting]
+        if component == "quota":
+            present = self._quota(name, to)
+        elif setting in _IN_MYSQL:
+            present = self._in_mysql(name, before, to)
+        else:
+            role = "schedule-controller" if component == "scheduled-workflow-controller" else component
+            if not (workload := next((each for each in self.installation.workloads or () if each.role == role), None)):
+                raise _NoCommandError(". There is no command, because its workload was not read.")
+            is_own = name == "replicas" or name.startswith("limits.")
+            present = self._of_workload(workload, name, to) if is_own else self._setting(workload, name, to)
+        if present is not None or to is not None:
+            self.changes.append(Change(setting=setting, before=_value(present), to=_value(to)))
+
+    def commands(self) -> tuple[list[str], list[str]]:
+        # The last words first, so that the others stay where they are.
+        placed = sorted(self._placed(), key=lambda each: -at if isinstance(at := each.path[-1], int) else 0)
+        edits, context = self._edits + placed, self.installation.context
+        commands = [*edit_commands(context, edits), *self._after(self._edits), *self._sql]
+        back = [each.reversed() for each in reversed(edits)]
+        return commands, [*self._sql_undo, *edit_commands(context, back), *self._after(back)]
+
+    def _after(self, edits: list[Edit]) -> Iterator[str]:
+        yield from dict.fromkeys(self._restarts + self._waits)
+        scaled = {each.object: int(each.new or 0) for each in edits if each.form == "replicas"}
+        for name, workload in self._rolled.items():
+            yield from rollout_commands(self.installation, workload, scaled.get(name, workload.replicas))
+
+    def _placed(self) -> Iterator[Edit]:
+        for edit, entries in self._entries.items():
+            place, to = entries[0]
+            joined = "".join(place.entry % to for place, to in entries if to is not None)
+            new = (place.removed or None) if to is None else place.frame % joined
+            yield edit._replace(new=new, unless=tuple(dict.fromkeys(each.unless for each, _ in entries if each.unless)))
+
+    def _setting(self, workload: Workload, name: str, to: str | None) -> str | None:
+        setting, row = workload.settings.get(name), SETTINGS.get(workload.role, {}).get(name)
+        if not (setting and row and setting.value):
+            self._check_owner(workload.owner, name_of(workload))
+            raise _NoCommandError(f", for {name_of(workload)}. There is no command, because {name} could not be read.")
+        if not (place := setting.place):
+            self._check_owner(workload.owner, name_of(workload))
+            where = setting.source if "/" in setting.source else name_of(workload)
+            raise _NoCommandError(f", in {where}. No command is known to work where {setting.flag or name} is set.")
+        if to is None and setting.default:
+            return None
+        _check_value(to, row.pattern)
+        target = f"configmap/{place.config_map}" if place.config_map else name_of(workload)
+        self._check_owner(place.owner if place.config_map else workload.owner, target)
+        edit = Edit(workload.namespace, target, place.form, place.path, place.old, place.frame, workload.container)
+        if not setting.default or place.entry == "%s":
+            sharing = [each for each in self._entries if each._replace(new=None) == edit._replace(new=None)]
+            if sharing or (to is None and place.removed is None):
+                why = "two settings take their value from one place" if sharing else f"{name} can't just be left out"
+                raise _NoCommandError(f", in {target}. There is no command, because {why}.")
+        self._entries.setdefault(edit, []).append((place, to))
+        self.notes.append(row.note)
+        if not place.reloaded:
+            self._new_pods(workload, restart=bool(place.config_map))
+        return setting.value
+
+    def _of_workload(self, workload: Workload, name: str, to: str | None) -> str | None:
+        self._check_owner(workload.owner, name_of(workload))
+        edit = Edit(workload.namespace, name_of(workload), "replicas", (name,), str(workload.replicas), to)
+        if name == "replicas":
+            _check_value(to or "", WHOLE)
+            if workload.role in ("database", "object-store") and int(to or 0) > 1:
+                raise _NoCommandError(". There is no command, because its replicas would not share their data.")
+            self._rolled[name_of(workload)] = workload
+        else:
+            resource = name.removeprefix("limits.")
+            _check_value(to, QUANTITY)
+            if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
+                raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
+            old = workload.limits.get(resource)
+            edit = edit._replace(form="limit", path=(resource,), old=old, container=workload.container)
+            self._new_pods(workload, restart=False)
+        self._edits.append(edit)
+        return edit.old
+
+    def _quota(self, name: str, to: str | None) -> str | None:
+        namespace, name, resource = name.split("/", 2)
+        quotas, target = self.installation.quotas or (), f"resourcequota/{name}"
+        if not (quota := next((each for each in quotas if (each.namespace, each.name) == (namespace, name)), None)):
+            raise _NoCommandError(". There is no command, because the quota was not read.")
+        # Results that name no owners have the Profile's quota too, and it always has this name.
+        self._check_owner(quota.owner or (Owner("Profile", namespace) if name == "kf-resource-quota" else None), target)
+        _check_value(to, QUANTITY)
+        self._edits.append(Edit(namespace, target, "field", ("spec", "hard", resource), quota.hard.get(resource), to))
+        # Admission goes by the quota's status, which a controller writes.
+        is_current = "go-template={{eq (print .spec.hard) (print .status.hard)}}"
+        get = kubectl_command(self.installation.context, namespace, "get", target, "-o", is_current)
+        self._waits.append(until(get, "true"))
+        return quota.hard.get(resource)
+
+    def _in_mysql(self, name: str, before: str | None, to: str | None) -> str | None:
+        _check_value(to or "", WHOLE)
+        workload, is_pool = mysql_workload(self.installation), name == "innodb_buffer_pool_size"
+        if not (workload and re.match(r"8|9|latest", workload.version or "")):
+            raise _NoCommandError(
+                f". On MySQL 8, run SET PERSIST {name} = {to}; on 5.7 or MariaDB, put it in the server's options and "
+                "restart it; on RDS, Cloud SQL or Azure, it is a parameter of the instance."
+            )
+        if not re.fullmatch(WHOLE, before or ""):
+            raise _NoCommandError(". There is no command, because its present value was not read.")
+        limit = parse_quantity(self.values.get("database/limits.memory", workload.limits.get("memory")))
+        if is_pool and limit and int(to or 0) > limit * _MAX_POOL_SHARE:
+            raise _NoCommandError(f", once the memory limit of {name_of(workload)} has room for that.")
+        # Any other value may have been persisted before, and must outlast a restart as it did.
+        was_default = before == str(_IN_MYSQL[f"database/{name}"])
+        undo = f"SET GLOBAL {name} = {before}; RESET PERSIST IF EXISTS {name}"
+        status = sql_command(self.installation, workload, "SHOW STATUS LIKE 'Innodb_buffer_pool_resize_status'")
+        for commands, statement in (
+            (self._sql, f"SET PERSIST {name} = {to}"),
+            (self._sql_undo, undo if was_default else f"SET PERSIST {name} = {before}"),
+        ):
+            commands.append(sql_command(self.installation, workload, statement))
+            commands += [until(status, "Completed")] if is_pool and to != before else []
+        return before
+
+    def _new_pods(self, workload: Workload, *, restart: bool) -> None:
+        if workload.ephemeral:
+            raise _NoCommandError(f". There is no command: a new pod of {name_of(workload)} would start with no data.")
+        if restart:
+            self._restarts.append(on_workload(self.installation, workload, "rollout restart"))
+        self._rolled[name_of(workload)] = workload
+        if workload.role in ("api-server", "database"):
+            self.notes.append(f"This replaces the pods of {name_of(workload)}, which ends a port-forward to them.")
+
+    def _check_owner(self, owner: Owner | None, target: str) -> None:
+        if owner:
+            where = _OWNERS.get(owner.kind, "the {1} {0}").format(owner.name, owner.kind)
+            if owner.kind != "Helm":
+                raise _NoCommandError(f" through {where}, which would revert a change to {target} itself.")
+            self.notes.append(f"Make the same change in {where}, or an upgrade may revert it.")
+
+
+def _with_burst(installation: Installation, values: Mapping[str, Value]) -> Mapping[str, Value]:
+    """With only one of the rate and its burst, Argo takes the other as zero and creates no pod."""
+    pair = [_RATE, f"{_RATE}.burst"]
+    if not (given := [values[each] for each in pair if each in values]):
+        return values
+    if None in given:
+        return {**values, **dict.fromkeys(pair)}
+    settings = {each: installation.setting("workflow-controller", each.partition("/")[2]) for each in pair}
+    other = max(1, ceil(parse_quantity(_text(given[0])) or 1))
+    return {
+        **values,
+        **{name: other for name, each in settings.items() if each and each.default and name not in values},
+    }
+
+
+def _check_value(to: str | None, pattern: str) -> None:
+    if to is not None and not re.fullmatch(pattern, to, re.ASCII):
+        raise _NoCommandError(". There is no command, because the setting takes no such value.")
+
+
+def _text(value: Value) -> str | None:
+    if isinstance(value, float):
+        return f"{value:.9f}".rstrip("0").removesuffix(".")
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _value(text: str | None) -> Value:
+    if text and re.fullmatch(NUMBER, text):
+        return float(text) if "." in text else int(text)
+    return None if text == UNLIMITED else text

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct, field
 
 from kfp_users.kube.pod_status import Condition, ContainerStatus, PodStatus
+from kfp_users.results.installation import Owner
 
 T = TypeVar("T")
 
@@ -24,12 +25,37 @@ class Page(_Json, Generic[T], frozen=True):
     metadata: ListMetadata = ListMetadata()
 
 
+class OwnerReference(_Json, frozen=True):
+    kind: str = ""
+    name: str = ""
+
+
+class Annotations(_Json, frozen=True):
+    helm_release: str = field(default="", name="meta.helm.sh/release-name")
+    argo_cd_id: str = field(default="", name="argocd.argoproj.io/tracking-id")
+
+
 class Metadata(_Json, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
     labels: dict[str, str] = {}
+    annotations: Annotations = Annotations()
+    owner_references: list[OwnerReference] = []
     deletion_timestamp: datetime | None = None
+
+    @property
+    def owner(self) -> Owner | None:
+        """The outermost manager: Flux and Argo CD install Helm's charts too."""
+        if self.owner_references:
+            return Owner(self.owner_references[0].kind, self.owner_references[0].name)
+        labels = self.labels
+        names = {
+            "Flux": labels.get("kustomize.toolkit.fluxcd.io/name") or labels.get("helm.toolkit.fluxcd.io/name"),
+            "Argo CD": self.annotations.argo_cd_id.partition(":")[0] or labels.get("argocd.argoproj.io/instance"),
+            "Helm": self.annotations.helm_release,
+        }
+        return next((Owner(kind, name) for kind, name in names.items() if name), None)
 
 
 class Reference(_Json, frozen=True):
@@ -38,8 +64,13 @@ class Reference(_Json, frozen=True):
     optional: bool = False
 
 
+class FieldReference(_Json, frozen=True):
+    field_path: str = ""
+
+
 class ValueFrom(_Json, frozen=True):
     config_map_key_ref: Reference | None = None
+    field_ref: FieldReference | None = None
 
 
 class Variable(_Json, frozen=True):
@@ -65,9 +96,20 @@ class Mount(_Json, frozen=True):
     sub_path: str = ""
 
 
+class KeyToPath(_Json, frozen=True):
+    key: str
+    path: str
+
+
+class ConfigMapVolume(_Json, frozen=True):
+    name: str = ""
+    items: list[KeyToPath] = []
+
+
 class Volume(_Json, frozen=True):
     name: str
-    config_map: Reference | None = None
+    config_map: ConfigMapVolume | None = None
+    empty_dir: dict[str, str] | None = None
 
 
 class Container(_Json, frozen=True):
@@ -166,8 +208,29 @@ class EndpointSlice(_Json, frozen=True):
     endpoints: list[Endpoint] | None = None
 
 
+class WrittenFields(_Json, frozen=True):
+    data: dict[str, object] = field(default_factory=dict, name="f:data")
+
+
+class Write(_Json, frozen=True):
+    """The latest by one client, and the fields that this client wrote last."""
+
+    time: datetime | None = None
+    fields_v1: WrittenFields = field(default_factory=WrittenFields)
+
+
+class ConfigMapMetadata(Metadata, frozen=True):
+    managed_fields: list[Write] = []
+
+
 class ConfigMap(_Json, frozen=True):
+    metadata: ConfigMapMetadata = field(default_factory=ConfigMapMetadata)
     data: dict[str, str] = {}
+    immutable: bool = False
+
+    def written_after(self, key: str, time: datetime) -> bool:
+        writes = self.metadata.managed_fields
+        return any(each.time and each.time > time and f"f:{key}" in each.fields_v1.data for each in writes)
 
 
 class QuotaSpec(_Json, frozen=True):

@@ -1,41 +1,45 @@
-"""The settings that limit KFP. Only those named here are kept, and only if the value is a number or a duration.
-
-The defaults are those of KFP 1.8 to 2.17 and of Argo 3 and 4.
-"""
+"""Reads the settings of the table, and where each is from. Only a number, a duration, true or false is kept."""
 
 import re
-from collections.abc import Callable
+from datetime import datetime
 
-import msgspec
-import yaml
 from msgspec.structs import replace
 
 from kfp_users.installation.container import Configuration
+from kfp_users.installation.documents import added, parsed, place_in, value_at
 from kfp_users.installation.objects import Volume
 from kfp_users.installation.roles import image_version
-from kfp_users.results.installation import UNLIMITED, Role, Setting
+from kfp_users.installation.setting_table import SETTINGS, TRUTH, Row, Version
+from kfp_users.results.installation import UNLIMITED, Place, Role, Setting
 
-_NUMBER_OR_DURATION = re.compile(r"(\d{1,12}(\.\d{1,9})?(ns|us|ms|s|m|h|[KMG](i?B)?)?){1,3}")
-# From this version on, the schedule controller's image passes its variables on as flags.
-_SCHEDULE_VARIABLES_SINCE = (2, 16)
-_ARGO_LIMITS = {
-    "parallelism": ("parallelism",),
-    "namespaceParallelism": ("namespaceParallelism",),
-    "resourceRateLimit": ("resourceRateLimit", "limit"),
-    "resourceRateLimit.burst": ("resourceRateLimit", "burst"),
-    "workflowDefaults.parallelism": ("workflowDefaults", "spec", "parallelism"),
+_KEPT = re.compile(rf"(\d{{1,12}}(\.\d{{1,9}})?(ns|us|ms|s|m|h|B|[KMGT](i?B)?)?){{1,3}}|{TRUTH}|{UNLIMITED}")
+_PROGRAMS: dict[Role, str] = {
+    "persistence-agent": "persistence_agent",
+    "schedule-controller": "controller",
+    "workflow-controller": "workflow-controller",
 }
+_STOCK_AGENT = re.compile(r"(.*/)?(kfp-persistence-agent|ml-pipeline/persistenceagent)([:@].*)?")
+# What that image runs. The releases that know the last two flags set their variables.
+_AGENT_SCRIPT = (
+    "exec persistence_agent --logtostderr=true --namespace=$NAMESPACE --numWorker=$NUM_WORKERS "
+    "--ttlSecondsAfterWorkflowFinish=$TTL_SECONDS_AFTER_WORKFLOW_FINISH "
+    "${EXECUTIONTYPE:+--executionType=$EXECUTIONTYPE} ${LOG_LEVEL:+--logLevel=$LOG_LEVEL}"
+)
 
 
-def read_settings(role: Role, config: Configuration, volumes: list[Volume]) -> dict[str, Setting]:
-    readers: dict[Role, Callable[[], dict[str, Setting]]] = {
-        "api-server": lambda: _api_server(config, volumes),
-        "persistence-agent": lambda: _agent(config),
-        "schedule-controller": lambda: _schedule_controller(config),
-        "workflow-controller": lambda: _argo(config),
-        "database": lambda: _database(config),
-    }
-    return {name: _checked(setting) for name, setting in readers.get(role, dict)().items()}
+def read_settings(
+    role: Role, config: Configuration, volumes: list[Volume], started: datetime | None = None
+) -> dict[str, Setting]:
+    """`started` is when the oldest of its running containers started."""
+    settings = {}
+    for name, row in SETTINGS.get(role, {}).items():
+        if row.flag:
+            setting = _from_flag(role, config, row)
+        else:
+            setting = _from_variable(config, volumes, row) if row.variable else _from_argo_config(config, row)
+        if setting:
+            settings[name] = _checked(setting, config, started)
+    return settings
 
 
 def argo_flag(config: Configuration, name: str) -> Setting | None:
@@ -43,106 +47,120 @@ def argo_flag(config: Configuration, name: str) -> Setting | None:
     return config.flag(name) or config.variable("ARGO_" + name.lstrip("-").upper().replace("-", "_"))
 
 
-def _checked(setting: Setting) -> Setting:
-    value = (setting.value or "").strip()
-    return replace(setting, value=value if value == UNLIMITED or _NUMBER_OR_DURATION.fullmatch(value) else None)
+def argo_lease(config: Configuration) -> str:
+    """Empty unless the controllers elect a leader, and go by their pods' names."""
+    identity = next((each.value_from for each in config.container.env if each.name == "LEADER_ELECTION_IDENTITY"), None)
+    is_pod_name = identity and identity.field_ref and identity.field_ref.field_path == "metadata.name"
+    if not is_pod_name or (config.variable("LEADER_ELECTION_DISABLE") or Setting("")).value == "true":
+        return ""
+    instance = _from_argo_config(config, Row("", path=("instanceID",))).value
+    return f"workflow-controller-{instance}" if instance else "workflow-controller"
 
 
-def _api_server(config: Configuration, volumes: list[Volume]) -> dict[str, Setting]:
-    return {
-        name: config.variable(name) or _in_config_file(config, volumes, name) or Setting(default, default=True)
-        for name, default in (("CLIENTQPS", "5"), ("CLIENTBURST", "10"))
-    }
+def _checked(setting: Setting, config: Configuration, started: datetime | None) -> Setting:
+    value, place = (setting.value or "").strip(), setting.place
+    if not _KEPT.fullmatch(value):
+        return replace(setting, value=None, place=None)
+    found = config.config_maps(place.config_map) if place and place.config_map and not place.reloaded else None
+    uncertain = bool(place and found and started and found.written_after(str(place.path[-1]), started))
+    return replace(setting, value=value, uncertain=uncertain)
 
 
-def _in_config_file(config: Configuration, volumes: list[Volume], name: str) -> Setting | None:
-    """OpenShift AI, among others, mounts its own config.json over the image's."""
-    for mount in config.container.volume_mounts:
+def _version(config: Configuration) -> Version | None:
+    match = re.match(r"v?(\d+)\.(\d+)\.?(\d*)", image_version(config.container.image) or "")
+    return (int(match[1]), int(match[2]), int(match[3] or 0)) if match else None
+
+
+def _reads_variable(config: Configuration, row: Row) -> bool:
+    return bool(row.variable) and (_version(config) or row.variable_since) >= row.variable_since
+
+
+def _from_flag(role: Role, config: Configuration, row: Row) -> Setting | None:
+    # KFP's programs read no variables for their flags: only their images' own commands pass them on.
+    is_argo = role == "workflow-controller"
+    has_variable = _reads_variable(config, row) and (is_argo or not config.line)
+    setting = config.flag(row.flag) or (config.variable(row.variable) if has_variable else None)
+    if setting is None and row.default is not None:
+        if has_variable and not is_argo:
+            return Setting(row.default, default=True, place=config.new_variable(row.variable))
+        if config.line or is_argo:
+            place = config.new_flag(row.flag, _PROGRAMS[role])
+        else:
+            is_stock = _STOCK_AGENT.fullmatch(config.container.image)
+            place = config.new_command(row.flag, _AGENT_SCRIPT) if is_stock else None
+        setting = Setting(row.bare_default or row.default, default=True, source="flag", place=place)
+    if setting and setting.source == "flag" and row.variable and not is_argo:
+        return replace(setting, flag=row.flag)
+    return replace(setting, value=setting.value or row.default) if setting and setting.default else setting
+
+
+def _from_variable(config: Configuration, volumes: list[Volume], row: Row) -> Setting:
+    if not _reads_variable(config, row):
+        return Setting(None)
+    if setting := config.variable(row.variable):
+        return setting
+    unset = Setting(row.default, default=True, place=config.new_variable(row.variable))
+    # OpenShift AI, among others, mounts its own config.json over the image's.
+    for mount in config.container.volume_mounts if row.path else ():
         if mount.mount_path.rstrip("/") not in ("/config", "/config/config.json"):
             continue
-        reference = next((volume.config_map for volume in volumes if volume.name == mount.name), None)
-        data = config.config_maps(reference.name) if reference else None
-        try:
-            content = msgspec.json.decode((data or {})[mount.sub_path or "config.json"], type=dict[str, object])
-        except (KeyError, msgspec.DecodeError):
+        volume = next((each.config_map for each in volumes if each.name == mount.name), None)
+        if not volume or not (found := config.config_maps(volume.name)):
             return Setting(None)
-        for key, value in content.items():
-            if reference and key.upper() == name:
-                return Setting(str(value), source=f"configmap/{reference.name}")
-    return None
+        file = mount.sub_path or "config.json"
+        key = next((each.key for each in volume.items if each.path == file), file)
+        try:
+            path = _as_spelled(parsed(found.data[key]), row.path)
+        except (KeyError, ValueError):
+            return Setting(None)
+        if (value := value_at(parsed(found.data[key]), path)) is None:
+            return replace(unset, value=row.bare_default or row.default)
+        place = config.in_config_map(volume.name, key, place_in(found.data[key], path))
+        return Setting(_text(value), source=f"configmap/{volume.name}", place=place)
+    return unset
 
 
-def _agent(config: Configuration) -> dict[str, Setting]:
-    ttl = "TTL_SECONDS_AFTER_WORKFLOW_FINISH"
-    return {
-        "NUM_WORKERS": _passed_on(config, "NUM_WORKERS", "--numWorker", "2", "2"),
-        "--clientQPS": config.flag("--clientQPS") or Setting("5", default=True, source="flag"),
-        "--clientBurst": config.flag("--clientBurst") or Setting("10", default=True, source="flag"),
-        ttl: _passed_on(config, ttl, "--ttlSecondsAfterWorkflowFinish", "86400", "604800"),
-    }
+def _as_spelled(document: object, path: tuple[str, ...]) -> tuple[str, ...]:
+    """The API server ignores the case of keys."""
+    if not path or not isinstance(document, dict):
+        return path
+    key = next((each for each in document if str(each).lower() == path[0].lower()), path[0])
+    return (key, *_as_spelled(document.get(key), path[1:]))
 
 
-def _schedule_controller(config: Configuration) -> dict[str, Setting]:
-    version = re.match(r"v?(\d+)\.(\d+)", image_version(config.container.image) or "")
-    is_older = version is not None and (int(version[1]), int(version[2])) < _SCHEDULE_VARIABLES_SINCE
-    return {
-        name: _passed_on(config, name, flag, None if is_older else default, default)
-        for name, flag, default in (("CLIENT_QPS", "--clientQPS", "5"), ("CLIENT_BURST", "--clientBurst", "10"))
-    }
-
-
-def _passed_on(config: Configuration, name: str, flag: str, in_image: str | None, in_program: str) -> Setting:
-    """A variable that the image's command passes on as a flag. `in_image` is None if the image doesn't."""
-    if in_image and not config.words:
-        return config.variable(name) or Setting(in_image, default=True)
-    setting = config.flag(flag) or Setting(in_program, default=True, source="flag")
-    if setting.source == "flag":
-        return replace(setting, flag=flag)
-    return replace(setting, value=setting.value or in_image) if setting.default else setting
-
-
-def _database(config: Configuration) -> dict[str, Setting]:
-    """Without their defaults, because a file in the image or on a volume may set them."""
-    return {name: found for name in ("--max-connections", "--innodb-buffer-pool-size") if (found := config.flag(name))}
-
-
-def _argo(config: Configuration) -> dict[str, Setting]:
-    flags = {
-        name: argo_flag(config, name) or Setting(default, default=True, source="flag")
-        for name, default in (("--qps", "20"), ("--burst", "30"), ("--workflow-workers", "32"))
-    }
-    requeue = config.variable("DEFAULT_REQUEUE_TIME") or Setting("10s", default=True)
-    return _argo_limits(config) | flags | {"DEFAULT_REQUEUE_TIME": requeue}
-
-
-def _argo_limits(config: Configuration) -> dict[str, Setting]:
-    named = config.flag("--configmap") or config.variable("ARGO_CONFIGMAP")
+def _from_argo_config(config: Configuration, row: Row) -> Setting:
+    """The ConfigMap has either a key for each setting, or all of them under `config` and no other key."""
+    named = argo_flag(config, "--configmap")
     name = (named and named.value) or "workflow-controller-configmap"
-    source, content = f"configmap/{name}", _argo_content(config, name)
-    limits = {}
-    for key, path in _ARGO_LIMITS.items():
-        value: object = content
-        for part in path:
-            value = value.get(part) if isinstance(value, dict) else None
-        if content is None or not isinstance(value, int | float | str | None):
-            limits[key] = Setting(None, source=source)
-        elif value is None or (value == 0 and len(path) == 1):
-            limits[key] = Setting(UNLIMITED, default=value is None, source=source)
-        else:
-            limits[key] = Setting(str(value), source=source)
-    if limits["resourceRateLimit.burst"].value in (None, UNLIMITED):
-        del limits["resourceRateLimit.burst"]
-    return limits
-
-
-def _argo_content(config: Configuration, name: str) -> dict[str, object] | None:
-    """The ConfigMap has either a key for each setting, or all of them under `config`."""
-    if (data := config.config_maps(name)) is None:
-        return None
+    source = f"configmap/{name}"
+    if (found := config.config_maps(name)) is None:
+        return Setting(None, source=source)
+    key, path = ("config", row.path) if "config" in found.data else (row.path[0], row.path[1:])
+    text = found.data.get(key)
     try:
-        if "config" not in data:
-            return {path[0]: yaml.safe_load(data.get(path[0], "")) for path in _ARGO_LIMITS.values()}
-        content = yaml.safe_load(data["config"]) or {}
-    except (yaml.YAMLError, ValueError, RecursionError):
-        return None
-    return content if isinstance(content, dict) else None
+        document = parsed(text or "")
+    except ValueError:
+        return Setting(None, source=source)
+    if path and not isinstance(document, dict | None):
+        return Setting(None, source=source)
+    place: Place | None
+    if not path:
+        # A comment may say anything, and the undo would have to hold it.
+        place = None if "#" in (text or "") else Place(form="field", path=(), old=text)
+    elif text is None:
+        frame, entry = added(path)
+        place = Place(form="field", path=(), entry=entry, frame=frame)
+    else:
+        place = place_in(text, path)
+    if place := config.in_config_map(name, key, place):
+        watches = config.variable("WATCH_CONTROLLER_SEMAPHORE_CONFIGMAPS") is None
+        place = replace(place, reloaded=watches and (_version(config) or ()) >= row.reloaded_since)
+    if (value := value_at(document, path)) is None:
+        return Setting(row.default, default=True, source=source, place=place)
+    return Setting(UNLIMITED if value == 0 and len(row.path) == 1 else _text(value), source=source, place=place)
+
+
+def _text(value: object) -> str | None:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float | str) else None

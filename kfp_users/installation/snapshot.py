@@ -1,6 +1,7 @@
 """One reading of the installation, and the record that is made from it."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -8,7 +9,7 @@ from kfp_users.installation.container import ConfigMaps, Configuration
 from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
 from kfp_users.installation.others import Use, named_as
 from kfp_users.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
-from kfp_users.installation.settings import read_settings
+from kfp_users.installation.settings import argo_lease, read_settings
 from kfp_users.results.installation import Installation, Node, Quota, Replica, Role, Setting, Workload
 
 _MAX_WORKLOADS = 60
@@ -18,6 +19,7 @@ _HOST_VARIABLES: dict[Role, tuple[str, ...]] = {
     "object-store": ("OBJECTSTORECONFIG_HOST",),
     "metadata-store": (),
 }
+_DATA_FOLDERS = ("/var/lib/mysql", "/var/lib/postgresql", "/bitnami", "/data")
 _ORDER: list[Role] = ["api-server", "persistence-agent", "workflow-controller", "schedule-controller"]
 _ORDER += ["metadata-store", "database", "object-store", "ui", "other"]
 
@@ -28,6 +30,7 @@ class Component(Struct, kw_only=True):
     settings: dict[str, Setting]
     # Including those that are ending. None if they can't be read.
     pods: list[Pod] | None
+    lease: str = ""
 
 
 class Snapshot(Struct, kw_only=True):
@@ -40,6 +43,7 @@ class Snapshot(Struct, kw_only=True):
     # The roles that no workload in the whole cluster has.
     not_installed: list[Role] = []
     backends: dict[Role, Service] = {}
+    services: list[Service] = []
     endpoint_slices: list[EndpointSlice] | None = None
     quotas: list[QuotaObject] | None = None
     nodes: list[NodeObject] | None = None
@@ -90,11 +94,18 @@ def components_of(
         role = _role(workload, workloads, backends)
         if any(each.role == role for each in components):
             role = "other"
-        config = Configuration(main_container(workload), config_maps)
-        settings = read_settings(role, config, workload.spec.template.spec.volumes)
+        container, pod = main_container(workload), workload.spec.template.spec
+        config = Configuration(container, config_maps, pod.containers.index(container) if pod.containers else 0)
         own = None if pods is None else pods_of(workload, pods)
-        components.append(Component(role=role, workload=workload, settings=settings, pods=own))
+        settings = read_settings(role, config, pod.volumes, _first_start(own or [], container.name))
+        lease = argo_lease(config) if role == "workflow-controller" else ""
+        components.append(Component(role=role, workload=workload, settings=settings, pods=own, lease=lease))
     return in_order(components)[:_MAX_WORKLOADS]
+
+
+def _first_start(pods: list[Pod], container: str) -> datetime | None:
+    states = (each.state for pod in pods if pod.active for each in pod.containers if each.name == container)
+    return min((each.running.started_at for each in states if each.running and each.running.started_at), default=None)
 
 
 def in_order(components: Iterable[Component]) -> list[Component]:
@@ -121,10 +132,11 @@ def _role(workload: WorkloadObject, workloads: list[WorkloadObject], backends: d
 
 def describe(snapshot: Snapshot) -> Installation:
     components, quotas, nodes = snapshot.components, snapshot.quotas, snapshot.nodes
+    services = [*snapshot.services, *snapshot.backends.values()]
     return Installation(
         kubernetes_version=snapshot.kubernetes_version,
         context=snapshot.context,
-        workloads=None if components is None else [_workload(each) for each in components],
+        workloads=None if components is None else [_workload(each, services) for each in components],
         quotas=None if quotas is None else [_quota(each, snapshot.others_by_namespace) for each in quotas],
         nodes=None if nodes is None else [_node(each, snapshot.others_by_node) for each in nodes],
         node_count=snapshot.node_count,
@@ -132,8 +144,13 @@ def describe(snapshot: Snapshot) -> Installation:
     )
 
 
-def _workload(component: Component) -> Workload:
+def _workload(component: Component, services: list[Service]) -> Workload:
     workload, container = component.workload, main_container(component.workload)
+    own = [
+        each for each in services if each.metadata.namespace == workload.metadata.namespace and each.selects(workload)
+    ]
+    addresses = [address for each in own for address in (each.metadata.name, *each.spec.cluster_ips)]
+    scratch = {each.name for each in workload.spec.template.spec.volumes if each.empty_dir is not None}
     return Workload(
         role=component.role,
         kind=workload.kind,
@@ -147,6 +164,12 @@ def _workload(component: Component) -> Workload:
         limits=container.resources.limits,
         settings=component.settings,
         pods=None if component.pods is None else [_replica(pod) for pod in component.pods if pod.active],
+        # A headless Service's IP is "None".
+        addresses=[each for each in dict.fromkeys(addresses) if each != "None"],
+        owner=workload.metadata.owner,
+        lease=component.lease,
+        ephemeral=component.role in ("database", "object-store")
+        and any(each.name in scratch and each.mount_path.startswith(_DATA_FOLDERS) for each in container.volume_mounts),
     )
 
 
@@ -163,6 +186,7 @@ def _quota(quota: QuotaObject, others: dict[str, Use]) -> Quota:
         used=quota.status.used,
         scoped=bool(quota.spec.scopes or quota.spec.scope_selector),
         used_by_others=named_as(quota.spec.hard, others.get(quota.metadata.namespace)),
+        owner=quota.metadata.owner,
     )
 
 

@@ -1,12 +1,11 @@
 """Typed requests to Kubernetes. What the account may not read is asked for once, and then reported with the fix."""
 
-from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from kfp_users.installation.grants import grant_command
+from kfp_users.installation.grants import grant, missing_rights
 from kfp_users.installation.objects import ConfigMap, Page, Version
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL
@@ -39,7 +38,7 @@ class Source:
         self.kube = kube
         # Kubernetes' message, by namespace and resource.
         self._refusals: dict[tuple[str, str], str] = {}
-        self._config_maps: dict[tuple[str, str], Mapping[str, str] | None] = {}
+        self._config_maps: dict[tuple[str, str], ConfigMap | None] = {}
 
     def page(self, resource: str, namespace: str, kind: type[T], **query: str | int) -> Page[T] | None:
         return self._get(resource, namespace, "", Page[kind], {"limit": PAGE_SIZE} | query)  # type: ignore[valid-type]
@@ -48,12 +47,12 @@ class Source:
         page = self.page(resource, namespace, kind, **query)
         return None if page is None else page.items or []
 
-    def config_map(self, namespace: str, name: str) -> Mapping[str, str] | None:
-        """Each is read once."""
+    def config_map(self, namespace: str, name: str) -> ConfigMap | None:
+        """Each is read once. One that doesn't exist is empty, and has no name."""
         key = (namespace, name)
         if key not in self._config_maps and len(self._config_maps) < _MAX_CONFIG_MAPS:
             found = self._get("configmaps", namespace, name, ConfigMap, {})
-            self._config_maps[key] = found.data if found else None if self.refused("configmaps", namespace) else {}
+            self._config_maps[key] = found or (None if self.refused("configmaps", namespace) else ConfigMap())
         return self._config_maps.get(key)
 
     def version(self) -> str | None:
@@ -75,19 +74,17 @@ class Source:
                 refused.setdefault(namespace, []).append(resource)
         if not refused:
             return None
-        places, commands = [], []
+        places, grants = [], []
         for namespace, resources in list(refused.items())[:_MAX_COMMANDS]:
             names = ", ".join(resource.partition(".")[0] for resource in resources)
             places.append(f"{names} in namespace {namespace}" if namespace else names)
             refusal = self._refusals[namespace, resources[0]]
             wanted = [resource for place, resource in dict.fromkeys(needed) if place == namespace]
-            commands.append(
-                grant_command("installation", ("get", "list"), wanted, namespace, refusal, self.kube.context)
-            )
+            grants.append(grant("installation", ("get", "list"), wanted, namespace, refusal, self.kube.context))
         if len(refused) > _MAX_COMMANDS:
             places.append(f"the same in {len(refused) - _MAX_COMMANDS} more")
         why = f"The account may not read {'; '.join(places)}."
-        return MissingAccess(evidence="installation", why=why, fix=" && ".join(commands))
+        return missing_rights("installation", why, grants)
 
     def _get(self, resource: str, namespace: str, name: str, kind: type[T], query: dict[str, str | int]) -> T | None:
         # A right to get may be limited to certain names.

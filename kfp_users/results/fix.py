@@ -8,7 +8,7 @@ Value = int | float | str | None
 class Change(Struct, kw_only=True):
     # Such as workflow-controller/parallelism.
     setting: str
-    # None where nothing set it.
+    # The value in force, which may be a default. None where there was none, such as for a limit that wasn't set.
     before: Value = field(name="from")
     to: Value
 

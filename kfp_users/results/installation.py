@@ -45,15 +45,53 @@ def kubectl_command(context: str | None, namespace: str, *words: str) -> str:
     return shlex.join(["kubectl", *scope, *words])
 
 
+class Owner(Struct, frozen=True):
+    """What manages an object, and so has to be told of a change to it."""
+
+    # "Helm", "Argo CD", "Flux", or the kind of an operator's resource, such as Profile.
+    kind: str
+    name: str
+
+
+class Place(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where a setting is written, or would be. It holds nothing of the object but the setting itself."""
+
+    # "variable": `path` is its name. "field": `path` leads to it. "words": `path` leads to a position in a command
+    # line, or to a whole one, and line breaks part the words. "text": `path` leads to a file or a script, of which it
+    # is a part, and a line break at its start stands for the start of any line.
+    form: Literal["variable", "field", "words", "text"]
+    # Empty for the workload itself.
+    config_map: str = ""
+    path: tuple[str | int, ...]
+    # What is there now. None for nothing.
+    old: str | None = None
+    # What takes its place: the value goes into `entry` for %s, and that into `frame`. Settings that are added
+    # together share their frame.
+    entry: str = "%s"
+    frame: str = "%s"
+    # What is there once the setting is removed. None if that is not safe.
+    removed: str | None = ""
+    # In a text, what would show that the setting has been added since.
+    unless: str = ""
+    # Whether the program takes up a change to the ConfigMap without a restart.
+    reloaded: bool = False
+    # The ConfigMap's.
+    owner: Owner | None = None
+
+
 class Setting(Struct, frozen=True):
     # None when it is set from a Secret, or from something that could not be read.
     value: str | None
     # Whether nothing sets it, so that the value is the program's own.
     default: bool = False
-    # Where it is changed: "env", "flag", or "configmap/NAME".
+    # For people: "env", "flag", or "configmap/NAME".
     source: str = "env"
-    # The flag to change, where the command line doesn't use the variable that the setting is named after.
+    # The flag that sets it, where the command line doesn't use the variable that the setting is named after.
     flag: str = ""
+    # None where no change is known to work.
+    place: Place | None = None
+    # Whether its ConfigMap was written after the program read it, so that another value may be in force.
+    uncertain: bool = False
 
 
 class Replica(Struct, kw_only=True):
@@ -82,6 +120,11 @@ class Workload(Struct, kw_only=True):
     pods: list[Replica] | None = None
     # The names and cluster IPs of the Services that select it.
     addresses: list[str] = []
+    owner: Owner | None = None
+    # The Lease that a new pod must hold before it works.
+    lease: str = ""
+    # Whether it stores its data in an emptyDir, which a new pod would not have.
+    ephemeral: bool = False
 
 
 class Quota(Struct, kw_only=True):
@@ -94,6 +137,7 @@ class Quota(Struct, kw_only=True):
     scoped: bool = False
     # What the namespace's pods take that belong to no run, by the names in `hard`.
     used_by_others: dict[str, float] | None = None
+    owner: Owner | None = None
 
     def used_share(self) -> float | None:
         """Of its fullest resource."""
@@ -167,26 +211,29 @@ class Fault(Struct, kw_only=True):
     end: float = 0.0
 
 
+# "cluster" stands for all of Kubernetes.
+Evidence = Literal[
+    "cluster",
+    "installation",
+    "workflows",
+    "pods",
+    "logs",
+    "usage",
+    "throttling",
+    "controller",
+    "database",
+    "component logs",
+    "events",
+    "control plane",
+    "webhooks",
+    "volumes",
+]
+
+
 class MissingAccess(Struct, frozen=True, kw_only=True):
     """Evidence that could not be read, and how to get it."""
 
-    # "cluster" stands for all of Kubernetes.
-    evidence: Literal[
-        "cluster",
-        "installation",
-        "workflows",
-        "pods",
-        "logs",
-        "usage",
-        "throttling",
-        "controller",
-        "database",
-        "component logs",
-        "events",
-        "control plane",
-        "webhooks",
-        "volumes",
-    ]
+    evidence: Evidence
     why: str
     # What to do, in words.
     fix: str

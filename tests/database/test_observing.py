@@ -11,7 +11,7 @@ from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
 from kfp_users.database.reading import Reader
 from kfp_users.diagnose.database_load import slow_call_causes
-from kfp_users.observe.database.access import lacks_rights, not_set, open_reader
+from kfp_users.observe.database.access import RIGHTS, lacks_rights, open_reader
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
 from kfp_users.results.installation import Inspection, Installation
@@ -28,15 +28,14 @@ RUNS_PAGE = (
 @pytest.fixture
 def reader(mysql):
     """With the account that the result tells the user to make."""
-    for statement in not_set(None).fix.removeprefix("In MySQL, run: ").partition(". Then")[0].split("; "):
-        mysql.sql(statement)
+    url = mysql.account("kfp_load", *RIGHTS)
     mysql.sql("SET SESSION cte_max_recursion_depth = 5000")
     mysql.sql(
         "INSERT INTO mlpipeline.run_details (UUID, ExperimentUUID, CreatedAtInSec) WITH RECURSIVE n (i) AS "
         "(SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, 'e', i FROM n"
     )
     mysql.sql("ANALYZE TABLE mlpipeline.run_details")
-    with mysql.connect(f"mysql://kfp_load:PASSWORD@127.0.0.1:{mysql.port}", read_only=True) as connection:
+    with mysql.connect(url, read_only=True) as connection:
         yield Reader(connection)
 
 
@@ -112,11 +111,14 @@ def test_missing_rights_are_named_and_their_figures_are_not_zero(mysql):
     assert Period(reader, 0).close().deadlocks is None
     missing = lacks_rights(parse_url(url), reader.missing)
     assert "PROCESS ON *.*, SELECT ON `metadb`.*, SELECT ON performance_schema.*" in missing.why
-    for statement in missing.fix.removeprefix("In MySQL, run: ").split("; "):
+    for statement in missing.commands:
         mysql.sql(statement)
     reader = Reader(mysql.connect(url))
     reader.describe()
     assert (Period(reader, 0).close().deadlocks, reader.missing) == (0, set())
+    for statement in missing.undo:
+        mysql.sql(statement)
+    assert len(mysql.sql("SHOW GRANTS FOR `o'neil`")) == 2
 
 
 def test_only_the_servers_own_database_is_read(mysql):
@@ -137,5 +139,5 @@ def test_inspect_asks_for_each_list_once_while_it_watches_the_database(mysql, re
 
     kfp = SimpleNamespace(list_experiments=lambda **_: newest, list_pipelines=lambda **_: newest, list_runs=list_runs)
     inspection = Inspection(url="http://kfp", installation=Installation())
-    inspect_database(inspection, kfp, parse_url(f"mysql://kfp_load:PASSWORD@127.0.0.1:{mysql.port}"))
+    inspect_database(inspection, kfp, parse_url(f"mysql://kfp_load:pass-word@127.0.0.1:{mysql.port}"))
     assert (asked, len(inspection.database.stages)) == ([newest.items[0].id, "all"], 1)

@@ -43,6 +43,10 @@ def env(**values):
     ]
 
 
+def from_map(name, key, **more):
+    return {"configMapKeyRef": {"name": name, "key": key} | more}
+
+
 def no_metrics():
     raise CallFailed("HTTP 404", "")
 

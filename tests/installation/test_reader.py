@@ -83,8 +83,7 @@ def test_partial_rights_give_a_partial_record_and_the_commands():
         "The account may not read statefulsets, pods, endpointslices, configmaps, resourcequotas "
         "in namespace kubeflow; nodes."
     )
-    assert "create clusterrole kfp-load-installation --verb=get,list --resource=nodes &&" in missing.fix
-    assert missing.fix.count("--user=ann") == 2
+    assert ["--user=ann" in each for each in missing.commands] == [False, True] * 2 and len(missing.undo) == 2
     kube.paths.clear()
     reader.read([])
     assert [path.rpartition("/")[2] for path in kube.paths] == ["deployments", "services"]
@@ -95,7 +94,7 @@ def test_an_account_without_rights_is_told_both_possibilities():
     reader.read([])
     cluster, rights = reader.gaps(confirmed=False)
     assert "no KFP in the namespaces that the account may read" in cluster.why
-    assert rights.fix.startswith("kubectl --context test -n kubeflow create role")
+    assert rights.commands[1].startswith("kubectl --context test -n kubeflow create rolebinding")
 
 
 def test_a_cluster_without_kfp_asks_for_no_rights():

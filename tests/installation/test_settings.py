@@ -1,22 +1,20 @@
 import msgspec
 import pytest
 
-from kfp_users.installation.objects import WorkloadObject
+from kfp_users.installation.objects import Service, WorkloadObject
 from kfp_users.installation.roles import image_version, main_container, role_of
+from kfp_users.installation.snapshot import describe
 from kfp_users.results.installation import Setting
-from tests.installation.mock import MockKube, deployment, env, recorded, thing
+from tests.installation.mock import MockKube, deployment, env, from_map, recorded, thing
 
 SECRET = {"secretKeyRef": {"name": "s", "key": "k"}}
-
-
-def from_map(name, key, **more):
-    return {"configMapKeyRef": {"name": name, "key": key} | more}
 
 
 def settings_of(role, *objects):
     api_server = [] if role == "api-server" else [deployment("ml-pipeline")]
     kube = MockKube([*objects, *api_server], lambda namespace, resource: resource != "secrets")
-    return kube.installation().workload(role).settings
+    settings = kube.installation().workload(role).settings
+    return {name: msgspec.structs.replace(each, place=None) for name, each in settings.items()}
 
 
 def test_the_settings_of_a_real_installation():
@@ -25,7 +23,16 @@ def test_the_settings_of_a_real_installation():
         each.role: (each.version, {name: (value.value, value.default) for name, value in each.settings.items()})
         for each in installation.workloads
     } == {
-        "api-server": ("2.17.0", {"CLIENTQPS": ("5", True), "CLIENTBURST": ("10", True)}),
+        "api-server": (
+            "2.17.0",
+            {
+                "CLIENTQPS": ("5", True),
+                "CLIENTBURST": ("10", True),
+                "GOMEMLIMIT": ("unlimited", True),
+                "GroupConcatMaxLen": ("4194304", True),
+                "ConMaxLifeTime": ("120s", True),
+            },
+        ),
         "persistence-agent": (
             "2.17.0",
             {
@@ -41,7 +48,11 @@ def test_the_settings_of_a_real_installation():
                 "parallelism": ("unlimited", True),
                 "namespaceParallelism": ("unlimited", True),
                 "resourceRateLimit": ("unlimited", True),
+                "resourceRateLimit.burst": ("unlimited", True),
                 "workflowDefaults.parallelism": ("unlimited", True),
+                "workflowDefaults.activeDeadlineSeconds": ("unlimited", True),
+                "archiveLogs": ("false", True),
+                "--pod-cleanup-workers": ("4", True),
                 "--qps": ("20", True),
                 "--burst": ("30", True),
                 "--workflow-workers": ("32", True),
@@ -133,6 +144,37 @@ def test_argos_configmap_in_both_of_its_forms(data, expected):
     names = ("parallelism", "namespaceParallelism", "resourceRateLimit", "workflowDefaults.parallelism")
     assert [settings[name].value for name in (*names, "--qps", "--burst")] == [*expected, "40", "60"]
     assert settings["parallelism"].source == "configmap/own"
+
+
+@pytest.mark.parametrize(
+    ("version", "written", "uncertain"),
+    [
+        ("v3.7.3", "2030-01-02", {"parallelism", "namespaceParallelism"}),
+        ("v4.0.5", "2030-01-02", {"namespaceParallelism"}),
+        ("v4.0.8", "2030-01-02", set()),
+        ("v3.7.3", "2029-12-31", set()),
+    ],
+)
+def test_a_value_that_was_written_after_argo_read_it_is_uncertain(version, written, uncertain):
+    config_map = thing(
+        "ConfigMap", "workflow-controller-configmap", data={"parallelism": "3", "namespaceParallelism": "2"}
+    )
+    fields = {"f:data": {f"f:{key}": {} for key in config_map["data"]}}
+    config_map["metadata"]["managedFields"] = [{"time": f"{written}T00:00:00Z", "fieldsV1": fields}]
+    status = {"containerStatuses": [{"name": "main", "state": {"running": {"startedAt": "2030-01-01T00:00:00Z"}}}]}
+    pod = thing("Pod", "workflow-controller-1", labels={"app": "workflow-controller"}, status=status)
+    settings = settings_of("workflow-controller", deployment("workflow-controller", f"a:{version}"), config_map, pod)
+    assert {name for name, each in settings.items() if each.uncertain} == uncertain
+
+
+def test_a_workloads_addresses_are_those_of_the_services_that_select_it():
+    def service(name, app, ip):
+        return thing("Service", name, spec={"selector": {"app": app}, "clusterIPs": [ip]})
+
+    services = [service("mysql", "mysql", "10.0.0.1"), service("db", "mysql", "None"), service("x", "x", "10.0.0.2")]
+    snapshot = MockKube([deployment("ml-pipeline"), deployment("mysql"), *services]).reader().read([])
+    snapshot.services = msgspec.convert(services, list[Service])
+    assert describe(snapshot).workload("database").addresses == ["mysql", "10.0.0.1", "db"]
 
 
 @pytest.mark.parametrize(

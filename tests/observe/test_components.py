@@ -1,6 +1,8 @@
 """The components' observer, on pages recorded from KFP 2.17 with Argo 4.0.5 and a mock Kubernetes."""
 
+import json
 import re
+import shlex
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -227,7 +229,8 @@ def test_without_either_source_each_replica_of_the_api_server_reports_its_own_pr
     assert "no metrics-server" in usage.why
     assert usage.fix.startswith("Install metrics-server.")
     assert "amounts to control of every node" in throttling.fix
-    assert "create clusterrole kfp-load-node-proxy --verb=get --resource=nodes/proxy" in throttling.fix
+    # Nothing was refused, so the account's name is not known.
+    assert "nodes/proxy" in throttling.fix and not throttling.commands
 
 
 def test_what_is_refused_is_asked_for_once_and_comes_with_the_command_that_grants_it():
@@ -237,12 +240,14 @@ def test_what_is_refused_is_asked_for_once_and_comes_with_the_command_that_grant
     assert test.sample(5).requests == 0
     missing = test.seen.missing_access
     assert set(missing) == {"usage", "controller"}
-    assert (
-        "-n kubeflow create role kfp-load-pod-usage --verb=list --resource=pods.metrics.k8s.io" in missing["usage"].fix
-    )
-    assert "--resource=nodes,nodes.metrics.k8s.io" in missing["usage"].fix
-    assert "--resource=pods/proxy" in missing["controller"].fix
-    assert missing["controller"].fix.endswith("--user=ann")
+    roles = [json.loads(shlex.split(each)[1]) for access in missing.values() for each in access.commands[::2]]
+    assert [(role["kind"], *rule["apiGroups"], *rule["resources"]) for role in roles for rule in role["rules"]] == [
+        ("Role", "metrics.k8s.io", "pods"),
+        ("ClusterRole", "", "nodes"),
+        ("ClusterRole", "metrics.k8s.io", "nodes"),
+        ("Role", "", "pods/proxy"),
+    ]
+    assert "--user=ann" in missing["controller"].commands[-1]
 
 
 def test_a_pod_is_told_the_option_that_allows_reading_the_kubelets():

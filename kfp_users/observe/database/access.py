@@ -6,7 +6,14 @@ from collections.abc import Collection
 from kfp_users.api.client import Kfp
 from kfp_users.database.connection import KFP_SCHEMA, METADATA_SCHEMA, VARIABLE, Address, Connection, DatabaseError
 from kfp_users.database.reading import Reader, holds_experiments
-from kfp_users.results.installation import Installation, MissingAccess, kubectl_command
+from kfp_users.installation.edits import on_workload
+from kfp_users.installation.sql import client_command, mysql_workload, sql_command
+from kfp_users.results.installation import Installation, MissingAccess
+
+RIGHTS = ("PROCESS ON *.*", *(f"SELECT ON {each}.*" for each in (KFP_SCHEMA, METADATA_SCHEMA, "performance_schema")))
+_ACCOUNT = "kfp_load"
+# Not 3306, which a MySQL on this machine may have.
+_LOCAL_PORT = 13306
 
 
 def open_reader(address: Address, kfp: Kfp) -> Reader:
@@ -26,18 +33,35 @@ def open_reader(address: Address, kfp: Kfp) -> Reader:
 
 
 def not_set(installation: Installation | None) -> MissingAccess:
-    grants = [
-        f"GRANT SELECT ON {schema}.* TO kfp_load" for schema in (KFP_SCHEMA, METADATA_SCHEMA, "performance_schema")
+    why = f"The database was not read, because {VARIABLE} is not set"
+    workload = mysql_workload(installation) if installation else None
+    if not (installation and workload):
+        fix = (
+            f"In MySQL, make an account with {', '.join(RIGHTS)}. "
+            f"Then set {VARIABLE} to mysql://USER:PASSWORD@HOST:3306."
+        )
+        return MissingAccess(evidence="database", why=why, fix=fix)
+    # The shell makes the password, so that no result holds it. It reaches MySQL on standard input.
+    statements = [f"CREATE USER IF NOT EXISTS {_ACCOUNT} ACCOUNT LOCK"]
+    statements += [f"ALTER USER {_ACCOUNT} IDENTIFIED BY '$kfp_db_password' ACCOUNT UNLOCK"]
+    statements += [f"GRANT {right} TO {_ACCOUNT}" for right in RIGHTS]
+    commands = [
+        "kfp_db_password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \\n')",
+        f'echo "{"; ".join(statements)}" | {client_command(installation, workload)}',
     ]
-    sql = "; ".join(["CREATE USER kfp_load IDENTIFIED BY 'PASSWORD'", "GRANT PROCESS ON *.* TO kfp_load", *grants])
-    export = f"export {VARIABLE}=mysql://kfp_load:PASSWORD@"
-    fix = f"In MySQL, run: {sql}. Then: {export}HOST:3306"
-    if installation and (workload := installation.workload("database")):
-        kubectl = kubectl_command(installation.context, workload.namespace)
-        name = shlex.quote(f"{workload.kind.lower()}/{workload.name}")
-        forward = f"({kubectl} port-forward {name} 3306 &)"
-        fix = f'{kubectl} exec {name} -- mysql -e "{sql}" && {forward} && {export}127.0.0.1:3306'
-    return MissingAccess(evidence="database", why=f"The database was not read, because {VARIABLE} is not set", fix=fix)
+    undo = [sql_command(installation, workload, f"DROP USER IF EXISTS {_ACCOUNT}")]
+    fix = "In one shell, make an account that can only read, with a new password."
+    if installation.context:
+        forward = on_workload(installation, workload, "port-forward", f"{_LOCAL_PORT}:3306")
+        commands.append(f"{{ {forward} >/dev/null & }}; kfp_db_forward=$!; sleep 3; kill -0 $kfp_db_forward")
+        undo.append("kill $kfp_db_forward")
+        host, fix = f"127.0.0.1:{_LOCAL_PORT}", f"{fix} Then run kfp-load in that shell."
+    else:
+        host = shlex.quote(f"{next(iter(workload.addresses), workload.name)}.{workload.namespace}:3306")
+        fix += f" Then put {VARIABLE} in the Secret that --secret names."
+    commands.append(f"export {VARIABLE}=mysql://{_ACCOUNT}:$kfp_db_password@{host}")
+    undo.append(f"unset {VARIABLE}")
+    return MissingAccess(evidence="database", why=why, fix=fix, commands=tuple(commands), undo=tuple(undo))
 
 
 def unusable(error: Exception) -> MissingAccess:
@@ -50,5 +74,7 @@ def lacks_rights(address: Address, rights: Collection[str]) -> MissingAccess:
     return MissingAccess(
         evidence="database",
         why=f"The account in {VARIABLE} lacks {', '.join(sorted(rights))}, so the database's figures are incomplete",
-        fix="In MySQL, run: " + "; ".join(f"GRANT {right} TO {account}" for right in sorted(rights)),
+        fix="An administrator can grant that in MySQL.",
+        commands=tuple(f"GRANT {right} TO {account};" for right in sorted(rights)),
+        undo=tuple(f"REVOKE {right} FROM {account};" for right in sorted(rights)),
     )

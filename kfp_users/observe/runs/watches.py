@@ -6,7 +6,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from kfp_users.installation.discovery import namespace_in
-from kfp_users.installation.grants import grant_command
+from kfp_users.installation.grants import grant, missing_rights
 from kfp_users.installation.source import EVERYWHERE
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL, Event, Pod
@@ -62,13 +62,14 @@ class Watches:
         self._note("no pods", f"Pods are not available: {why}. {fix}")
 
     def note_missing(self, evidence: Literal["workflows", "pods", "logs"], scope: str, error: KubeError) -> None:
-        fix = "Check --kubeconfig and --context."
-        if error.status == 403:
-            fix = grant_command(evidence, *_RIGHTS[evidence], scope, error.reason, self.kube.context)
         missing = self._context.observations.missing_access
-        if (known := missing.get(evidence)) and error.status == 403 and known.fix.startswith("kubectl"):
-            fix = known.fix if fix in known.fix else f"{known.fix} && {fix}"
-        missing[evidence] = MissingAccess(evidence=evidence, why=known.why if known else str(error), fix=fix)
+        known = missing.get(evidence)
+        why = known.why if known else str(error)
+        if error.status == 403:
+            right = grant(evidence, *_RIGHTS[evidence], scope, error.reason, self.kube.context)
+            missing[evidence] = missing_rights(evidence, why, [right], known)
+        else:
+            missing[evidence] = MissingAccess(evidence=evidence, why=why, fix="Check --kubeconfig and --context.")
 
     def _find_scopes(self, watch: Callable[[str], KubeError | None], report: Callable[[str, KubeError], None]) -> None:
         def watch_each(scopes: list[str]) -> dict[str, KubeError]:
