@@ -1,4 +1,4 @@
-"""Takes credentials out of what a server says. Servers and proxies sometimes echo what they refuse."""
+"""Takes credentials out of what a server says: our own, which it may echo, and whatever looks like another's."""
 
 import html
 import re
@@ -19,6 +19,72 @@ _MOST_LAYERS = 5
 # Stands for a secret until the end, so that no later step finds one inside the word "redacted".
 _MARK = "\ue000"
 
+_REDACTED = "[redacted]"
+
+_SECRET = r"(?:pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|account|private|secret)[_-]?key(?:[_-]?id)?"
+_SECRET += r"|credentials?|signature|authorization|cookie|[_-]pass|[?&]sig)"
+# Each proxy on the way adds backslashes to a quote.
+_QUOTE = r"""\\{0,7}["']"""
+_QUOTED = rf"(?P<quote>{_QUOTE})(?:(?!(?P=quote))(?:\\.|[^\n]))*+(?P=quote)?"
+_BARE = r"""[^\s"'\\,;&)}\]]++"""
+# The group `kept` is what comes before the secret.
+_LOOK_SECRET = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"(?P<kept>)-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:\s|\\+n)*+[\w+/=]{16,})*+"
+        r"(?:[\w+/=\s\\]*-----END [A-Z ]*-+)?",
+        r"(?P<kept>://[^\s:/@]{0,200}:)[^\s/]{1,200}(?=@)",
+        r"(?P<kept>(?<![\w.-])[\w.-]{1,64}:)(?!//)\S{1,200}?(?=@(?:tcp|unix)\()",
+        r"(?P<kept>\b(?:[Bb]earer|Basic) +)(?![a-z]+\b(?![.~+/=-]\w))[\w.~+/=-]{8,}",
+        r"(?P<kept>)\beyJ[\w-]{8,}+\.[\w-]++\.[\w-]*",
+        r"(?P<kept>)\b(?:A[KS]IA[A-Z0-9]{16}|(?:gh[pousr]_|github_pat_|glpat-|hf_|xox\w-|AIza|ya29\.|sk-)[\w-]{20,})",
+        # As a variable of a container, and as a field, a flag or a parameter.
+        rf"(?i)(?P<kept>{_SECRET}(?:{_QUOTE})?,\s*(?:{_QUOTE})?value(?:{_QUOTE})?: ?)(?:{_QUOTED}|{_BARE})",
+        rf"(?i)(?P<kept>{_SECRET}(?:{_QUOTE})? ?[=:] ?\[?|IDENTIFIED (?:WITH \w+ )?BY )"
+        rf"(?!(?:{_QUOTE})(?:[\s,}}]|$)){_QUOTED}",
+        rf"(?i)(?P<kept>{_SECRET}(?:=| = |{_QUOTE}: ?|:(?![\s/]|\d{{1,5}}\b))"
+        rf"|--[\w-]{{0,30}}{_SECRET} (?!-))(?![\[{{]){_BARE}",
+        # After a colon and a space comes the rest of a Go error, unless it is a password or looks random.
+        rf"(?i)(?P<kept>pass(?:word|wd): )(?!YES\b|NO\b|\[){_BARE}",
+        rf"(?i)(?P<kept>{_SECRET}: )(?=[\w+/=-]{{0,99}}\d)(?=[\d+/=-]{{0,99}}[a-z])(?!/)[\w+/=-]{{8,}}+(?![.:]\w)",
+        r"(?i)(?P<kept>cookie: )[\w.-]+=[^\n\"]*",
+        # Not a cloud's service account, nor the user and the host of an address.
+        r"(?P<kept>)(?<![\w.+/-])[\w.+-]{1,64}+@(?![\w.-]*\.gserviceaccount\.com)(?:[\w-]+\.){1,8}[A-Za-z]{2,}+"
+        r"(?![\w/-]|:\d|\.\w)",
+    )
+]
+# Where a request or a manifest begins.
+_DUMP = re.compile(
+    rf"(?i)(?:(?:spec|manifest|parameters|parameter_?values|config|inputs?|request|containers|env|ObjectMeta|\bdata)"
+    rf"(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?|&[\w.]{{0,40}})(?=[{{\[])"
+)
+_BRACKET = re.compile(r"[{}\[\]]")
+_SHORTEST_DUMP, _LONGEST_DUMP = 40, 20_000
+
+
+def without_secrets(text: str) -> str:
+    """Also without e-mail addresses, requests and manifests. Names of accounts, addresses and codes stay."""
+    text = _without_dumps(text)
+    for pattern in _LOOK_SECRET:
+        text = pattern.sub(rf"\g<kept>{_REDACTED}", text)
+    return text
+
+
+def _without_dumps(text: str) -> str:
+    kept, at = [], 0
+    while found := _DUMP.search(text, at):
+        start, depth = found.end(), 0
+        # One that is cut off or very long ends with its line.
+        end = line_end if (line_end := text.find("\n", start)) >= 0 else len(text)
+        for bracket in _BRACKET.finditer(text, start, max(end, start + _LONGEST_DUMP)):
+            depth += 1 if bracket[0] in "{[" else -1
+            if not depth:
+                end = bracket.end()
+                break
+        kept += [text[at:start], _REDACTED if end - start >= _SHORTEST_DUMP else text[start:end]]
+        at = end
+    return "".join(kept) + text[at:]
+
 
 def redacted(text: str, *secrets: str) -> str:
     """Finds them under JSON, URL and HTML escapes, in base64, and in part. Call it before the text is cut."""
@@ -34,7 +100,7 @@ def redacted(text: str, *secrets: str) -> str:
     if unescaped != as_written:
         unescaped = _without_pieces(unescaped, pieces)
     shown = unescaped if unescaped.count(_MARK) > as_written.count(_MARK) else _without_pieces(as_written, pieces)
-    return shown.replace(_MARK, "[redacted]")
+    return shown.replace(_MARK, _REDACTED)
 
 
 @lru_cache(maxsize=4)

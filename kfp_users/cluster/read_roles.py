@@ -8,6 +8,7 @@ from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
 from kfp_users.cluster.rbac import role_and_binding, rule
+from kfp_users.installation.reader import DNS_NAMESPACE
 from kfp_users.scenario.model import Scenario
 
 COMPONENT = "observer"
@@ -18,6 +19,7 @@ WHOLE_CLUSTER = ""
 
 # Those from which KFP's and Argo's manifests take the settings that a result records.
 _CONFIG_MAPS = ["pipeline-install-config", "workflow-controller-configmap"]
+_WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]
 
 
 class ReadRole(Struct, frozen=True):
@@ -47,8 +49,9 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
         rule("", ["resourcequotas"], ["list"]),
     ]
     kfp = [
-        rule("apps", ["deployments", "statefulsets"], ["list"]),
-        rule("", ["pods", "services", "resourcequotas"], ["list"]),
+        rule("apps", ["deployments", "statefulsets", "replicasets"], ["list"]),
+        rule("", ["pods", "services", "resourcequotas", "events"], ["list"]),
+        rule("", ["pods/log"], ["get"]),
         rule("discovery.k8s.io", ["endpointslices"], ["list"]),
         # Kubeflow's manifests add a hash to the names, so there they aren't known beforehand.
         rule("", ["configmaps"], ["get"]) | ({} if config.multi_user else {"resourceNames": _CONFIG_MAPS}),
@@ -60,10 +63,26 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     roles = [
         ReadRole("runs", name, "why runs fail or wait, and where their time goes", runs) for name in run_namespaces
     ]
-    roles.append(ReadRole("kfp", beside_kfp, "the settings, health, CPU and memory of KFP's components", kfp))
+    roles.append(ReadRole("kfp", beside_kfp, "the settings, health, logs, CPU and memory of KFP's components", kfp))
     roles.append(ReadRole("nodes", WHOLE_CLUSTER, "the health, CPU and memory of the nodes", nodes))
+    dns = [
+        rule("apps", ["deployments", "replicasets"], ["list"]),
+        rule("", ["pods", "events"], ["list"]),
+        rule("", ["pods/log"], ["get"]),
+    ]
+    roles.append(ReadRole("dns", DNS_NAMESPACE, "the health and the log of the cluster's DNS", dns))
+    roles.append(ReadRole("node-events", "default", "the nodes' warnings", [rule("", ["events"], ["list"])]))
+    webhooks = [
+        rule("admissionregistration.k8s.io", _WEBHOOKS, ["list"]),
+        rule("", ["namespaces"], ["get"]) | {"resourceNames": list(run_namespaces)},
+        # A webhook's Service may be in any namespace.
+        rule("discovery.k8s.io", ["endpointslices"], ["list"]),
+    ]
+    roles.append(ReadRole("webhooks", WHOLE_CLUSTER, "the admission webhooks that the runs' pods meet", webhooks))
+    metrics: Object = {"nonResourceURLs": ["/metrics"], "resources": [], "verbs": ["get"]}
+    roles.append(ReadRole("api", WHOLE_CLUSTER, "the time that Kubernetes' writes and webhooks take", [metrics]))
     if config.allow_node_proxy:
-        purpose = "CPU throttling, and CPU and memory where there is no metrics-server"
+        purpose = "CPU throttling, how full the volumes are, and CPU and memory where there is no metrics-server"
         roles.append(ReadRole("kubelets", WHOLE_CLUSTER, purpose, [rule("", ["nodes/proxy"], ["get"])]))
     return roles
 

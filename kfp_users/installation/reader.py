@@ -9,12 +9,15 @@ from kfp_users import text
 from kfp_users.installation.discovery import Location, likely_namespaces, locate
 from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
 from kfp_users.installation.others import OtherPods
-from kfp_users.installation.snapshot import Component, Snapshot, components_of, find_backends, in_order
+from kfp_users.installation.snapshot import Component, Snapshot, components_of, find_backends, in_order, pods_of
 from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, KfpServer
 from kfp_users.results.installation import MissingAccess
 
+DNS_NAMESPACE = "kube-system"
+# CoreDNS has kept the label of what it replaced.
+_DNS_LABEL = "k8s-app=kube-dns"
 _MAX_NODES = 200
 # A node is about 10 kB, so a longer list than this is read only at every sixth reading.
 _FEW_NODES = 30
@@ -33,6 +36,7 @@ class Reader:
         self._others = OtherPods(self._source)
         self._searches: list[Sequence[str]] = []
         self._version: str | None = None
+        self._has_dns: bool | None = None
         self._readings = 0
         self._quota_namespaces: Sequence[str] = ()
         self._quotas: dict[str, list[QuotaObject]] = {}
@@ -127,6 +131,7 @@ class Reader:
         if snapshot.backends:
             snapshot.endpoint_slices = source.items("endpointslices.discovery.k8s.io", namespace, EndpointSlice)
         snapshot.components = in_order(components_of(workloads, pods, backends, config_maps) + self._argo_elsewhere())
+        snapshot.components += self._dns()
         present = {each.role for each in snapshot.components}
         snapshot.not_installed = [role for role in self.location.not_installed if role not in present]
 
@@ -139,6 +144,18 @@ class Reader:
         labels = ",".join(f"{key}={value}" for key, value in argo.spec.selector.match_labels.items())
         pods = source.items("pods", namespace, Pod, labelSelector=labels or NOT_OF_RUNS)
         return components_of(workloads, pods, {}, partial(source.config_map, namespace))
+
+    def _dns(self) -> list[Component]:
+        """Where it isn't found at first, it is not looked for again."""
+        if self._has_dns is False:
+            return []
+        workloads = self._source.items("deployments.apps", DNS_NAMESPACE, WorkloadObject, labelSelector=_DNS_LABEL)
+        self._has_dns = self._has_dns or bool(workloads)
+        if not workloads:
+            return []
+        pods = self._source.items("pods", DNS_NAMESPACE, Pod, labelSelector=_DNS_LABEL)
+        workload = max(workloads, key=lambda each: each.spec.replicas)
+        return [Component(role="dns", workload=workload, settings={}, pods=pods and pods_of(workload, pods))]
 
     def _read_quotas(self, namespaces: Sequence[str]) -> tuple[list[QuotaObject] | None, list[str]]:
         """Also gives the namespaces that are missing."""

@@ -2,15 +2,17 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import gevent
-from gevent.pool import Group
+from gevent.pool import Group, Pool
 
 from kfp_users import text
 from kfp_users.api.client import Kfp
+from kfp_users.installation.snapshot import Snapshot
 from kfp_users.kube.cluster import Cluster
 from kfp_users.pipelines.package import Package
+from kfp_users.redaction import without_secrets
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.model import Result, RunRecord, Unit
 from kfp_users.results.observations import Observations
@@ -20,6 +22,27 @@ from kfp_users.scenario.model import Scenario
 INTERVAL = 2.0
 # A query on the test's own traffic is empty at first.
 _FAILURES_TO_WARN = 5
+
+
+def at_once(tasks: Iterable[Callable[[], object]], seconds: float | None, most: int | None = None) -> None:
+    """Ends those that take longer than `seconds`. The first exception is raised once the others are done."""
+    pool, errors = Pool(most), []
+
+    def run(task: Callable[[], object]) -> None:
+        try:
+            task()
+        except Exception as error:
+            errors.append(error)
+
+    try:
+        with gevent.Timeout(seconds, False):
+            for task in tasks:
+                pool.spawn(run, task)
+            pool.join()
+    finally:
+        pool.kill()
+    if errors:
+        raise errors[0]
 
 
 class Context:
@@ -63,8 +86,10 @@ class Context:
         self.keep_pods = keep_pods or scenario.observe.pods
         # Shows a line while the test goes on.
         self.say = say
-        # Takes our credentials out of a text.
-        self.redact = redact
+        # Takes our credentials, and whatever looks like someone else's, out of a text.
+        self.redact: Callable[[str], str] = lambda said: without_secrets(redact(said))
+        # The latest reading of the installation, as Kubernetes gave it.
+        self.snapshot: Snapshot | None = None
         self.observations = Observations()
         # Killed when the test ends.
         self.greenlets = Group()

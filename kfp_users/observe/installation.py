@@ -85,6 +85,7 @@ class InstallationObserver(Observer):
         snapshot = self._reader.read(sorted({*observations.run_namespaces, *context.namespaces}))
         at = round(max(context.now(), 0.0), 3)
         observations.cluster_verified |= self._reader.location.proof is not None
+        context.snapshot = snapshot
         observations.installation = installation = describe(snapshot)
         if self._at_start is None or snapshot.namespace != self._namespace:
             # Anything read before was of another KFP, or of none.

@@ -10,6 +10,7 @@ from kfp_users.observe.database.observer import DatabaseObserver
 from kfp_users.observe.installation import InstallationObserver
 from kfp_users.observe.prometheus import QueryObserver
 from kfp_users.observe.runs.observer import RunObserver
+from kfp_users.observe.signs.observer import SignObserver
 from kfp_users.results.model import Result, RunRecord
 
 OBSERVERS: Sequence[type[Observer]] = (
@@ -18,6 +19,7 @@ OBSERVERS: Sequence[type[Observer]] = (
     QueryObserver,
     RunObserver,
     ComponentObserver,
+    SignObserver,
     DatabaseObserver,
 )
 

@@ -183,6 +183,7 @@ class MissingAccess(Struct, frozen=True, kw_only=True):
         "database",
         "component logs",
         "events",
+        "edits",
         "control plane",
         "webhooks",
         "volumes",

@@ -7,6 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+# "exit" is for the last lines of a container that exited, whatever they say. An event is a "warning".
+Level = Literal["warning", "error", "exit"]
+
 
 class Message(Struct, kw_only=True):
     """Errors or warnings that differ only in their names and numbers."""
@@ -16,6 +19,7 @@ class Message(Struct, kw_only=True):
     # As kubectl names it: "pod/mysql-0".
     object: str
     namespace: str = ""
+    level: Level = "error"
     # The latest of them, without credentials. An event's begins with its reason.
     text: str
     # How many there were during the test, or for `inspect` in the last minutes.
@@ -32,9 +36,10 @@ class Edit(Struct, kw_only=True):
     role: str
     object: str
     namespace: str = ""
-    # Such as "image", "replicas", "CLIENTQPS" or "pod template".
+    # Such as "image", "replicas", "limits.cpu", "CLIENTQPS", "--qps", a ConfigMap's key, "pod template", or "pod" for
+    # one that was replaced.
     what: str
-    # None where only the time of the change is known.
+    # None where only the time of the change is known, or the value may be a secret. Empty where it was not set.
     before: str | None = None
     after: str | None = None
     at: float = 0.0
@@ -56,6 +61,10 @@ class Webhook(Struct, kw_only=True):
     calls: int | None = None
     failures: int | None = None
     mean_s: float | None = None
+    # The calls in which it answered, and refused the object.
+    denials: int | None = None
+    # The time that those figures cover: the test, or for `inspect` all the time since that server started.
+    counted_s: float | None = None
 
 
 class Volume(Struct, kw_only=True):

@@ -1,16 +1,15 @@
 """Reads each source once. What is refused or absent is remembered, and not asked for again."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, Protocol
 from urllib.parse import quote
 
 import msgspec
 
 from kfp_users.kube.client import Kube, KubeError
-from kfp_users.observe.components import metrics_api, pages
-from kfp_users.observe.components.figures import Capacity, Component, Counters
-from kfp_users.observe.components.timeline import Timeline
+from kfp_users.observe.components import metrics_api, pages, summary
+from kfp_users.observe.components.figures import Capacity, Component, Counters, Figure
 
 CONTROLLER_PORT = 9090
 _API_SERVER_PORT = 8888
@@ -38,8 +37,14 @@ class Cost(msgspec.Struct):
     size: int = 0
 
 
+class Sink(Protocol):
+    def add(self, figures: Iterable[Figure], max_age: float) -> None: ...
+
+
 class Sources:
-    def __init__(self, kube: Kube, timeline: Timeline, unix_time: Callable[[], float]) -> None:
+    def __init__(self, kube: Kube, timeline: Sink, unix_time: Callable[[], float], *, at_once: bool = False) -> None:
+        """`at_once` takes the kubelet's own rates of CPU, for a caller that can't wait for its counters to move."""
+        self._at_once = at_once
         self.kube = kube
         # By kind and namespace, which is empty for nodes.
         self.tried: dict[tuple[Kind, str], Source] = {}
@@ -102,6 +107,11 @@ class Sources:
     def _kubelet(self, node: str, found: Sequence[Component], capacity: Capacity | None, cost: Cost) -> None:
         if (found or capacity) and self._can_proxy("kubelet", cost):
             with self._request("kubelet", "", cost):
+                if self._at_once:
+                    path = f"/api/v1/nodes/{_quote(node)}/proxy/stats/summary"
+                    reply = msgspec.json.decode(self.kube.get(path, only_cpu_and_memory="true"), type=summary.Summary)
+                    self._timeline.add(summary.usage(reply, found, node, capacity, self._unix_time()), _KUBELET_AGE)
+                    return
                 page = self._page(f"/api/v1/nodes/{_quote(node)}/proxy/metrics/resource", cost)
                 self._timeline.add(pages.container_usage(page, found, self._counters), _KUBELET_AGE)
                 if capacity:

@@ -1,0 +1,1 @@
+"""What the components themselves show: logs, Warning events, edits, the control plane, webhooks and volumes."""

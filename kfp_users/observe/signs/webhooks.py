@@ -1,0 +1,137 @@
+"""The admission webhooks that are asked about the runs' pods and Workflows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from kfp_users.installation.objects import EndpointSlice, Metadata
+from kfp_users.observe.signs.access import Access, Right
+from kfp_users.observe.signs.control_plane import Counts
+from kfp_users.results.signs import Webhook
+
+_MOST_WEBHOOKS, _MOST_NAMESPACES = 20, 5
+_GROUPS: dict[Literal["pods", "workflows"], str] = {"pods": "", "workflows": "argoproj.io"}
+# How the labels begin that KFP and Argo put on pods and Workflows.
+_LABELS_OF_RUNS = ("pipeline/", "pipelines.kubeflow.org/", "workflows.argoproj.io/", "scheduledworkflows.kubeflow.org/")
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class _Term(Struct):
+    key: str
+    operator: str
+    values: list[str] = []
+
+    def holds(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.operator.endswith("In") else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class _Selector(Struct, rename="camel"):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[_Term] = []
+
+    @property
+    def terms(self) -> list[_Term]:
+        return self.match_expressions + [_Term(key, "In", [value]) for key, value in self.match_labels.items()]
+
+
+class _Rule(Struct, rename="camel"):
+    operations: list[str] = []
+    api_groups: list[str] = []
+    resources: list[str] = []
+
+    def covers(self, group: str, resource: str) -> bool:
+        wanted = (self.operations, {"CREATE"}), (self.api_groups, {group}), (self.resources, {resource, "*/*"})
+        return all(names.union("*").intersection(listed) for listed, names in wanted)
+
+
+class _Client(Struct):
+    service: Metadata | None = None
+
+
+class _Hook(Struct, rename="camel"):
+    name: str
+    client_config: _Client = field(default_factory=_Client)
+    rules: list[_Rule] = []
+    failure_policy: Literal["Fail", "Ignore"] = "Fail"
+    timeout_seconds: float = 10.0
+    namespace_selector: _Selector = field(default_factory=_Selector)
+    object_selector: _Selector = field(default_factory=_Selector)
+
+
+class _Object(Struct):
+    """A configuration of webhooks, or a namespace."""
+
+    metadata: Metadata
+    webhooks: list[_Hook] = []
+
+
+class Webhooks:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._found: dict[tuple[str, str], Webhook] | None = None
+        self._labels: dict[str, Mapping[str, str] | None] = {}
+
+    def read(self, namespaces: Sequence[str]) -> None:
+        """One that has since been removed or mended stays as it was at its worst."""
+        serving: dict[str, bool | None] = {}
+        for each in list(self._matching(namespaces[:_MOST_NAMESPACES]))[:_MOST_WEBHOOKS]:
+            self._found = found = self._found or {}
+            if each.service and each.service not in serving:
+                serving[each.service] = self._is_serving(*each.service.split("/"))
+            known = found.get((each.object, each.name))
+            each.serving = False if known and known.serving is False else serving.get(each.service or "")
+            if known or len(found) < _MOST_WEBHOOKS:
+                found[each.object, each.name] = each
+
+    def counted(self, counts: Counts | None) -> list[Webhook] | None:
+        if self._found is None:
+            return None
+        return [_with_counts(each, counts) if counts else each for each in self._found.values()]
+
+    def _matching(self, namespaces: Sequence[str]) -> Iterator[Webhook]:
+        for kind in ("mutatingwebhookconfiguration", "validatingwebhookconfiguration"):
+            listed = self._access.items(Right("webhooks", "list", f"{kind}s.admissionregistration.k8s.io"), _Object)
+            if listed is not None and self._found is None:
+                self._found = {}
+            for configuration, hook in ((each, hook) for each in listed or () for hook in each.webhooks):
+                resources = [name for name, group in _GROUPS.items() if any(r.covers(group, name) for r in hook.rules)]
+                may_select = all(
+                    term.key.startswith(_LABELS_OF_RUNS) or term.holds({}) for term in hook.object_selector.terms
+                )
+                if resources and may_select and any(self._applies(hook, name) for name in namespaces):
+                    service = hook.client_config.service
+                    yield Webhook(
+                        name=hook.name,
+                        object=f"{kind}/{configuration.metadata.name}",
+                        resources=resources,
+                        failure_policy=hook.failure_policy,
+                        timeout_s=hook.timeout_seconds,
+                        service=f"{service.namespace}/{service.name}" if service else None,
+                    )
+
+    def _applies(self, hook: _Hook, namespace: str) -> bool:
+        """Or may apply, if the namespace's labels can't be read."""
+        terms = hook.namespace_selector.terms
+        if terms and namespace not in self._labels:
+            found = self._access.get(Right("webhooks", "get", "namespaces"), namespace, _Object)
+            self._labels[namespace] = found.metadata.labels if found else None
+        if (labels := self._labels.get(namespace)) is None:
+            labels, terms = {_NAME_LABEL: namespace}, [term for term in terms if term.key == _NAME_LABEL]
+        return all(term.holds(labels) for term in terms)
+
+    def _is_serving(self, namespace: str, name: str) -> bool | None:
+        right = Right("webhooks", "list", "endpointslices.discovery.k8s.io", namespace)
+        slices = self._access.items(right, EndpointSlice, labelSelector=f"kubernetes.io/service-name={name}")
+        if slices is None:
+            return None
+        return any(endpoint.conditions.ready is not False for each in slices for endpoint in each.endpoints or ())
+
+
+def _with_counts(hook: Webhook, counts: Counts) -> Webhook:
+    calls, seconds, failed, denied = (counts.amounts[kind, hook.name] for kind in ("count", "sum", "failed", "denied"))
+    mean = round(seconds / calls, 4) if calls else None
+    counted_s = round(counts.seconds, 1)
+    return replace(hook, calls=int(calls), failures=int(failed), denials=int(denied), mean_s=mean, counted_s=counted_s)
