@@ -224,6 +224,7 @@ Evidence = Literal[
     "database",
     "component logs",
     "events",
+    "edits",
     "control plane",
     "webhooks",
     "volumes",
