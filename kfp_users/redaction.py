@@ -27,12 +27,18 @@ _SECRET += r"|credentials?|signature|authorization|cookie|[_-]pass|[?&]sig)"
 _QUOTE = r"""\\{0,7}["']"""
 _QUOTED = rf"(?P<quote>{_QUOTE})(?:(?!(?P=quote))(?:\\.|[^\n]))*+(?P=quote)?"
 _BARE = r"""[^\s"'\\,;&)}\]]++"""
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:\s|\\+n)*+[\w+/=]{16,})*+(?:[\w+/=\s\\]*-----END [A-Z ]*-+)?"
+)
+# The patterns below are slow, and each needs one of these.
+_HINTS = re.compile(
+    r"@|pass|pwd|secret|token|key|credential|sig|authorization|cookie|identified|bearer|basic|eyj"
+    r"|a[ks]ia|gh._|_pat_|glpat|hf_|xox|aiza|ya29|sk-"
+)
 # The group `kept` is what comes before the secret.
 _LOOK_SECRET = [
-    re.compile(pattern, re.MULTILINE)
+    re.compile(pattern)
     for pattern in (
-        r"(?P<kept>)-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:\s|\\+n)*+[\w+/=]{16,})*+"
-        r"(?:[\w+/=\s\\]*-----END [A-Z ]*-+)?",
         r"(?P<kept>://[^\s:/@]{0,200}:)[^\s/]{1,200}(?=@)",
         r"(?P<kept>(?<![\w.-])[\w.-]{1,64}:)(?!//)\S{1,200}?(?=@(?:tcp|unix)\()",
         r"(?P<kept>\b(?:[Bb]earer|Basic) +)(?![a-z]+\b(?![.~+/=-]\w))[\w.~+/=-]{8,}",
@@ -64,10 +70,11 @@ _SHORTEST_DUMP, _LONGEST_DUMP = 40, 20_000
 
 def without_secrets(text: str) -> str:
     """Also without e-mail addresses, requests and manifests. Names of accounts, addresses and codes stay."""
-    text = _without_dumps(text)
-    for pattern in _LOOK_SECRET:
-        text = pattern.sub(rf"\g<kept>{_REDACTED}", text)
-    return text
+    lines = _PRIVATE_KEY.sub(_REDACTED, _without_dumps(text)).split("\n")
+    for at, line in enumerate(lines):
+        for pattern in _LOOK_SECRET if _HINTS.search(line.lower()) else ():
+            lines[at] = pattern.sub(rf"\g<kept>{_REDACTED}", lines[at])
+    return "\n".join(lines)
 
 
 def _without_dumps(text: str) -> str:

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: settings
   annotations:
-    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default
+    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default,kube-system/kfp-load-nightly-read-dns.default,default/kfp-load-nightly-read-node-events.default,/kfp-load-nightly-read-webhooks.default,/kfp-load-nightly-read-api.default
 data:
   VERSION: "0.2.0"
   INSTANCE: nightly
@@ -133,13 +133,14 @@ metadata:
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: observer
   annotations:
-    kubernetes.io/description: Lets kfp-load read the settings, health, CPU and memory of KFP's components
+    kubernetes.io/description: Lets kfp-load read the settings, health, logs, CPU and memory of KFP's components
 rules:
 - apiGroups:
   - apps
   resources:
   - deployments
   - statefulsets
+  - replicasets
   verbs:
   - list
 - apiGroups:
@@ -148,8 +149,15 @@ rules:
   - pods
   - services
   - resourcequotas
+  - events
   verbs:
   - list
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
 - apiGroups:
   - discovery.k8s.io
   resources:
@@ -233,6 +241,176 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: kfp-load-nightly-read-nodes.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-nightly-read-dns.default
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the health and the log of the cluster's DNS
+rules:
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - replicasets
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  - events
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-nightly-read-dns.default
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-nightly-read-dns.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-nightly-read-node-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the nodes' warnings
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-nightly-read-node-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-nightly-read-node-events.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kfp-load-nightly-read-webhooks.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the admission webhooks that the runs' pods meet
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kfp-load-nightly-read-webhooks.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kfp-load-nightly-read-webhooks.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kfp-load-nightly-read-api.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the time that Kubernetes' writes and webhooks take
+rules:
+- nonResourceURLs:
+  - /metrics
+  resources: []
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kfp-load-nightly-read-api.default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: kfp-load-nightly-read-api.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-nightly

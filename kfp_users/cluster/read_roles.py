@@ -74,7 +74,7 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     roles.append(ReadRole("node-events", "default", "the nodes' warnings", [rule("", ["events"], ["list"])]))
     webhooks = [
         rule("admissionregistration.k8s.io", _WEBHOOKS, ["list"]),
-        rule("", ["namespaces"], ["get"]) | {"resourceNames": list(run_namespaces)},
+        rule("", ["namespaces"], ["get"]),
         # A webhook's Service may be in any namespace.
         rule("discovery.k8s.io", ["endpointslices"], ["list"]),
     ]

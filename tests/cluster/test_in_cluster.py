@@ -291,7 +291,7 @@ def test_the_master_may_only_read_and_its_roles_go_with_the_test(namespace, sim)
     refused = [("get", "nodes/proxy"), ("get", "secrets", kfp), ("get", "configmaps", kfp), ("list", "pods")]
     assert [master_may(namespace, test_id, *each) for each in allowed + refused] == [True] * 3 + [False] * 4
     cluster_wide = [each for each in read_roles_of(namespace, test_id) if each["kind"].startswith("Cluster")]
-    assert [each["metadata"]["ownerReferences"][0]["name"] for each in cluster_wide] == [namespace.name] * 2
+    assert [each["metadata"]["ownerReferences"][0]["name"] for each in cluster_wide] == [namespace.name] * 6
 
     assert namespace.call("stop", test_id)[0] == 0
 

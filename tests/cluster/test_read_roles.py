@@ -14,8 +14,12 @@ def test_the_roles_only_read_and_reach_neither_secrets_nor_kubelets():
     granted = rights(render())
     assert {verb for _, verb, _ in granted} == {"get", "list", "watch"}
     assert not {resource for _, _, resource in granted} & {"secrets", "nodes/proxy", "pods/exec", "*"}
-    assert {resource for where, _, resource in granted if not where} == {"nodes", "nodes.metrics.k8s.io"}
-    assert {where for where, _, _ in granted} == {"", "kubeflow"}
+    assert {resource for where, _, resource in granted if not where} == {
+        *("nodes", "nodes.metrics.k8s.io", "namespaces", "endpointslices.discovery.k8s.io"),
+        *(f"{kind}webhookconfigurations.admissionregistration.k8s.io" for kind in ("mutating", "validating")),
+    }
+    assert {where for where, _, _ in granted} == {"", "kubeflow", "kube-system", "default"}
+    assert [resource for where, _, resource in granted if where == "default"] == ["events"]
 
 
 def test_only_the_option_grants_reading_the_kubelets():
@@ -46,7 +50,8 @@ def test_components_are_read_only_in_kfps_namespace(host, namespace):
 
 
 def test_multi_user_runs_are_read_in_their_own_namespace():
-    assert [where for where, _, resource in rights(render("--multi-user")) if resource == "pods/log"] == ["load"]
+    granted = rights(render("--multi-user"))
+    assert {where for where, _, resource in granted if resource == "workflows.argoproj.io"} == {"load"}
 
 
 class MockNamespace:
@@ -87,8 +92,8 @@ def test_a_role_is_cut_down_to_the_rights_that_the_user_has():
     cluster.start()
     assert rights(render()) - cluster.granted() == {("kubeflow", "list", "pods.metrics.k8s.io")}
     assert cluster.said == [
-        "The test goes on, but may show only part of the settings, health, CPU and memory of KFP's components: in the "
-        "namespace kubeflow, you can't grant reading pods.metrics.k8s.io, as you don't have that right. "
+        "The test goes on, but may show only part of the settings, health, logs, CPU and memory of KFP's components: "
+        "in the namespace kubeflow, you can't grant reading pods.metrics.k8s.io, as you don't have that right. "
         "A cluster administrator can give you the right, or start the test."
     ]
 
@@ -96,8 +101,8 @@ def test_a_role_is_cut_down_to_the_rights_that_the_user_has():
 def test_a_role_that_could_not_be_removed_is_not_created():
     cluster = MockNamespace(lambda verb, resource, where: (verb, where) == ("delete", ""))
     test = cluster.start()
-    assert {where for where, _, _ in cluster.granted()} == {"kubeflow"}
-    assert ["of the nodes" in each for each in cluster.said] == [True]
+    assert {where for where, _, _ in cluster.granted()} == {"kubeflow", "kube-system", "default"}
+    assert ["of the nodes" in each for each in cluster.said] == [True, False, False]
     assert (test.remove_read_roles(), cluster.granted()) == ([], set())
 
 
@@ -121,7 +126,8 @@ def test_another_user_who_stops_the_test_is_told_which_role_is_left():
     test = cluster.start()
     cluster.lacks = lambda verb, resource, where: not where
     assert test.remove_read_roles() == [
-        "kubectl delete clusterrolebinding,clusterrole kfp-load-a-read-nodes.load --ignore-not-found"
+        f"kubectl delete clusterrolebinding,clusterrole kfp-load-a-read-{part}.load --ignore-not-found"
+        for part in ("nodes", "webhooks", "api")
     ]
 
 
