@@ -63,6 +63,7 @@ _LOOK_SECRET = [
 _DUMP = re.compile(
     rf"(?i)(?:(?:spec|manifest|parameters|parameter_?values|config|inputs?|request|containers|env|ObjectMeta|\bdata)"
     rf"(?:{_QUOTE})? ?[=:] ?(?:{_QUOTE})?|&[\w.]{{0,40}})(?=[{{\[])"
+    rf"|(?=\{{{_QUOTE}(?:kind|apiVersion|metadata){_QUOTE}: ?(?! ?{_QUOTE}Status))"
 )
 _BRACKET = re.compile(r"[{}\[\]]")
 _SHORTEST_DUMP, _LONGEST_DUMP = 40, 20_000

@@ -37,6 +37,7 @@ SECRET = "hunter2Hunter2"
         f'bad run {{"runtime_config":{{"parameters":{{"customer":"{SECRET}","rows":1000000}}}}}}',
         f'bad pipeline_spec:{{\n"customer": "{SECRET}",\n"rows": 100000000000\n}}',
         f'cut off workflow_manifest:"{{\\"kind\\":\\"Workflow\\",\\"customer\\":\\"{SECRET}',
+        f'report wf, {{"kind":"Workflow","status":{{"outputs":"{SECRET}"}}}}: rpc error',
         f"can't create &Workflow{{ObjectMeta:{{a b {SECRET} map[] [] [] 0 0001-01-01}}}}",
     ],
 )
@@ -63,7 +64,7 @@ def test_an_aws_key_goes():
         "mysql://root@mysql.kubeflow.svc is down; so is vault-token:8200",
         "image ghcr.io/kubeflow/kfp-driver@sha256:0a1b and google.golang.org/grpc@v1.60.1/server.go:12",
         '{"error":"Failed to list runs: Error 1040: Too many connections","code":13,"details":[{"code":13}]}',
-        'secretName=mysql-secret token_file=/a/b',
+        "secretName=mysql-secret token_file=/a/b",
     ],
 )
 def test_accounts_addresses_and_codes_stay(line):
@@ -75,7 +76,9 @@ def test_the_error_after_a_dump_stays():
     assert without_secrets(line) == "create spec:[redacted] failed: quota\nnext"
 
 
-@pytest.mark.parametrize("piece", ["a", "a:", "a.", "a@", "://a:", "eyJ", "token=", 'token:"', "spec:{", "\\", "--a", " "])
+@pytest.mark.parametrize(
+    "piece", ["a", "a:", "a.", "a@", "://a:", "eyJ", "token=", 'token:"', "spec:{", "\\", "--a", " "]
+)
 def test_a_long_line_takes_little_time(piece):
     began = time.process_time()
     without_secrets(piece * (100_000 // len(piece)))

@@ -24,10 +24,15 @@ _BARE_ERROR = re.compile(r"panic: |fatal error: |[\w.]*(?:Error|Exception)(?::|$
 _FAILED_CALL = " call failed"
 _THROTTLED = "client-side throttling"
 _FRAME = re.compile(r"\s|goroutine \d|created by |Traceback |[\w./@-]+\.\S+(?:\(.*\))?$|$")
-_PREAMBLE = re.compile(r"^(?:time=\S+ |\d{4}[-/]\d\d[-/]\d\d[T ] ?[\d:.,]+Z? (?:\d+ )?)|\blevel=\w+ (?:msg=)?")
-_JSON_NOISE = ("level", "severity", "time", "ts", "timestamp", "caller", "stacktrace")
-# What any controller meets when it races with another, and what says only that software is old or a caller left.
-_ROUTINE = re.compile(r"the object has been modified|[Dd]eprecated|too old resource version")
+_TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[T ] ?[\d:.,]+Z? (?:\d+ )?")
+_FIELD = re.compile(r'(?<!\S)([\w.-]+)=("(?:[^"\\]|\\.)*+"|\S*)')
+# What a controller meets when it races with another, what says only that software is old, and a caller's mistakes.
+_ROUTINE = re.compile(
+    r"the object has been modified|too old resource version|[Dd]eprecated"
+    r"|^(?!.*InternalServerError).* call failed.*(?:NotFoundError|Invalid input error|Already exist error)"
+)
+_GOES_ON = re.compile(r"will continue|[Cc]ontinuing|[Ff]alling back")
+_FAILURE = re.compile(r"(?i)fail|error|forbidden|denied|refused|time(?:d )?out|exceed|limit|waited|invalid")
 _HEAD = 200
 _LAST_LINES = 2
 
@@ -50,14 +55,17 @@ def stamped(log: str) -> list[Line]:
 def troubles(lines: list[Line]) -> Iterator[tuple[Level, Line]]:
     for index, line in enumerate(lines):
         if level := _level(line.text):
-            said = ": ".join([*_wrappers(lines, index), _plain(line.text)])
-            if not is_routine(said):
+            said, has_fields = _plain(line.text)
+            said = ": ".join([*_wrappers(lines, index), said])
+            # Argo warns of much that it does for every run.
+            is_remark = level == "warning" and (_GOES_ON.search(said) or (has_fields and not _FAILURE.search(said)))
+            if not (is_remark or is_routine(said)):
                 yield level, Line(line.at, said)
 
 
 def last_words(lines: list[Line]) -> list[Line]:
     said = [line for line in lines if not _FRAME.match(line.text)] or [line for line in lines if line.text]
-    return [Line(line.at, _plain(line.text)) for line in said[-_LAST_LINES:]]
+    return [Line(line.at, _plain(line.text)[0]) for line in said[-_LAST_LINES:]]
 
 
 def is_routine(said: str) -> bool:
@@ -87,11 +95,20 @@ def _wrappers(lines: list[Line], index: int) -> list[str]:
     return found
 
 
-def _plain(line: str) -> str:
-    """Without its time and its level."""
-    if glog := _GLOG.match(line):
-        return line[glog.end() :]
+def _plain(line: str) -> tuple[str, bool]:
+    """Without its time and its level, and whether it had fields. Of those, only the message and the error are kept:
+    the others come in any order, and may hold anything."""
+    if head := _GLOG.match(line) or _TIME.match(line):
+        return line[head.end() :].strip(), False
+    fields: dict[str, object] = {}
     with suppress(msgspec.DecodeError, RecursionError):
-        fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-        return " ".join(f"{key}={bytes(value).decode()}" for key, value in fields.items() if key not in _JSON_NOISE)
-    return _PREAMBLE.sub("", line, count=2).strip()
+        if line.startswith("{"):
+            fields = msgspec.json.decode(line, type=dict[str, object])
+        elif line.startswith(("time=", "level=", "ts=")):
+            fields = {key: _unquoted(value) for key, value in _FIELD.findall(line)}
+    parts = [str(fields[key]) for key in ("msg", "message", "reason", "err", "error") if fields.get(key)]
+    return (": ".join(parts), True) if parts else (line.strip(), False)
+
+
+def _unquoted(value: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", value[1:-1]) if value.startswith('"') else value

@@ -96,8 +96,9 @@ class Logs:
             return
         self._exits[key] = ended
         tally, last = self._tally(role, pod, container, exited=True), last_words(lines)
+        settled = ended.started_at.timestamp() + _START_UP_S if ended.started_at else -inf
         for level, line in troubles(lines):
-            if all(line.at != each.at for each in last):
+            if all(line.at != each.at for each in last) and (level == "error" or line.at > settled):
                 tally.add(level, line.text, line.at, lasting=not pod.ready and at - line.at < _LONGEST_START_UP_S)
         for order, line in enumerate(last):
             tally.add("exit", line.text, at + order / 1000, lasting=True)

@@ -52,7 +52,9 @@ class Kube(MockKube):
         self.paths.append(path)
         if path.endswith("/log") and self.allow("", "pods/log"):
             since = self.now - query.get("sinceSeconds", 1e9)
-            lines = [f"{stamp(at)} {said}\n" for at, said in self.logs[query.get("previous", "")] if since <= at <= self.now]
+            lines = [
+                f"{stamp(at)} {said}\n" for at, said in self.logs[query.get("previous", "")] if since <= at <= self.now
+            ]
             return "".join(lines[-query["tailLines"] :])[: query["limitBytes"]]
         if isinstance(page := self.pages.get(path, 403), int):
             raise KubeError("no", page, 'User "ann" cannot get it')
@@ -81,9 +83,15 @@ def lines(*said):
         ("W0101 00:00:00.000000       1 a.go:1] boom", "warning"),
         ("I0101 00:00:00.000000       1 a.go:1] level=error boom", None),
         ("I0101 00:00:00.000000 1 request.go:7] Waited for 1.1s due to client-side throttling, boom", "warning"),
-        ("I0101 00:00:00.000000 1 error.go:2] /api.RunService/CreateRun call failed: InternalServerError: boom", "error"),
+        (
+            "I0101 00:00:00.000000 1 error.go:2] /api.RunService/CreateRun call failed: InternalServerError: boom",
+            "error",
+        ),
         ('time="2030-01-01T00:00:00Z" level=fatal msg="boom"', "error"),
-        ("time=2030-01-01T00:00:00Z level=WARN msg=boom", "warning"),
+        ('time=2030-01-01T00:00:00Z level=WARN msg=retry a=1 error="boom failed"', "warning"),
+        ('time=2030-01-01T00:00:00Z level=WARN msg="was unable to obtain the node" taskName=failing', None),
+        ("W0101 00:00:00.000000       1 a.go:1] MLflow failed (run creation will continue)", None),
+        ("I0101 00:00:00.000000 1 error.go:2] /a/GetRun call failed: ResourceNotFoundError: Run a not found", None),
         ('time=2030-01-01T00:00:00Z level=INFO msg="[ERROR] boom"', None),
         ('{"msg":"boom","level":"error","ts":1}', "error"),
         ('{"level":"info","msg":"boom"}', None),
@@ -106,6 +114,11 @@ def test_an_error_with_stacks_becomes_one_line_with_its_root_last():
     frames = ["github.com/a/b.(*C).d", "\t/go/src/b.go:12"]
     said = lines(f"{ERROR}root", *frames, "inner", *frames, "outer call failed", *frames, f"{ERROR}next")
     assert [line.text for _, line in troubles(said)] == ["outer call failed: inner: root", "next"]
+
+
+def test_the_order_of_fields_makes_no_difference():
+    said = lines(r'level=ERROR msg="can not" a=1 error="no \"b\""', r'level=ERROR error="no \"b\"" a=2 msg="can not"')
+    assert [line.text for _, line in troubles(said)] == ['can not: no "b"'] * 2
 
 
 def test_last_words_are_not_stack_frames():
