@@ -28,10 +28,10 @@ _TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[T ] ?[\d:.,]+Z? (?:\d+ )?")
 _FIELD = re.compile(r'(?<!\S)([\w.-]+)=("(?:[^"\\]|\\.)*+"|\S*)')
 # What a controller meets when it races with another, what says only that software is old, and a caller's mistakes.
 _ROUTINE = re.compile(
-    r"the object has been modified|too old resource version|[Dd]eprecated"
+    r"the object has been modified|too old resource version|grace period|[Dd]eprecated"
     r"|^(?!.*InternalServerError).* call failed.*(?:NotFoundError|Invalid input error|Already exist error)"
 )
-_GOES_ON = re.compile(r"will continue|[Cc]ontinuing|[Ff]alling back")
+_GOES_ON = re.compile(r"will continue|[Cc]ontinuing|[Ff]alling back|skipped")
 _FAILURE = re.compile(r"(?i)fail|error|forbidden|denied|refused|time(?:d )?out|exceed|limit|waited|invalid")
 _HEAD = 200
 _LAST_LINES = 2
