@@ -69,11 +69,12 @@ class QuestionControl:
 
     def _activity(self, now: float) -> Activity:
         measurements, pending = self._test.prepared.measurements, self._drain.pending()
-        calls = measurements.calls.values()
+        calls, poller = measurements.calls.values(), self._test.tracker.poller
         return Activity(
             now=now,
             runs=pending.runs,
             calls=pending.calls,
+            starting=max(0, min(pending.calls, poller.run_limit.taken - len(poller.active))),
             runs_ended=sum(runs.succeeded + runs.failed for runs in measurements.runs.values()),
             calls_ended=sum(each.ok + each.failed for each in calls),
             calls_failed=sum(each.failed for each in calls),

@@ -28,6 +28,8 @@ class Activity(NamedTuple):
     calls_failed: int
     # Of the trial under way, after its warm-up, each with its line's name.
     latencies: Sequence[tuple[str, Histogram]] = ()
+    # The runs whose create call has not been answered yet.
+    starting: int = 0
 
 
 class Steering(Protocol):

@@ -40,6 +40,13 @@ def test_a_capacity_is_never_too_high_and_nearly_always_in_a_narrow_range(tmp_pa
     assert finished >= len(SEEDS) / 2 and len(missed) <= (1 - HELD) * finished + (len(SEEDS) < 200), missed
 
 
+@pytest.mark.parametrize("seed", [502, 950])
+def test_slow_creates_do_not_inflate_a_count_of_ends(seed, tmp_path):
+    search = RandomSearch(seed, tmp_path)
+    counts = [stage.throughput for stage in search.master.run().stages if stage.throughput]
+    assert counts and max(counts) <= 1.05 * search.ceiling
+
+
 def break_server(master, draw, after):
     """In one of the ways in which an upgrade can, from that second of the load."""
     server, share = master.server, draw.choice([0.3, 1.0])

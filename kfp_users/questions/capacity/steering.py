@@ -130,13 +130,15 @@ class Rising(Bounded):
             )
         self._highest_rate = max(self._highest_rate, self._rate)
         self.most_calls = self._spare_calls + self._calls_per_rate * self._rate
-        self._holding = activity.runs >= int(self._cap)
+        # Slow creates would otherwise overshoot that number, and the waves of ends would be longer than it.
+        active = activity.runs + activity.starting
+        self._holding = active >= int(self._cap)
         self._filled |= self._holding
         # Runs beyond that number would end in the same wave, and make it look faster.
-        if self._full is None and self._filled and activity.runs <= int(self._cap):
+        if self._full is None and self._filled and active <= int(self._cap):
             self._full, self.full_at = len(self._ends), activity.now
         calls_queue = activity.calls >= self.most_calls
-        if activity.calls < self.most_calls / 3 or self._holding:
+        if activity.calls < self.most_calls / 3 or activity.runs >= int(self._cap):
             self._calls_free = activity
         self._holding |= calls_queue
         at_top = self._rate >= self._top_rate and not self._holding
