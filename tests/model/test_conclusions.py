@@ -71,7 +71,8 @@ def break_server(master, draw, after):
     return f"{way} ({share:.0%}) after {after:.0f} s"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In the extra ones, some runs never end or some creates fail, while a search still sees runs end.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 108, 144, 964}))
 def test_a_broken_server_never_exits_0(seed, tmp_path):
     draw = random.Random(f"broken/{seed}")
     keys = {"duration": "60s", "drain": "30s", "load": {"start_run": f"{draw.choice([60, 120])}/min"}}

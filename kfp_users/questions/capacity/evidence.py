@@ -3,10 +3,11 @@
 from math import ceil, inf, log, sqrt
 from statistics import linear_regression
 
+from kfp_users import text
 from kfp_users.questions.capacity.steering import Rising
 from kfp_users.questions.capacity.trials import Outcome
 from kfp_users.results.backlog import BACKLOG, run_delays, runs_added, scatter
-from kfp_users.results.judge import is_run
+from kfp_users.results.judge import TOLERATED, is_run
 from kfp_users.results.model import Judgement, Result, StageResult
 
 # More failures than this are no stray ones.
@@ -16,6 +17,8 @@ _CHANCE, _MOST_CALLS = 0.001, 60
 # No throughput is taken to be more exact than this share, or than this part of a run at the ends of its count.
 _LEAST_ERROR, _RUNS_MISCOUNTED = 0.01, 0.4
 _POLLING = 1.0
+# In multiples of the longest time that a run took.
+_OUTLASTED = 3
 # In standard deviations of a count: how much of it may come from runs that happened to be short.
 _LUCK = 0.5
 
@@ -59,7 +62,9 @@ def _from_idle(result: Result, runs: float) -> float | None:
     index, stage = len(result.stages) - 1, result.stages[-1]
     # Those that are still active have not missed anything yet.
     missed = [each for each in result.missed_in(index) if each.subject != BACKLOG]
-    if stage.runs.failed or stage.verdict == "invalid" or any("unfinished" not in each.text for each in missed):
+    # A trial that ended within its warm-up has judged nothing.
+    broken = stage.runs.failed or _many_failed(stage) or stage.verdict == "invalid"
+    if broken or any("unfinished" not in each.text for each in missed):
         return None
     ends = [run.end for run in result.run_sample if run.stage == index and run.end]
     return (len(ends) - _LUCK * sqrt(len(ends))) / (max(ends) - stage.start) / runs if ends and runs else None
@@ -96,6 +101,17 @@ def calls_to_rule_out_failures(result: Result) -> int:
     counts = [each for stage in result.stages if stage.verdict == "failed" and (each := _failures(stage))[0]]
     failed, of = (sum(each[place] for each in counts) for place in (0, 1))
     return min(_MOST_CALLS, ceil(log(_CHANCE) / log(1 - failed / (of + 1)))) if failed > _STRAY_FAILURES else 0
+
+
+def never_ended(result: Result, now: float) -> str:
+    """A trial may leave a queue behind. But these runs have outlasted any that waited in one, many times over."""
+    longest = max((run.end_to_end_s or 0.0 for run in result.run_sample), default=0.0)
+    count = sum(stage.runs.unfinished for stage in result.stages if now - stage.end > _OUTLASTED * longest > 0)
+    tolerated = any(each.metric == "unfinished" and each.value for each in result.scenario.expect)
+    if tolerated or count <= TOLERATED * result.runs.accepted:
+        return ""
+    runs = f"{count:,} of {text.plural(result.runs.accepted, 'run')}"
+    return f"{runs} never ended, while none of the others took over {text.duration(longest)}."
 
 
 def _failures(stage: StageResult) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from kfp_users.questions.capacity.answer import explain_capacity
 from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.questions.capacity.conclusion import Conclusion, conclude
 from kfp_users.questions.capacity.demand import Demand
+from kfp_users.questions.capacity.evidence import never_ended
 from kfp_users.questions.capacity.gates import gates_of, judge_gate
 from kfp_users.questions.capacity.trial_runner import CutShort, TrialRunner
 from kfp_users.questions.capacity.trials import Outcome, Range, next_step, range_of
@@ -179,8 +180,8 @@ class CapacitySearch(Question):
         judgements = [each for each in judged if not isinstance(each, str)]
         for judgement in judgements:
             test.judge(judgement)
-        if runner.unwell:
-            test.fail(runner.unwell)
+        if broken := runner.unwell or never_ended(test.result_so_far(), test.now()):
+            test.fail(broken)
         # A failure that was found stands, whatever else is not known.
         elif not self._set_aside and all(each.passed for each in judgements):
             self._judge_range(test, found, [rates, range_of(self._bursts)])

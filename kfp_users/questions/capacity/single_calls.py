@@ -67,6 +67,8 @@ def _failure(result: Result, load: Load, runs: list[RunRecord]) -> str:
     stage = result.stages[-1]
     if (calls := stage.operations.get(load.name)) and calls.failed:
         return f"its call failed ({', '.join(calls.errors)})"
+    if not (calls and calls.ok) and result.runs.unfinished >= result.scenario.limits.active_runs:
+        return "its call could not be sent, since earlier runs have not ended"
     if runs and stage.verdict == "failed" and all(run.outcome != "succeeded" for run in runs):
         return "its run failed" if runs[0].outcome == "failed" else "its run did not end"
     return ""
