@@ -1,12 +1,13 @@
 """What a trial's stage shows, as the outcome that the search decides on."""
 
+from collections.abc import Sequence
 from math import ceil, inf, log, sqrt
-from statistics import linear_regression
+from statistics import linear_regression, median
 
 from kfp_users import text
 from kfp_users.questions.capacity.steering import Rising
 from kfp_users.questions.capacity.trials import Outcome
-from kfp_users.results.backlog import BACKLOG, run_delays, runs_added, scatter
+from kfp_users.results.backlog import BACKLOG, Point, run_delays, runs_added, scatter
 from kfp_users.results.judge import TOLERATED, is_run
 from kfp_users.results.model import Judgement, Result, StageResult
 
@@ -16,7 +17,8 @@ _STRAY_FAILURES, _STRAY_SHARE = 2, 0.1
 _CHANCE, _MOST_CALLS = 0.001, 60
 # No throughput is taken to be more exact than this share, or than this part of a run at the ends of its count.
 _LEAST_ERROR, _RUNS_MISCOUNTED = 0.01, 0.4
-_POLLING = 1.0
+_POLLING, _MOST_FOR_POLLING = 1.0, 0.015
+_FEWEST_LATE = 5
 # In multiples of the longest time that a run took.
 _OUTLASTED = 3
 # In standard deviations of a count: how much of it may come from runs that happened to be short.
@@ -93,7 +95,17 @@ def _growth(result: Result) -> tuple[float, float]:
     added = (more.runs - 1) / max(more.arrived, 1) if max(delay for _, delay in points) > 3 * _POLLING else 0.0
     # Polling alone leaves a doubt, which must not lower a rate at which nothing grew.
     most = slope + 2 * doubt - (0.0 if slope > 2 * doubt else _POLLING / span)
-    return max(0.0, slope - 2 * doubt), max(0.0, most, added)
+    first_end = stage.start + min(run.end_to_end_s or inf for run in runs)
+    return max(0.0, slope - 2 * doubt), max(0.0, min(most, _by_late_runs(points, first_end)), added)
+
+
+def _by_late_runs(points: Sequence[Point], first_end: float) -> float:
+    """A queue delays every run, so the usual late run bounds its growth, however much a few others scatter."""
+    late = points[-(len(points) // 3) :]
+    seconds = median(at for at, _ in late) - first_end
+    if len(late) < _FEWEST_LATE or seconds <= 0:
+        return inf
+    return median(delay for _, delay in late) / seconds - min(_POLLING / seconds, _MOST_FOR_POLLING)
 
 
 def calls_to_rule_out_failures(result: Result) -> int:

@@ -209,7 +209,7 @@ def _refuted(ceiling: Outcome, best: Outcome | None) -> bool:
 def _seen(best: Outcome, throughput: float | None, error: float, *, calls_limit: bool) -> float:
     """A short trial passes a little above the ceiling too, so its rate counts only as far as runs were seen to end."""
     if throughput:
-        arrived = min(throughput / (1 + error / 2), best.surely or 0.0)
+        arrived = min(throughput / (1 + error / 2), (best.surely or 0.0) * _SLACK)
         return min(best.scale, max(throughput * _SLACK / (1 + _SURE_BELOW * error), arrived))
     ended = best.ended if calls_limit else best.surely
     return best.scale if ended is None or ended * _SLACK >= best.scale else ended
