@@ -40,6 +40,13 @@ def test_a_capacity_is_never_too_high_and_nearly_always_in_a_narrow_range(tmp_pa
     assert finished >= len(SEEDS) / 2 and len(missed) <= (1 - HELD) * finished + (len(SEEDS) < 200), missed
 
 
+@pytest.mark.parametrize("seed", [502, 950])
+def test_slow_creates_do_not_inflate_a_count_of_ends(seed, tmp_path):
+    search = RandomSearch(seed, tmp_path)
+    counts = [stage.throughput for stage in search.master.run().stages if stage.throughput]
+    assert counts and max(counts) <= 1.05 * search.ceiling
+
+
 def break_server(master, draw, after):
     """In one of the ways in which an upgrade can, from that second of the load."""
     server, share = master.server, draw.choice([0.3, 1.0])
@@ -64,7 +71,8 @@ def break_server(master, draw, after):
     return f"{way} ({share:.0%}) after {after:.0f} s"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In the extra ones, some runs never end or some creates fail, while a search still sees runs end.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 108, 144, 964}))
 def test_a_broken_server_never_exits_0(seed, tmp_path):
     draw = random.Random(f"broken/{seed}")
     keys = {"duration": "60s", "drain": "30s", "load": {"start_run": f"{draw.choice([60, 120])}/min"}}
