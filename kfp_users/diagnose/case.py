@@ -73,9 +73,11 @@ class Case:
         return [each for each in self.faults if OF_ROLE.get(each.role) == component and each.state in states]
 
     def said_by(self, component: Component) -> list[Message]:
-        """Its last words first, then what is new, then the most frequent."""
-        own = (each for each in self.signs.messages if OF_ROLE.get(each.role) == component)
-        return sorted(own, key=lambda each: (each.source != "previous log", not each.new, -each.count))
+        """What is new first. Of that, the errors before it ended, its last line, and then the most frequent."""
+        own = [each for each in self.signs.messages if OF_ROLE.get(each.role) == component]
+        last = max((each for each in own if each.level == "exit"), key=lambda each: each.last_at, default=None)
+        kept = (each for each in own if each.level != "exit" or each is last)
+        return sorted(kept, key=lambda each: (not each.new, each.source != "previous log", each is last, -each.count))
 
     def samples(self, component: Component, quantity: str) -> list[Samples]:
         """Of each replica or node, the busiest first."""

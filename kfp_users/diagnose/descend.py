@@ -53,7 +53,7 @@ def descend(case: Case, symptom: Symptom) -> Trail:
 
 def _tells(message: Message, symptom: Symptom) -> bool:
     """Any busy system logs a stray error. A limit that holds a run needs no other explanation."""
-    held = symptom.problem is not None and symptom.problem.effect != "failed" and not symptom.waited
+    held = symptom.problem is not None and not symptom.problem.has_failed and not symptom.waited
     return not held and (message.count > 1 or message.source == "previous log")
 
 

@@ -25,6 +25,7 @@ _NOTABLE, _DOMINANT = 0.2, 0.4
 _HELD = (states.POSTPONED, states.POD_NOT_CREATED, "Unschedulable", "SchedulingGated", *PARTS["image"].states)
 _NOT_STARTED = ("StartError", "CreateContainerError", "RunContainerError")
 _NOT_CONFIGURED = ("CreateContainerConfigError", "FailedMount")
+_TERMINATED = 143
 _MAIN = ("", "main", "step-main")
 _OF_THE_GATEWAY = re.compile(r"http 429: (?!.*larger than max)|redirect:|login page:|auth: HTTP 401")
 # Such errors come of waiting, so whatever was slow on the way may explain them.
@@ -82,10 +83,10 @@ def locate(case: Case) -> list[Symptom]:
 
 
 def of_problem(case: Case, problem: RunProblem) -> Symptom:
-    waits = problem.effect != "failed" and problem.state not in _HELD
+    waits = not problem.has_failed and problem.state not in _HELD
     symptom = Symptom(
         owner=OWNER_OF_STATE.get(problem.state),
-        severity=SLOW if problem.effect == "delayed" else BROKEN,
+        severity=SLOW if problem.effect == "delayed" and not problem.has_failed else BROKEN,
         share=case.runs_with([problem]) / max(case.runs, 1),
         sure=True,
         waited=waits,
@@ -129,7 +130,8 @@ def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
     launcher_failed = any(map(_LAUNCHER_FAILED.match, log)) and not any(map(_COMMAND_FAILED.search, log))
     if users and not launcher_failed:
         # The launcher exits with 1 for its own errors too, so that code needs the log.
-        sure = problem.exit_code != 1 or problem.log is not None
+        # And SIGTERM comes from outside, as when its pod is deleted.
+        sure = (problem.exit_code != 1 or problem.log is not None) and problem.exit_code != _TERMINATED
         return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=log)
     errors = [line for line in log if _PLATFORM_ERROR.match(line) and not _ONLY_FOLLOWS.search(line)]
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
@@ -141,7 +143,7 @@ def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
 
 def _runs(case: Case) -> Iterator[Symptom]:
     """Delays count where runs were slow, and those of one owner explain enough of that."""
-    symptoms = [of_problem(case, each) for each in case.problems if each.cut_short < each.runs]
+    symptoms = [of_problem(case, each) for each in case.problems if each.cut_short < each.runs or each.has_failed]
     for symptom in symptoms:
         if symptom.severity == BROKEN or not case.stage:
             yield symptom

@@ -48,7 +48,7 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     """What failed, whose job that is, what was ruled out, and the next step. Nothing if the verdict says it all."""
     result = case.stage.result if case.stage else None
     symptoms = [each for each in symptoms if each.effect or each.problem or each.error]
-    cut_short = [each for each in case.problems if each.cut_short == each.runs]
+    cut_short = [each for each in case.problems if each.cut_short == each.runs and not each.has_failed]
     symptoms += [replace(of_problem(case, each), share=0.0) for each in cut_short]
     if not symptoms:
         ended = case.stage.figures.runs if case.stage else None
@@ -124,7 +124,7 @@ def _quoted(case: Case, symptoms: Sequence[Symptom]) -> Iterator[str]:
     for symptom in [each for each in symptoms if each.problem][:_MOST_QUOTED]:
         problem = symptom.problem
         assert problem is not None
-        waited = f" for {text.duration(round(case.mean_wait(problem)))}" * (problem.effect != "failed")
+        waited = f" for {text.duration(round(case.mean_wait(problem)))}" * (not problem.has_failed)
         runs = text.plural(case.runs_with([problem]), "run")
         yield f"{runs} {'waited' if waited else 'failed'}{waited} at {problem.place()} ({problem.detail()})."
         # KFP's programs repeat their error as they end.

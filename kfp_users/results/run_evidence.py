@@ -100,6 +100,11 @@ class RunProblem(Struct, kw_only=True):
     def runs(self) -> int:
         return sum(self.runs_by_stage.values())
 
+    @property
+    def has_failed(self) -> bool:
+        """Also when Argo was trying it again."""
+        return self.effect == "failed" or self.exit_code is not None
+
     def place(self, *, with_pipeline: bool = True) -> str:
         """Such as "step `train` of pipeline p". A driver is the same in every pipeline."""
         container = f"container `{self.container}`" if self.container not in ("", "main") else ""
