@@ -18,6 +18,8 @@ from kfp_users.results.signs import Message, Signs
 
 # A list that takes longer is slow for someone at the UI.
 SLOW_LIST_SECONDS = 1.0
+# What a component has not repeated for this long may have been mended.
+_LATELY = 120.0
 
 
 class Samples(NamedTuple):
@@ -75,6 +77,9 @@ class Case:
     def said_by(self, component: Component) -> list[Message]:
         """What is new first. Of that, the errors before it ended, its last line, and then the most frequent."""
         own = [each for each in self.signs.messages if OF_ROLE.get(each.role) == component]
+        if not self.faults_of(component, "down", "degraded", "restarted"):
+            # An earlier container's end is no matter now.
+            own = [each for each in own if each.source != "previous log"]
         last = max((each for each in own if each.level == "exit"), key=lambda each: each.last_at, default=None)
         kept = (each for each in own if each.level != "exit" or each is last)
         return sorted(kept, key=lambda each: (not each.new, each.source != "previous log", each is last, -each.count))
@@ -133,10 +138,11 @@ def case_of(stage: Stage) -> Case:
 
 def case_now(inspection: Inspection) -> Case:
     failures = [("the first call", inspection.api_error), *((each.name, each.error) for each in inspection.lists)]
+    going_on = [each for each in inspection.signs.messages if each.last_at >= -_LATELY or each.source == "previous log"]
     return Case(
         installation=inspection.installation,
         faults=inspection.faults,
-        signs=inspection.signs,
+        signs=structs.replace(inspection.signs, messages=going_on),
         series={name: [value] for name, value in inspection.figures.items()},
         database=inspection.database,
         problems=inspection.run_problems,
