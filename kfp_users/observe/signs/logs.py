@@ -1,5 +1,6 @@
 """Follows the logs of the components' containers, reading each line once."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import ceil, inf
@@ -24,6 +25,8 @@ _MOST_TALLIES = 150
 _AT_ONCE = 4
 # A container without a readiness probe is ready at once, and goes on starting.
 _START_UP_S, _LONGEST_START_UP_S = 10.0, 120.0
+# Unlike a dependency that isn't up yet, this doesn't pass. KFP's API server says once that the object store refused it.
+_REFUSED = re.compile(r"(?i)forbidden|denied|unauthorized")
 
 
 def settled_at(pod: Pod) -> float:
@@ -68,7 +71,8 @@ class Logs:
         settled = settled_at(pod)
         if tally.settled == -inf and not container.restart_count:
             tally.settled = settled
-        found = list(troubles([line for line in lines if line.at > max(last, settled)]))
+        found = list(troubles([line for line in lines if line.at > last]))
+        found = [(level, line) for level, line in found if line.at > settled or _REFUSED.search(line.text)]
         if key not in self._cursors and lines:
             # A young or a busy log reaches back less far.
             reach = found[-_MOST_TROUBLES][1] if len(found) > _MOST_TROUBLES else None
@@ -76,7 +80,10 @@ class Logs:
             tally.before_s = self._began - (reach.at if reach else self._began - BEFORE_S)
         for number, (level, line) in enumerate(found[-_MOST_TROUBLES:]):
             # These bounds hold even where the node's clock differs from ours.
-            tally.add(level, line.text, min(max(line.at, read_at - 2), self._unix_time()))
+            at = min(max(line.at, read_at - 2), self._unix_time())
+            tally.add(
+                level, line.text, at, lasting=(line.at <= settled or not pod.ready) and bool(_REFUSED.search(line.text))
+            )
             if number % 20 == 19:
                 # The load may share this process.
                 gevent.sleep(0.001)

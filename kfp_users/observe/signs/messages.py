@@ -28,6 +28,7 @@ class _Group(Struct):
     count: int = 0
     first: float = inf
     last: float = -inf
+    lasting: bool = False
 
 
 class Tally:
@@ -59,6 +60,7 @@ class Tally:
             group.before += count
         if at >= self._began or lasting:
             group.count += count
+            group.lasting |= lasting
             group.first, group.last = min(group.first, at), max(group.last, at)
             self._unredacted[shape] = said
 
@@ -78,7 +80,7 @@ def messages(tallies: Iterable[Tally], during_s: float, zero: float) -> list[Mes
         for shape, group in tally.groups.items():
             rate = group.before / max(tally.before_s, 1.0)
             usual[head.role, shape] = usual.get((head.role, shape), 0.0) + rate
-            if not group.text or group.last <= tally.settled:
+            if not group.text or (group.last <= tally.settled and not group.lasting):
                 continue
             first, last = round(group.first - zero, 3), round(group.last - zero, 3)
             own = replace(head, level=shape[0], text=group.text, count=group.count, first_at=first, last_at=last)

@@ -160,6 +160,12 @@ def test_the_last_lines_of_a_container_that_exited_are_read_once(kube, ended, re
     assert found == {("previous log", *each, 1) for each in said if shown}
 
 
+def test_a_refusal_at_start_up_is_kept_though_it_came_before_the_test(kube):
+    kube.objects[1] = pod(started=-100)
+    kube.logs[""] = [(-99, f"{ERROR}connection refused"), (-98, f"{ERROR}403 Forbidden")]
+    assert [(each.text, each.new) for each in kube.read(10, "logs").messages] == [("403 Forbidden", False)]
+
+
 def test_what_a_replaced_pod_said_is_kept(kube):
     kube.logs[""] = [(1, f"{ERROR}boom")]
     kube.read(10, "logs")
