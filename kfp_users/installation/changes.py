@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from math import ceil
 from typing import NamedTuple
 
@@ -195,16 +196,19 @@ class _Plan:
         limit = parse_quantity(self.values.get("database/limits.memory", workload.limits.get("memory")))
         if is_pool and limit and int(to or 0) > limit * _MAX_POOL_SHARE:
             raise _NoCommandError(f", once the memory limit of {name_of(workload)} has room for that.")
-        # Any other value may have been persisted before, and must outlast a restart as it did.
-        was_default = before == str(_IN_MYSQL[f"database/{name}"])
-        undo = f"SET GLOBAL {name} = {before}; RESET PERSIST IF EXISTS {name}"
-        status = sql_command(self.installation, workload, "SHOW STATUS LIKE 'Innodb_buffer_pool_resize_status'")
-        for commands, statement in (
-            (self._sql, f"SET PERSIST {name} = {to}"),
-            (self._sql_undo, undo if was_default else f"SET PERSIST {name} = {before}"),
-        ):
-            commands.append(sql_command(self.installation, workload, statement))
-            commands += [until(status, "Completed")] if is_pool and to != before else []
+        sql = partial(sql_command, self.installation, workload)
+        for commands, value in ((self._sql, to), (self._sql_undo, before)):
+            commands.append(sql(f"SET GLOBAL {name} = {value}"))
+            # Any other former value may have been persisted, and must outlast a restart as it did.
+            if commands is self._sql_undo and before == str(_IN_MYSQL[f"database/{name}"]):
+                commands.append(sql(f"RESET PERSIST IF EXISTS {name}"))
+            else:
+                # Given `--datadir FOLDER` as two words, as KFP does, MySQL persists to its built-in folder, if it can.
+                commands.append(
+                    f"{sql(f'SET PERSIST {name} = {value}')} || echo 'It is set only until MySQL restarts.'"
+                )
+            if is_pool and to != before:
+                commands.append(until(sql('SHOW STATUS LIKE "Innodb_buffer_pool_resize_status"'), "Completed"))
         return before
 
     def _new_pods(self, workload: Workload, *, restart: bool) -> None:

@@ -105,14 +105,14 @@ def _steps(edit: Edit) -> Iterator[object]:
 def _text_command(kubectl: str, edits: list[Edit]) -> str:
     """The text may hold other people's data, so the command reads it, as a patch on one line, and sed edits that.
 
-    If the text is no longer as it was, sed prints nothing and no patch is sent.
+    If the text is no longer as it was, sed prints nothing, and kubectl fails for want of a patch.
     """
     name, path = shlex.quote(edits[0].object), edits[0].path
     value = '{{printf "%q" (index . ' + " ".join(map(json.dumps, path)) + ")}}"
     template = shlex.quote(f"[{{op: replace, path: {_pointer(path)}, value: {value}}}]")
     seds = " | ".join(f"sed -nE {shlex.quote(_substitution(each))}" for each in edits)
     read = f"{kubectl} get {name} -o go-template={template}"
-    return f"{read} | {seds} | {kubectl} patch {name} --type=json --patch-file=/dev/stdin"
+    return f'{kubectl} patch {name} --type=json -p "$({read} | {seds})"'
 
 
 def _substitution(edit: Edit) -> str:

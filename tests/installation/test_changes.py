@@ -25,8 +25,7 @@ def remedy_of(form):
 
 def verbs(commands):
     """The verb and the object of each, or "wait" for a loop."""
-    words = [shlex.split(each.rpartition(" | kubectl")[2].replace(KUBECTL[7:], " ")) for each in commands]
-    words = [[word for word in each if word != "kubectl"] for each in words]
+    words = [each.replace(KUBECTL, "").split() for each in commands]
     return [
         "wait" if each[0] == "(for" else " ".join(each[: 3 if each[0] in ("set", "rollout") else 2]) for each in words
     ]
@@ -34,7 +33,7 @@ def verbs(commands):
 
 def through_sed(command, text):
     """What the command's patch makes of the text. None if it sends none."""
-    seds = command.partition(" | ")[2].rpartition(" | ")[0]
+    seds = command.partition(" | ")[2].removesuffix(')"')
     patch = f"[{{op: replace, path: /data/config, value: {json.dumps(text, ensure_ascii=False)}}}]"
     sent = subprocess.run(["sh", "-c", seds], input=patch, capture_output=True, text=True, check=True).stdout
     return yaml.safe_load(sent)[0]["value"] if sent else None
@@ -206,6 +205,6 @@ def test_a_result_that_does_not_say_where_a_setting_is_gets_no_command():
 def test_sql_is_run_only_in_a_real_mysql(image, persists, runs_sql):
     installation = MockKube(database(image, {}).objects).installation()
     fix, note = change(installation, {"database/max_connections": 600}, {"database/max_connections": 151})
-    assert (fix is not None) == persists and "SET PERSIST max_connections = 600" in (fix.commands[0] if fix else note)
+    assert (fix is not None) == persists and "SET PERSIST max_connections = 600" in (fix.commands[1] if fix else note)
     fix, note = run_sql(installation, ("database/index", None, "i"), "CREATE INDEX `it's`", "DROP INDEX `it's`")
     assert (shlex.split(fix.undo[0])[2] if runs_sql else note).count("DROP INDEX `it's`") == 1

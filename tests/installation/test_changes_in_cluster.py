@@ -59,7 +59,7 @@ class Namespace:
     def values(self):
         found = self.installation()
         values = {f"quota/kubeflow/{each.name}/{name}": to for each in found.quotas for name, to in each.hard.items()}
-        for each in found.workloads:
+        for each in (each for each in found.workloads if each.namespace == self.name):
             values |= {f"{each.role}/{name}": setting.value for name, setting in each.settings.items()}
             values |= {f"{each.role}/limits.{name}": value for name, value in each.limits.items()}
         return values
@@ -95,7 +95,8 @@ def test_each_form_is_changed_and_put_back(namespace, form):
     namespace.run(*fix.commands)
     expected = {name: UNLIMITED if to is None else str(to) for name, to in (form.after or form.values).items()}
     assert namespace.values() == before | expected
-    namespace.run(*fix.undo)
+    # kubectl refuses a second restart within a second, and there are no pods to wait for.
+    namespace.run(*["sleep 1"] * any("restart" in each for each in fix.undo), *fix.undo)
     assert namespace.objects() == originals
 
 
