@@ -199,6 +199,9 @@ class _Plan:
         sql = partial(sql_command, self.installation, workload)
         for commands, value in ((self._sql, to), (self._sql_undo, before)):
             commands.append(sql(f"SET GLOBAL {name} = {value}"))
+            if is_pool:
+                status = sql('SHOW STATUS LIKE "Innodb_buffer_pool_resize_status"')
+                commands.append(until(status, "Completed|Nothing to do"))
             # Any other former value may have been persisted, and must outlast a restart as it did.
             if commands is self._sql_undo and before == str(_IN_MYSQL[f"database/{name}"]):
                 commands.append(sql(f"RESET PERSIST IF EXISTS {name}"))
@@ -207,8 +210,6 @@ class _Plan:
                 commands.append(
                     f"{sql(f'SET PERSIST {name} = {value}')} || echo 'It is set only until MySQL restarts.'"
                 )
-            if is_pool and to != before:
-                commands.append(until(sql('SHOW STATUS LIKE "Innodb_buffer_pool_resize_status"'), "Completed"))
         return before
 
     def _new_pods(self, workload: Workload, *, restart: bool) -> None:

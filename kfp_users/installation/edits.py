@@ -64,9 +64,10 @@ def rollout_commands(installation: Installation, workload: Workload, replicas: i
         yield until(f'{get} pod "$({holder})" --ignore-not-found -o {is_live}', "true")
 
 
-def until(command: str, word: str) -> str:
-    """Repeats a command until it prints the word, and fails if that takes too long."""
-    return f"(for i in $(seq {_WAIT_S // 2}); do {command} | grep -q {word} && exit; sleep 2; done; exit 1)"
+def until(command: str, pattern: str) -> str:
+    """Repeats a command until it prints a match, and fails if that takes too long."""
+    check = f"{command} | grep -qE {shlex.quote(pattern)}"
+    return f"(for i in $(seq {_WAIT_S // 2}); do {check} && exit; sleep 2; done; exit 1)"
 
 
 def _words(edits: list[Edit]) -> list[str]:

@@ -1,5 +1,6 @@
 """What the observer sees on MySQL, and what the rules make of it."""
 
+import subprocess
 import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -11,10 +12,10 @@ from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
 from kfp_users.database.reading import Reader
 from kfp_users.diagnose.database_load import slow_call_causes
-from kfp_users.observe.database.access import RIGHTS, lacks_rights, open_reader
+from kfp_users.observe.database.access import RIGHTS, lacks_rights, not_set, open_reader
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
-from kfp_users.results.installation import Inspection, Installation
+from kfp_users.results.installation import Inspection, Installation, Workload
 from tests.support.metadata import add_experiment
 from tests.support.product import wait_until
 
@@ -141,3 +142,23 @@ def test_inspect_asks_for_each_list_once_while_it_watches_the_database(mysql, re
     inspection = Inspection(url="http://kfp", installation=Installation())
     inspect_database(inspection, kfp, parse_url(f"mysql://kfp_load:pass-word@127.0.0.1:{mysql.port}"))
     assert (asked, len(inspection.database.stages)) == ([newest.items[0].id, "all"], 1)
+
+
+def test_the_accounts_commands_make_a_new_password_each_time_and_their_undo_removes_it(mysql):
+    database = Workload(role="database", namespace="kubeflow", name="mysql", container="mysql", image="mysql:8.4")
+    missing = not_set(Installation(context="", workloads=[database]))
+
+    def run(commands):
+        """With a kubectl that prints the SQL that it is sent."""
+        script = "\n".join(["kubectl() { cat; echo; }", *commands, 'echo "url $KFP_DB_URL"'])
+        sql, _, url = subprocess.check_output(["sh", "-ec", script], text=True).rpartition("url ")
+        for statement in sql.split(";"):
+            mysql.sql(statement)
+        return url.strip().replace("mysql.kubeflow:3306", f"127.0.0.1:{mysql.port}")
+
+    first, second = run(missing.commands), run(missing.commands)
+    with mysql.connect(second, read_only=True) as connection:
+        reader = Reader(connection)
+        reader.describe()
+    assert first != second and not reader.missing
+    assert run(missing.undo) == "" and not mysql.sql("SELECT 1 FROM mysql.user WHERE user = 'kfp_load'")
