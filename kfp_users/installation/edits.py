@@ -64,9 +64,10 @@ def rollout_commands(installation: Installation, workload: Workload, replicas: i
         yield until(f'{get} pod "$({holder})" --ignore-not-found -o {is_live}', "true")
 
 
-def until(command: str, word: str) -> str:
-    """Repeats a command until it prints the word, and fails if that takes too long."""
-    return f"(for i in $(seq {_WAIT_S // 2}); do {command} | grep -q {word} && exit; sleep 2; done; exit 1)"
+def until(command: str, pattern: str) -> str:
+    """Repeats a command until it prints a match, and fails if that takes too long."""
+    check = f"{command} | grep -qE {shlex.quote(pattern)}"
+    return f"(for i in $(seq {_WAIT_S // 2}); do {check} && exit; sleep 2; done; exit 1)"
 
 
 def _words(edits: list[Edit]) -> list[str]:
@@ -105,14 +106,14 @@ def _steps(edit: Edit) -> Iterator[object]:
 def _text_command(kubectl: str, edits: list[Edit]) -> str:
     """The text may hold other people's data, so the command reads it, as a patch on one line, and sed edits that.
 
-    If the text is no longer as it was, sed prints nothing and no patch is sent.
+    If the text is no longer as it was, sed prints nothing, and kubectl fails for want of a patch.
     """
     name, path = shlex.quote(edits[0].object), edits[0].path
     value = '{{printf "%q" (index . ' + " ".join(map(json.dumps, path)) + ")}}"
     template = shlex.quote(f"[{{op: replace, path: {_pointer(path)}, value: {value}}}]")
     seds = " | ".join(f"sed -nE {shlex.quote(_substitution(each))}" for each in edits)
     read = f"{kubectl} get {name} -o go-template={template}"
-    return f"{read} | {seds} | {kubectl} patch {name} --type=json --patch-file=/dev/stdin"
+    return f'{kubectl} patch {name} --type=json -p "$({read} | {seds})"'
 
 
 def _substitution(edit: Edit) -> str:
