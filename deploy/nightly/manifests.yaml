@@ -256,7 +256,7 @@ metadata:
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: observer
   annotations:
-    kubernetes.io/description: Lets kfp-load read the health and the log of the cluster's DNS
+    kubernetes.io/description: Lets kfp-load read the health of the cluster's DNS
 rules:
 - apiGroups:
   - apps
@@ -272,12 +272,6 @@ rules:
   - events
   verbs:
   - list
-- apiGroups:
-  - ""
-  resources:
-  - pods/log
-  verbs:
-  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -65,12 +65,9 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     ]
     roles.append(ReadRole("kfp", beside_kfp, "the settings, health, logs, CPU and memory of KFP's components", kfp))
     roles.append(ReadRole("nodes", WHOLE_CLUSTER, "the health, CPU and memory of the nodes", nodes))
-    dns = [
-        rule("apps", ["deployments", "replicasets"], ["list"]),
-        rule("", ["pods", "events"], ["list"]),
-        rule("", ["pods/log"], ["get"]),
-    ]
-    roles.append(ReadRole("dns", DNS_NAMESPACE, "the health and the log of the cluster's DNS", dns))
+    # Not its log: a role can't be limited to CoreDNS's pods, and would open every log in that namespace.
+    dns = [rule("apps", ["deployments", "replicasets"], ["list"]), rule("", ["pods", "events"], ["list"])]
+    roles.append(ReadRole("dns", DNS_NAMESPACE, "the health of the cluster's DNS", dns))
     roles.append(ReadRole("node-events", "default", "the nodes' warnings", [rule("", ["events"], ["list"])]))
     webhooks = [
         rule("admissionregistration.k8s.io", _WEBHOOKS, ["list"]),

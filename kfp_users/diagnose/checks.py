@@ -26,7 +26,7 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
     if component == "node":
         yield from _node(case, symptom)
     else:
-        yield from _outage(case, component)
+        yield from _outage(case, component, lookups_failed=any("lookup " in line for line in symptom.words))
     yield from _full_disks(case, component)
     if component == "control-plane":
         yield from _control_plane(case, symptom)
@@ -57,9 +57,11 @@ def fault_line(fault: Fault) -> str:
     return f"{fault.object}{where}: {fault.reason}{f': {fault.message}' if fault.message else ''}"
 
 
-def _outage(case: Case, component: Component) -> Iterator[Reason]:
+def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterator[Reason]:
     faults, name = case.faults_of(component, "down", "restarted"), title(component)
     restarts = case.series.get("apiserver.restarts") if component == "api-server" else None
+    # Some clusters replace CoreDNS with another resolver, and leave it at zero.
+    faults = [each for each in faults if (component, each.reason) != ("dns", "ScaledToZero") or lookups_failed]
     if not faults:
         if restarts and max(restarts) > min(restarts):
             evidence, advice = ["Its /metrics showed a new process."], "Read why in its previous container's log."
@@ -209,7 +211,7 @@ def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:
         advice = "Bring the webhook's service back or speed it up, or exempt the runs' namespace from it."
         look = [kubectl_command(case.installation.context, "", "describe", hook.object)]
         if symptom.waited and hook.calls and (hook.mean_s or 0) >= _SLOW_REQUEST_S:
-            took = f"{text.plural(hook.calls, 'call')} took {text.duration(hook.mean_s)} each"
+            took = f"In {text.duration(hook.counted_s)}, {text.plural(hook.calls, 'call')} took {text.duration(hook.mean_s)} each"
             evidence.insert(0, f"{took}, and {hook.failures or 0} failed. It may take {text.duration(hook.timeout_s)}.")
             what = f"New {' and '.join(hook.resources)} waited for the admission webhook {hook.name}"
             yield Reason("admission", "unavailable", what, advice, 0.85, evidence, look=look)

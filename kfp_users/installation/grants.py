@@ -64,13 +64,6 @@ def missing_rights(
     )
 
 
-def grant_command(
-    purpose: str, verbs: Sequence[str], resources: Sequence[str], namespace: str, refusal: str, context: str = ""
-) -> str:
-    """The commands of `grant` on one line."""
-    return " && ".join(grant(purpose, verbs, resources, namespace, refusal, context).commands)
-
-
 def _rules(verbs: Sequence[str], resources: Sequence[str]) -> list[dict[str, Sequence[str]]]:
     groups: dict[str, list[str]] = {}
     for resource in (each for each in resources if not each.startswith("/")):

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
+from kfp_users.diagnose.database_load import slow_call_causes
 
 from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
 from kfp_users.database.reading import Reader
-from kfp_users.diagnose.database_load import slow_call_causes
 from kfp_users.observe.database.access import RIGHTS, lacks_rights, not_set, open_reader
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period

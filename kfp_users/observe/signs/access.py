@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from kfp_users.installation.grants import grant_command
+from kfp_users.installation.grants import Grant, grant, missing_rights
 from kfp_users.installation.objects import Page
 from kfp_users.installation.source import PAGE_SIZE
 from kfp_users.kube.client import Kube, KubeError
@@ -99,16 +99,17 @@ class Access:
             }
             if failed:
                 refused = [(right, error) for right, error in failed.items() if error.status == 403]
-                fix = " && ".join(self._grant(right, error.reason) for right, error in refused[:_MAX_COMMANDS])
                 why = f"{subject} were not all read: {next(iter(failed.values())).reason}."
-                yield MissingAccess(evidence=evidence, why=why, fix=fix or "Check that kubectl can read them.")
+                if grants := [self._grant(right, error.reason) for right, error in refused[:_MAX_COMMANDS]]:
+                    yield missing_rights(evidence, why, grants)
+                else:
+                    yield MissingAccess(evidence=evidence, why=why, fix="Check that kubectl can read them.")
             elif evidence == "volumes" and self._may_proxy is False:
                 why = f"{subject} were not read: only the kubelets report them, and the account may not read those."
                 how = "Grant `get` on it" if self.kube.context else "Add --allow-node-proxy to `kfp-load cluster run`"
                 fix = f"That takes nodes/proxy, which amounts to control of every node. {how} if that is acceptable."
                 yield MissingAccess(evidence=evidence, why=why, fix=fix)
 
-    def _grant(self, right: Right, refusal: str) -> str:
+    def _grant(self, right: Right, refusal: str) -> Grant:
         purpose = right.resource.partition(".")[0].strip("/").replace("/", "-")
-        command = grant_command(purpose, [right.verb], [right.resource], right.namespace, refusal, self.kube.context)
-        return command.replace("--resource=/", "--non-resource-url=/")
+        return grant(purpose, [right.verb], [right.resource], right.namespace, refusal, self.kube.context)
