@@ -38,6 +38,8 @@ class _Fact(NamedTuple):
     value: str | None
     # The fact that this one is a detail of.
     parent: str = ""
+    # Its value in a result that lacks it.
+    if_absent: str | None = _NONE
 
 
 def compare_installations(
@@ -52,7 +54,9 @@ def compare_installations(
     # A part that is unread or missing on a side is said once, and not again for each of its details.
     settled: set[str] = set()
     for what, fact in every.items():
-        values = {side: [t[what].value if what in t else _NONE for t in tests] for side, tests in sides.items()}
+        values = {
+            side: [t[what].value if what in t else fact.if_absent for t in tests] for side, tests in sides.items()
+        }
         if fact.parent in settled:
             settled.add(what)
         elif lacking := [side for side, found in values.items() if None in found]:
@@ -102,15 +106,17 @@ def _database(database: Database | None) -> Iterator[_Fact]:
 
 
 def _workload(name: str, workload: Workload) -> Iterator[_Fact]:
-    yield _Fact(name, "installed", "the components")
+    # Not every account, and not every release of ours, reads the DNS and each setting.
+    yield _Fact(name, "installed", "the components", None if workload.role == "dns" else _NONE)
     details: dict[str, str | None] = {
         "image": workload.image,
         "replicas": str(workload.replicas),
         "requests": _amounts(workload.requests),
         "limits": _amounts(workload.limits),
     }
-    details |= {key: setting.value for key, setting in workload.settings.items()}
     yield from (_Fact(f"{name}: {key}", value, name) for key, value in details.items())
+    if_absent = _NONE if workload.role == "database" else None
+    yield from (_Fact(f"{name}: {key}", each.value, name, if_absent) for key, each in workload.settings.items())
 
 
 def _amounts(amounts: dict[str, str]) -> str:

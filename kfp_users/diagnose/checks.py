@@ -211,7 +211,8 @@ def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:
         advice = "Bring the webhook's service back or speed it up, or exempt the runs' namespace from it."
         look = [kubectl_command(case.installation.context, "", "describe", hook.object)]
         if symptom.waited and hook.calls and (hook.mean_s or 0) >= _SLOW_REQUEST_S:
-            took = f"In {text.duration(hook.counted_s)}, {text.plural(hook.calls, 'call')} took {text.duration(hook.mean_s)} each"
+            calls = f"In {text.duration(hook.counted_s)}, {text.plural(hook.calls, 'call')}"
+            took = f"{calls} took {text.duration(hook.mean_s)} each"
             evidence.insert(0, f"{took}, and {hook.failures or 0} failed. It may take {text.duration(hook.timeout_s)}.")
             what = f"New {' and '.join(hook.resources)} waited for the admission webhook {hook.name}"
             yield Reason("admission", "unavailable", what, advice, 0.85, evidence, look=look)

@@ -30,6 +30,10 @@ class Configuration:
         # Each with the position in `line` that it is from.
         self._words = [(at, part) for at, word in enumerate(self.line) for part in _split(word)]
 
+    @property
+    def words(self) -> list[str]:
+        return [word for _, word in self._words]
+
     def variable(self, name: str) -> Setting | None:
         return self._variable(name, self.container.env, 0)
 

@@ -126,6 +126,7 @@ class Reader:
         pods = source.items("pods", namespace, Pod, labelSelector=NOT_OF_RUNS)
         services = source.items("services", namespace, Service)
         config_maps = partial(source.config_map, namespace)
+        snapshot.services = services or []
         backends = {} if services is None else find_backends(workloads, services, config_maps)
         snapshot.backends = {role: service for role, service in backends.items() if service}
         if snapshot.backends:

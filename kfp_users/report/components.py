@@ -70,7 +70,7 @@ def _by_quantity(result: Result) -> dict[str, list[Line]]:
     replicas = Counter(role for role, _ in {key[:2] for key in keyed if key[1] != "all"})
     found = defaultdict[str, list[Line]](list)
     for (role, instance, quantity), series in sorted(keyed.items()):
-        name = ROLE_NAMES.get(role, instance)
+        name = ROLE_NAMES.get(role, role if instance == "all" else instance)
         if role in ROLE_NAMES and replicas[role] > 1 and instance != "all":
             name += f" {instance.rpartition('-')[2]}"
         found[quantity].append(Line(name, series))

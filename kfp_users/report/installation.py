@@ -65,7 +65,8 @@ def sections(installation: Installation) -> list[Section]:
 def setting_text(setting: Setting) -> str:
     if setting.value is None:
         return text.NOT_AVAILABLE
-    return f"{setting.value} (default)" if setting.default else setting.value
+    remarks = ["default"] * setting.default + ["may not be in force until a restart"] * setting.uncertain
+    return f"{setting.value} ({'; '.join(remarks)})" if remarks else setting.value
 
 
 def ceiling_text(ceiling: Ceiling) -> str:

@@ -181,7 +181,8 @@ def _maps(component: Component) -> Iterator[str]:
     container = main_container(component.workload)
     references = [each.value_from.config_map_key_ref for each in container.env if each.value_from]
     references += [each.config_map_ref for each in container.env_from]
-    references += [each.config_map for each in component.workload.spec.template.spec.volumes]
-    yield from (each.name for each in references if each)
+    volumes = [each.config_map for each in component.workload.spec.template.spec.volumes]
+    yield from (each.name for each in filter(None, references))
+    yield from (each.name for each in filter(None, volumes))
     if (flag := Configuration(container, lambda _: None).flag("--configmap")) and flag.value:
         yield flag.value
