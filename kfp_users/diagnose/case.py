@@ -18,8 +18,8 @@ from kfp_users.results.signs import Message, Signs
 
 # A list that takes longer is slow for someone at the UI.
 SLOW_LIST_SECONDS = 1.0
-# What a component has not repeated for this long may have been mended.
-_LATELY = 120.0
+# Seconds after which a message that was not repeated, and a restart, no longer count as going on.
+_LATELY, _SETTLED = 120.0, 60.0
 
 
 class Samples(NamedTuple):
@@ -141,7 +141,7 @@ def case_now(inspection: Inspection) -> Case:
     going_on = [each for each in inspection.signs.messages if each.last_at >= -_LATELY or each.source == "previous log"]
     return Case(
         installation=inspection.installation,
-        faults=inspection.faults,
+        faults=[each for each in inspection.faults if each.state != "restarted" or _is_unsettled(each, going_on)],
         signs=structs.replace(inspection.signs, messages=going_on),
         series={name: [value] for name, value in inspection.figures.items()},
         database=inspection.database,
@@ -155,3 +155,9 @@ def case_now(inspection: Inspection) -> Case:
         calls=len(failures),
         slow_seconds=sum(each.seconds for each in inspection.lists if each.seconds >= SLOW_LIST_SECONDS),
     )
+
+
+def _is_unsettled(restart: Fault, messages: Sequence[Message]) -> bool:
+    """Components restart while those that they need come up. One that has been ready since is well."""
+    ends = (each.last_at for each in messages if (each.role, each.source) == (restart.role, "previous log"))
+    return restart.reason == "OOMKilled" or max(ends, default=-inf) >= -_SETTLED

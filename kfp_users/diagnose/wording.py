@@ -21,7 +21,8 @@ _EFFECTS = {"failed": "failed", "stuck": "got stuck", "delayed": "had to wait"}
 def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Sequence[Trail]) -> Cause:
     """The worst symptom comes first."""
     component, effect = reason.component, _effect(case, symptoms)
-    own = case.said_by(component)
+    # Programs warn of this and that as they start.
+    own = [each for each in case.said_by(component) if (each.source, each.level, each.count) != ("log", "warning", 1)]
     messages = [*(each for trail in trails for each in trail.messages), *(own if reason.kind != "resources" else ())]
     evidence = [*reason.evidence, *_quoted(case, symptoms), *map(_message, messages[:_LOG_LINES])]
     evidence += [_edit(each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
@@ -98,7 +99,8 @@ def _effect(case: Case, symptoms: Sequence[Symptom]) -> str:
             each.problem for each in symptoms if each.problem and each.problem.effect == problem.effect
         )
         runs = "the only run" if case.runs == 1 else f"{count:,} of {text.plural(case.runs, 'run')}"
-        return f"{runs} {_EFFECTS[problem.effect]}"
+        effect = "failed" if problem.has_failed else problem.effect
+        return f"{runs} {_EFFECTS[effect]}"
     if worst.error:
         groups = [each.error for each in symptoms if each.error]
         names = {group.operation for group in groups}
