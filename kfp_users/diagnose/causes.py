@@ -109,9 +109,17 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     """No check failed, so all that is known is what the root and its callers said."""
     assert trail.root is not None
     part, name = PARTS[trail.root], title(trail.root)
-    slow = symptom.severity == SLOW and not trail.named
+    slow = symptom.severity == SLOW and (
+        not trail.named or (symptom.waited and bool(symptom.effect or symptom.problem))
+    )
     what = f"{name} {'was slow' if slow else 'failed'} to {part.job}"
-    reason = Reason(trail.root, part.kind, what, part.advice, symptom.share if symptom.effect or symptom.problem else 0)
+    reason = Reason(
+        trail.root,
+        "resources" if slow else part.kind,
+        what,
+        part.advice,
+        symptom.share if symptom.effect or symptom.problem else 0,
+    )
     settled = trail.named or symptom.sure
     # Words that are known also settle an owner who was only a suspect.
     words = [*trail.words, *(each.text for each in case.said_by(trail.root) if settled or each.count > 1)]

@@ -26,6 +26,8 @@ def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Seque
     messages = [*(each for trail in trails for each in trail.messages), *(own if reason.kind != "resources" else ())]
     evidence = [*reason.evidence, *_quoted(case, symptoms), *map(_message, messages[:_LOG_LINES])]
     evidence += [_edit(each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
+    if component == "control-plane" and (hooks := [each.name for each in case.signs.webhooks or () if not each.calls]):
+        evidence.append(f"New objects also wait for these webhooks, whose time is not known: {', '.join(hooks[:5])}.")
     look, workload = list(reason.look), case.workload(component)
     if workload and not (look or reason.remedy.fix or reason.remedy.note) and reason.kind in ("unavailable", "bug"):
         name = f"{workload.kind.lower()}/{workload.name}"

@@ -72,7 +72,8 @@ PARTS: dict[Component, Part] = {
         "Look at kube-apiserver and etcd: their health, latency and size, or ask whoever runs the cluster.",
         calls=("admission", "quota"),
         errors=r"etcdserver: |the server (has received too many|was unable to|is currently unable|could not find the)"
-        r'|request did not complete within|apiserver (not ready|is shutting)|https://[^/ "]+:6?443/apis?/',
+        r'|request did not complete within|apiserver (not ready|is shutting)|https://[^/ "]+:6?443/apis?/'
+        r"|Waited for K8S request",
     ),
     "image": Part(
         "the image's registry",

@@ -1,5 +1,6 @@
 """What the observer sees on MySQL, and what the rules make of it."""
 
+import re
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -7,14 +8,16 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
-from kfp_users.diagnose.database_load import slow_call_causes
+from msgspec import structs
 
 from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
 from kfp_users.database.reading import Reader
+from kfp_users.diagnose.causes import causes_now
 from kfp_users.observe.database.access import RIGHTS, lacks_rights, not_set, open_reader
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
+from kfp_users.results.database import TimedList
 from kfp_users.results.installation import Inspection, Installation, Workload
 from tests.support.metadata import add_experiment
 from tests.support.product import wait_until
@@ -57,26 +60,48 @@ def watch(mysql, reader, statement):
     return reader.describe(), period.close()
 
 
+def slow_call_causes(database, load, seconds):
+    """Lists count as slow from a second on, so every time is made a thousand times as long."""
+    load = structs.replace(
+        load, statements=[structs.replace(each, seconds=1000 * each.seconds) for each in load.statements]
+    )
+    lists = [TimedList(name="runs", seconds=1000 * seconds)]
+    database = structs.replace(database, stages=[load])
+    return causes_now(Inspection(url="", installation=Installation(), database=database, lists=lists))[0]
+
+
 def test_a_missing_index_is_named_until_the_printed_command_has_made_it(mysql, reader):
     database, load = watch(mysql, reader, RUNS_PAGE)
     assert (load.statements[0].calls, reader.missing) == (1, set())
     assert b"hunter2" not in msgspec.json.encode([database, load])
-    ((_, cause),) = slow_call_causes(database, load, load.statements[0].seconds)
-    command = cause.advice.rpartition(": ")[2]
+    (cause,) = slow_call_causes(database, load, load.statements[0].seconds)
+    command = re.search("CREATE INDEX[^;]*;", cause.advice)[0]
     assert command == "CREATE INDEX run_details_createdatinsec ON mlpipeline.run_details (CreatedAtInSec);"
     assert "FROM run_details WHERE StorageState <> ? ORDER BY CreatedAtInSec DESC" in cause.evidence[0]
     assert list(slow_call_causes(database, load, 10 * load.statements[0].seconds)) == []
     mysql.sql(command)
     database, load = watch(mysql, reader, RUNS_PAGE)
-    assert not [cause for _, cause in slow_call_causes(database, load, 1) if "CREATE INDEX" in cause.advice]
+    assert not [cause for cause in slow_call_causes(database, load, 1) if "CREATE INDEX" in cause.advice]
 
 
 def test_without_the_performance_schema_samples_name_the_statement(mysql, reader):
     """As for KFP's prepared statements, which it has no totals for."""
     reader.missing.add("SELECT ON performance_schema.*")
     database, load = watch(mysql, reader, RUNS_PAGE)
-    ((_, cause),) = slow_call_causes(database, load, load.statements[0].seconds)
+    (cause,) = slow_call_causes(database, load, load.statements[0].seconds)
     assert load.statements[0].calls is None and "CREATE INDEX" in cause.advice and "took about" in cause.evidence[0]
+
+
+def test_a_lock_on_a_whole_table_is_named(mysql, reader):
+    period = Period(reader, 0)
+    with mysql.connect() as backup:
+        backup.execute("LOCK TABLES mlpipeline.run_details READ")
+        with executing(mysql, "INSERT INTO run_details (UUID, ExperimentUUID) VALUES ('a', 'f')"):
+            wait_until(reader.table_lock_waits)
+            period.sample()
+            backup.execute("UNLOCK TABLES")
+    (cause,) = slow_call_causes(reader.describe(), period.close(), 1)
+    assert "blocked creating a run" in cause.summary and "LOCK TABLES" in " ".join(cause.evidence)
 
 
 def test_archiving_that_blocks_a_create_is_named(mysql, reader):
@@ -90,8 +115,8 @@ def test_archiving_that_blocks_a_create_is_named(mysql, reader):
             period.sample()
             archiver.execute("COMMIT")
     load = period.close()
-    ((_, cause),) = slow_call_causes(reader.describe(), load, load.lock_wait_s)
-    assert cause.summary == "In the database, archiving an experiment blocked creating a run."
+    (cause,) = slow_call_causes(reader.describe(), load, load.lock_wait_s)
+    assert "archiving an experiment blocked creating a run" in cause.summary
     assert b"hunter2" not in msgspec.json.encode(load)
 
 

@@ -16,7 +16,7 @@ from kfp_users.results.model import Result
 _PROBE_S, _EVENTS_S, _SLOW_S = 5.0, 15.0, 60.0
 _LOG_BYTES_PER_SECOND = 100_000
 # How long a test waits for the first reading, and for the last.
-_FIRST_S, _LAST_S = 3.0, 5.0
+_FIRST_S, _LAST_S = 3.0, 12.0
 
 
 class SignObserver(Observer):
