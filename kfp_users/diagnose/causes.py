@@ -64,7 +64,8 @@ def causes_of(case: Case) -> list[Cause]:
     groups: dict[tuple[str, str], list[_Link]] = {}
     for link in sorted(links, key=lambda link: -_weight([link])):
         # An owner whose supplier has been shown to be at fault is only its messenger.
-        if not (link.weak and (shown & set(link.symptom.suspects) or _is_incidental(link, links, symptoms))):
+        explained = shown & set(link.symptom.suspects) or (shown and case.stage and link.symptom.share <= 0)
+        if not (link.weak and (explained or _is_incidental(link, links, symptoms))):
             groups.setdefault((link.reason.component, link.reason.what), []).append(link)
     return [
         wording.cause(case, group[0].reason, [link.symptom for link in group], [link.trail for link in group])
@@ -109,17 +110,9 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     """No check failed, so all that is known is what the root and its callers said."""
     assert trail.root is not None
     part, name = PARTS[trail.root], title(trail.root)
-    slow = symptom.severity == SLOW and (
-        not trail.named or (symptom.waited and bool(symptom.effect or symptom.problem))
-    )
+    slow = symptom.severity == SLOW and (not trail.named or (symptom.waited and symptom.share > 0))
     what = f"{name} {'was slow' if slow else 'failed'} to {part.job}"
-    reason = Reason(
-        trail.root,
-        "resources" if slow else part.kind,
-        what,
-        part.advice,
-        symptom.share if symptom.effect or symptom.problem else 0,
-    )
+    reason = Reason(trail.root, "resources" if slow else part.kind, what, part.advice, symptom.share)
     settled = trail.named or symptom.sure
     # Words that are known also settle an owner who was only a suspect.
     words = [*trail.words, *(each.text for each in case.said_by(trail.root) if settled or each.count > 1)]

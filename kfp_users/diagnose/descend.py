@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kfp_users.diagnose.case import Case
-from kfp_users.diagnose.locate import Symptom
+from kfp_users.diagnose.locate import BROKEN, Symptom
 from kfp_users.installation.table import PARTS, RUN_POD_CALLS, behind
 from kfp_users.results.model import Component
 from kfp_users.results.signs import Message
@@ -40,7 +40,7 @@ def descend(case: Case, symptom: Symptom) -> Trail:
             # Where the message already says why, or names what failed, others' trouble is another matter.
             silent = not trail.named and (symptom.waited or not symptom.words)
             for speaker in [*filter(None, [here]), *(reversed(callees) if silent else ())]:
-                said = [each for each in case.said_by(speaker) if _tells(each, symptom)]
+                said = [each for each in case.said_by(speaker) if _tells(each, symptom, own=speaker == here)]
                 if named := _named(case, [each.text for each in said], [name for name in callees if name != speaker]):
                     telling = [each for each in said if _names(case, named, each.text)][:1]
                     words = [*trail.words, *(each.text for each in telling)]
@@ -51,10 +51,11 @@ def descend(case: Case, symptom: Symptom) -> Trail:
         trail, suspects = trail._replace(root=named, named=True), behind(named)
 
 
-def _tells(message: Message, symptom: Symptom) -> bool:
+def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:
     """Any busy system logs a stray error. A limit that holds a run needs no other explanation."""
     held = symptom.problem is not None and not symptom.problem.has_failed and not symptom.waited
-    return not held and (message.count > 1 or message.source == "previous log")
+    about_it = own and symptom.severity >= BROKEN and message.new and message.level == "error"
+    return not held and (about_it or message.count > 1 or message.source == "previous log")
 
 
 def _named(case: Case, words: Iterable[str], among: Sequence[Component], *, in_a_run: bool = False) -> Component | None:

@@ -250,6 +250,8 @@ def _slow_runs(stage: Stage) -> Iterator[Symptom]:
         ):
             evidence = [f"Of a pod's start, up to {text.duration(seconds)} went to: {phase}."]
             owner, effect = OWNER_OF_TIME[phase], "pods started slowly"
+            # Starting containers is most of any pod's start, so whatever else was found comes first.
+            share *= owner != "node"
             yield replace(slow, owner=owner, share=share, sure=True, calls=None, effect=effect, evidence=evidence)
     if stage.narrow:
         sure, effect = no_pods and not result.simulated, "too few tasks ran at once"

@@ -149,5 +149,5 @@ def _message(message: Message) -> str:
 
 def _edit(edit: Edit) -> str:
     when = f"{text.duration(round(abs(edit.at)))} {'before' if edit.at < 0 else 'into'} the test"
-    values = f", from {edit.before} to {edit.after}" if edit.before or edit.after else ""
+    values = f" from {edit.before}" * bool(edit.before) + f" to {edit.after}" * bool(edit.after)
     return f"{edit.object} was changed {when}: {edit.what}{values}."

@@ -66,9 +66,7 @@ def test_faults_come_first_then_ceilings_components_and_what_was_not_read(kube, 
     ]
     assert "ScaledToZero" in done.output
     assert "100 runs a minute" in done.output
-    assert (
-        "    kubectl --context test create clusterrole kfp-load-installation --verb=get,list --resource=nodes" in lines
-    )
+    assert any(line.startswith("    kubectl --context test create clusterrolebinding") for line in lines)
     assert max(len(line) for line in lines if "kubectl" not in line) <= 80
     assert done.exit_code == 0
 

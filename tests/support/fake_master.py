@@ -160,7 +160,7 @@ class FakeMaster:
             database_writes=False,
             cleanup_command=self.server.cleanup_command(TEST_ID),
         )
-        options = SimpleNamespace(reuse=None, prometheus=None)
+        options = SimpleNamespace(reuse=None, prometheus=None, kubeconfig=None, context=None, no_cluster=True)
         self.test = LoadTest(None, options, prepared, self.workers, self.workers, self.said.append, self.clock)
 
     @property

@@ -187,9 +187,9 @@ def test_what_is_refused_is_asked_for_once_and_is_not_read(kube):
         signs = kube.read(now, "logs", "events", "counters", "volumes", "webhooks")
     assert (signs.logs_read, signs.volumes, signs.failed_checks) == ([], None, None)
     assert sum(path.endswith(("/log", "/metrics")) or "proxy" in path for path in kube.paths) == 2
-    missing = {each.evidence: each.fix for each in kube.collector.access.missing()}
+    missing = {each.evidence: each.commands for each in kube.collector.access.missing()}
     assert set(missing) == {"component logs", "events", "control plane", "webhooks", "volumes"}
-    assert "--non-resource-url=/metrics" in missing["control plane"]
+    assert '"nonResourceURLs":["/metrics"]' in " ".join(missing["control plane"])
 
 
 def event(kind, name, first, last, count=1, namespace="kubeflow", reason="Failed"):
