@@ -30,7 +30,7 @@ from kfp_users.observe.signs.collector import Collector
 from kfp_users.observe.signs.control_plane import LATENCY
 from kfp_users.observe.threaded import ThreadedCluster
 from kfp_users.redaction import without_secrets
-from kfp_users.results.installation import Inspection, Installation
+from kfp_users.results.installation import Inspection, Installation, MissingAccess
 
 # For KFP's API to show that it works, and for each list.
 _TIMEOUT = 10.0
@@ -177,4 +177,7 @@ def _read_signs(
     inspection.figures = present.figures | plane.figures()
     if timed := [seconds for seconds in latencies if seconds is not None]:
         inspection.figures[LATENCY] = median(timed)
+    if inspection.runs_seen is None:
+        why, fix = "The runs' Workflows were not read.", "Check that kubectl can list Workflows in the runs' namespace."
+        inspection.missing_access.append(MissingAccess(evidence="workflows", why=why, fix=fix))
     inspection.missing_access += [*present.missing(), *collector.access.missing()]

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _LATELY = 900.0
 # For the objects, and then for the logs.
-_SECONDS, _LOG_SECONDS = 4.0, 1.0
+_SECONDS, _LOG_SECONDS = 6.0, 2.0
 _MOST_NAMESPACES = 10
 # In one namespace. The limit on Workflows is for each of four lists.
 _MOST_WORKFLOWS, _MOST_BY_NAME, _MOST_PODS, _MOST_EVENTS = 50, 5, 500, 1000
@@ -52,8 +52,10 @@ def survey(
     for namespace in places[:_MOST_NAMESPACES]:
         sample = _Sample(limited, namespace)
         # What was read before a refusal, or before the time was up, still counts.
-        with suppress(KubeError):
+        try:
             sample.read()
+        except KubeError:
+            sample.now = sample.now if sample.store.ours else None
         if sample.now is not None:
             count = (count or 0) + len(sample.store.ours)
             for run in sample.store.ours.values():
