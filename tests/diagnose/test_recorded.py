@@ -5,12 +5,14 @@ The results lack their causes, their timeline and most figures of memory. A name
 
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from kfp_users.diagnose import causes, hints
 from kfp_users.diagnose.causes import add_causes
 from kfp_users.results.database import Statement
-from kfp_users.results.installation import Fault
+from kfp_users.results.fix import Change
+from kfp_users.results.installation import Fault, Inspection
 from kfp_users.results.model import Judgement
 from kfp_users.results.signs import Message
 from kfp_users.results.store import load_result
@@ -67,6 +69,15 @@ PLANTED = {
     "store-tls": ("object-store", "failed to upload"),
     "unschedulable": ("scheduler", "didn't match Pod's node affinity/selector"),
 }
+# These have the components' own logs and events too.
+WITH_SIGNS = {
+    "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
+    "schedules": ("scheduled-workflow-controller", "is down"),
+    "store-key": ("object-store", "signature", "Secret"),
+    "table-lock": ("database", "LOCK TABLES run_details"),
+    "warehouse": ("step", "warehouse.corp"),
+    "webhook": ("admission", "cache-server.kubeflow.svc", "failurePolicy Ignore"),
+}
 
 
 def recorded(name):
@@ -82,7 +93,26 @@ def assert_first_cause(result, component, *words):
 
 @pytest.mark.parametrize("name", [name for name in NAMES if not name.startswith("healthy") and "-blind" not in name])
 def test_the_planted_fault_is_the_first_cause(name):
-    assert_first_cause(recorded(name), *PLANTED[name])
+    assert_first_cause(recorded(name), *(PLANTED | WITH_SIGNS)[name])
+
+
+@pytest.mark.parametrize("path", sorted(RECORDED.glob("inspected/*.json")), ids=lambda path: path.stem)
+def test_inspect_names_the_planted_fault_and_no_other(path):
+    found, _ = causes.causes_now(msgspec.json.decode(path.read_bytes(), type=Inspection))
+    expected = {name: [each[0]] for name, each in WITH_SIGNS.items()} | {"dns-frozen": ["dns"], "healthy": []}
+    assert [cause.component for cause in found] == expected[path.stem]
+
+
+def test_a_fix_has_its_change_its_commands_and_their_undo():
+    add_causes(result := recorded("schedules"))
+    fix = result.causes[0].fix
+    assert fix.changes == [Change(setting="scheduled-workflow-controller/replicas", before=0, to=1)]
+    assert fix.commands[0].endswith("--replicas=1") and fix.undo[0].endswith("--replicas=0")
+
+
+def test_a_result_that_does_not_say_where_a_setting_is_gets_no_command():
+    add_causes(result := recorded("parallelism"))
+    assert result.causes[0].fix is None and "parallelism to 10" in result.causes[0].advice
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("-blind")])
