@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kfp_users.diagnose import wording
-from kfp_users.diagnose.case import Case, case_now, case_of
+from kfp_users.diagnose.case import SETTLED_S, Case, case_now, case_of
 from kfp_users.diagnose.checks import check
 from kfp_users.diagnose.descend import Trail, descend
 from kfp_users.diagnose.hints import hint_for
@@ -110,12 +110,16 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     """No check failed, so all that is known is what the root and its callers said."""
     assert trail.root is not None
     part, name = PARTS[trail.root], title(trail.root)
-    slow = symptom.severity == SLOW and (not trail.named or (symptom.waited and symptom.share > 0))
+    ended = not (symptom.problem and symptom.problem.still_waiting == symptom.problem.runs)
+    slow = symptom.severity == SLOW and ended and (not trail.named or (symptom.waited and symptom.share > 0))
     what = f"{name} {'was slow' if slow else 'failed'} to {part.job}"
     reason = Reason(trail.root, "resources" if slow else part.kind, what, part.advice, symptom.share)
     settled = trail.named or symptom.sure
     # Words that are known also settle an owner who was only a suspect.
-    words = [*trail.words, *(each.text for each in case.said_by(trail.root) if settled or each.count > 1)]
+    words = [
+        *trail.words,
+        *(each.text for each in case.said_by(trail.root) if settled or (each.count > 1 and each.last_at >= -SETTLED_S)),
+    ]
     words += [wording.state_words(symptom)] * settled
     hint = hint_for(trail.root, wording.name_of(trail.root, symptom), words) if settled or words else None
     if hint:

@@ -76,7 +76,7 @@ def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterat
 
     if any("OOMKilled" in f"{each.reason} {each.message}" for each in faults):
         killed = replace(down, kind="resources", what=f"{name} was killed for using too much memory")
-        if workload and "memory" in workload.limits:
+        if workload and workload.limit("memory"):
             yield _with_higher_limit(case, killed, "memory")
         else:
             yield replace(killed, advice="It has no memory limit, so its node ran out. Add memory.")
@@ -99,7 +99,7 @@ def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterat
 
 def _cpu_limit(case: Case, component: Component) -> Iterator[Reason]:
     workload, name = case.workload(component), title(component)
-    if workload and (limit := workload.limits.get("cpu")):
+    if workload and (limit := workload.limit("cpu")):
         throttled, used = case.busiest(component, "throttled"), case.busiest(component, "cpu")
         if (throttled or 0) >= _THROTTLED or (used or 0) >= _AT_LIMIT * (parse_quantity(limit) or 1e9):
             evidence = [f"It was throttled in {text.percent(throttled)} of its CPU scheduling periods."] * bool(
@@ -138,10 +138,12 @@ def _memory_limit(case: Case, component: Component) -> Iterator[Reason]:
 def _with_higher_limit(case: Case, reason: Reason, resource: str) -> Reason:
     workload = case.workload(reason.component)
     assert workload is not None
-    limit = workload.limits[resource]
+    limit = workload.limit(resource)
     now = parse_quantity(limit) or 0
     more = f"{raised(now * 1000, 1000)}m" if resource == "cpu" else f"{raised(now / 2**21, 512)}Mi"
     advice = f"Raise its {'CPU' if resource == 'cpu' else resource} limit (now {limit})."
+    if limit != workload.limits.get(resource):
+        advice += " Its pod has that limit from elsewhere, such as a LimitRange or an autoscaler."
     return replace(reason, advice=advice, remedy=setting(case, reason.component, {f"limits.{resource}": more}))
 
 

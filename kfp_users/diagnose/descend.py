@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.case import SETTLED_S, Case
 from kfp_users.diagnose.locate import BROKEN, Symptom
 from kfp_users.installation.table import PARTS, RUN_POD_CALLS, behind
 from kfp_users.results.model import Component
@@ -27,6 +27,18 @@ class Trail(NamedTuple):
 
 
 def descend(case: Case, symptom: Symptom) -> Trail:
+    trail = _follow(case, symptom)
+    if not (trail.root and trail.named):
+        return trail
+    # One caller may pass on only that it failed, and another why.
+    others = (each for each in case.signs.messages if each.new and each.count > 1 and each not in trail.messages)
+    about_it = sorted((each for each in others if _names(case, trail.root, each.text)), key=lambda each: -each.count)
+    return trail._replace(
+        words=[*trail.words, *(each.text for each in about_it[:1])], messages=[*trail.messages, *about_it[:1]]
+    )
+
+
+def _follow(case: Case, symptom: Symptom) -> Trail:
     trail = Trail(symptom.owner, False, symptom.words)
     if symptom.owner == "step" and symptom.users_words:
         return _from_users_words(case, symptom) or trail
@@ -53,6 +65,9 @@ def descend(case: Case, symptom: Symptom) -> Trail:
 
 def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:
     """Any busy system logs a stray error. A limit that holds a run needs no other explanation."""
+    if not (symptom.effect or symptom.problem or symptom.error):
+        # Nothing else is known to be wrong, so it must be going on now.
+        return message.source == "previous log" or (message.count > 1 and message.last_at >= -SETTLED_S)
     held = symptom.problem is not None and not symptom.problem.has_failed and not symptom.waited
     about_it = own and symptom.severity >= BROKEN and message.new and message.level == "error"
     return not held and (about_it or message.count > 1 or message.source == "previous log")

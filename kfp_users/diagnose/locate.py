@@ -26,8 +26,13 @@ _HELD = (states.POSTPONED, states.POD_NOT_CREATED, "Unschedulable", "SchedulingG
 _NOT_STARTED = ("StartError", "CreateContainerError", "RunContainerError")
 _NOT_CONFIGURED = ("CreateContainerConfigError", "FailedMount")
 _TERMINATED = 143
+_NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]+" not found')
 _MAIN = ("", "main", "step-main")
-_OF_THE_GATEWAY = re.compile(r"http 429: (?!.*larger than max)|redirect:|login page:|auth: HTTP 401")
+# KFP's own statuses are those of gRPC's codes. It sends 429 only for a reply that is too large.
+_OF_THE_GATEWAY = re.compile(
+    r"http 429: (?!.*larger than max)|http 4(?!0[0-49]|29|99)|redirect:|login page:|auth: HTTP 401"
+)
+_OF_A_PROXY = re.compile(r"http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
 # Such errors come of waiting, so whatever was slow on the way may explain them.
 _OVERFLOW = re.compile(r"time(d )?out|deadline ?exceeded|too many connections|http 50[234]", re.IGNORECASE)
 # KFP's and Argo's programs mark their errors. Their other lines name every service that they use.
@@ -94,6 +99,8 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
         words=[problem.message] if problem.message else [],
         problem=problem,
     )
+    if _NO_CLAIM.search(problem.message) and not (problem.driver or problem.built_in):
+        return replace(symptom, owner="step", calls=())
     if symptom.owner:
         return symptom
     if problem.state == states.NO_NEWS:
@@ -108,12 +115,12 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
     if problem.state in (states.POD_DELETED, states.WORKFLOW_DELETED):
         return replace(symptom, sure=False, waited=False, calls=("node", "scheduler", "api-server"))
     if problem.container or problem.exit_code is not None or problem.state in (*_NOT_CONFIGURED, states.RUNNING):
-        return _of_container(problem, symptom)
+        return _of_container(case, problem, symptom)
     # Argo, or someone else, ended it.
     return replace(symptom, owner="workflow-controller", sure=False, calls=("node", "image", *RUN_POD_CALLS))
 
 
-def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
+def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     """Only `main` of a user's step is the user's, and even there KFP's launcher runs before and after their code."""
     log, state = problem.log or [], problem.state
     is_main = problem.container in _MAIN and not problem.driver
@@ -137,7 +144,9 @@ def _of_container(problem: RunProblem, symptom: Symptom) -> Symptom:
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
     if state == states.RUNNING and not errors and not is_main:
         # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
-        return replace(symptom, owner="metadata-store" if problem.container in _MAIN else "object-store")
+        silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
+        # Where that store is seen to be up, the way to it is as likely to be at fault.
+        return replace(symptom, owner=silent, sure=case.workload(silent) is None)
     return replace(symptom, sure=False, waited=symptom.waited or any(map(_OVERFLOW.search, errors)))
 
 
@@ -169,6 +178,10 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
         return replace(symptom, sure="http 500" in said)
     if _OF_THE_GATEWAY.match(said):
         return replace(symptom, owner="gateway", sure=True, waited=False)
+    if _OF_A_PROXY.match(said):
+        # It answers so when the server doesn't, so it is at fault only where the server was seen to be well.
+        sure = bool(case.workload("api-server")) and group.error_class != "http 504" and not case.slow_seconds
+        return replace(symptom, owner="gateway", calls=("api-server",), sure=sure)
     if stage.figures.cut_off and group.error_class.startswith("connection re"):
         return replace(symptom, owner="gateway", sure=True)
     # An error that only some calls get, or no answer at all, may come from anything before or behind the server.

@@ -74,6 +74,8 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
         return [*lines, "Next: no run had waited for unusually long, so give them more time with `drain`."]
     if result and (missing := result.most_needed_access):
         return [*lines, f"Next: more evidence may tell. {missing.why.rstrip('.')}. {missing.fix}".strip()]
+    if worst.owner and worst.problem:
+        return [*lines, f"Next: look at {PARTS[worst.owner].title}. {PARTS[worst.owner].advice}"]
     return [*lines, "Next: read the logs of these components from that time. The report's timeline shows their load."]
 
 
@@ -113,7 +115,8 @@ def _effect(case: Case, symptoms: Sequence[Symptom]) -> str:
 
 def _whose(symptom: Symptom) -> str:
     part = PARTS[symptom.owner] if symptom.owner else None
-    others = _titles(symptom.calls if symptom.calls is not None else part.calls if part else RUN_POD_CALLS, "or")
+    calls = symptom.calls if symptom.calls is not None else part.calls if part else RUN_POD_CALLS
+    others = _titles([name for name in calls if name != symptom.owner], "or")
     job = f"It is for {part.title} to {part.job}. " if part else ""
     return f"{job}The fault could {'also ' * bool(job)}lie with {others}." if others else job.strip()
 

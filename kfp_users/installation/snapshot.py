@@ -163,7 +163,9 @@ def _workload(component: Component, services: list[Service]) -> Workload:
         requests=container.resources.requests,
         limits=container.resources.limits,
         settings=component.settings,
-        pods=None if component.pods is None else [_replica(pod) for pod in component.pods if pod.active],
+        pods=None
+        if component.pods is None
+        else [_replica(pod, container.name) for pod in component.pods if pod.active],
         # A headless Service's IP is "None".
         addresses=[each for each in dict.fromkeys(addresses) if each != "None"],
         owner=workload.metadata.owner,
@@ -173,9 +175,10 @@ def _workload(component: Component, services: list[Service]) -> Workload:
     )
 
 
-def _replica(pod: Pod) -> Replica:
+def _replica(pod: Pod, container: str) -> Replica:
     restarts = sum(each.restart_count for each in pod.status.container_statuses)
-    return Replica(name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts)
+    limits = next((each.resources.limits for each in pod.spec.containers if each.name == container), {})
+    return Replica(limits=limits, name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts)
 
 
 def _quota(quota: QuotaObject, others: dict[str, Use]) -> Quota:

@@ -155,7 +155,7 @@ PARTS: dict[Component, Part] = {
     "persistence-agent": Part(
         "the persistence agent",
         "report the ends of runs",
-        "Read why in its log. Check that it watches the runs' namespace, and can reach the API server.",
+        "Check that it watches the runs' namespace and can reach the API server. If its log is silent, restart it.",
         calls=("api-server", "control-plane", "dns"),
         states=(runs.NOT_REPORTED,),
         times=("reporting",),

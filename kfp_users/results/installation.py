@@ -99,6 +99,8 @@ class Replica(Struct, kw_only=True):
     node: str = ""
     ready: bool = False
     restarts: int = 0
+    # Its main container's, which a LimitRange, a webhook or an autoscaler may have made differ from the workload's.
+    limits: dict[str, str] = {}
 
 
 class Workload(Struct, kw_only=True):
@@ -125,6 +127,11 @@ class Workload(Struct, kw_only=True):
     lease: str = ""
     # Whether it stores its data in an emptyDir, which a new pod would not have.
     ephemeral: bool = False
+
+    def limit(self, resource: str) -> str | None:
+        """The lowest that is in force."""
+        found = [pod.limits[resource] for pod in self.pods or () if resource in pod.limits]
+        return min(found, key=lambda each: parse_quantity(each) or 0.0, default=self.limits.get(resource))
 
 
 class Quota(Struct, kw_only=True):

@@ -269,3 +269,21 @@ def test_runs_that_a_short_drain_cut_off_are_located_and_nobody_is_blamed():
     assert (
         causes_in(result) == [] and "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]
     )
+
+
+def test_a_status_that_kfp_never_sends_is_the_gateways():
+    assert causes_in(calls_failed("http 413", "413 Request Entity Too Large nginx")) == ["gateway"]
+    assert causes_in(calls_failed("http 502", "Bad Gateway")) == []
+
+
+def test_a_limit_that_only_the_pod_has_is_the_one_in_force():
+    result = recorded("cpulimit")
+    server = result.installation.workload("api-server")
+    server.pods[0].limits, server.limits = server.limits, {}
+    assert_first_cause(result, "api-server", "CPU limit of 50m", "LimitRange")
+
+
+def test_a_store_that_is_seen_to_be_up_is_not_blamed_for_a_silent_driver():
+    result = recorded("dns")
+    result.installation.workloads.append(recorded("webhook").installation.workload("metadata-store"))
+    assert causes_in(result) == [] and "DNS" in result.unexplained[-1] + result.unexplained[0]

@@ -82,7 +82,7 @@ def components(installation: Installation | None) -> list[Component]:
             pod=pod.name,
             container=workload.container,
             node=pod.node,
-            has_cpu_limit="cpu" in workload.limits,
+            has_cpu_limit=bool(workload.limit("cpu")),
             restarts=pod.restarts,
         )
         for role in _TITLES
