@@ -186,6 +186,10 @@ def _out_of_cpu(busy: list[Samples]) -> Reason | None:
 
 def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
     """Whatever slows the database's machine slows its statements, so that comes first."""
+    if symptom.waited and (waits := case.series.get("database.unanswered")):
+        evidence = [f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}."]
+        advice = "Look at MySQL's process and at its volume, and restart it if it hangs."
+        yield Reason("database", "unavailable", "The database stopped answering", advice, _BUSY_NODE - 0.05, evidence)
     for slowest in slow_in_the_database(case, symptom)[:1]:
         advice = "Look at the CPU and the disk of the database's machine, or store fewer runs."
         evidence = [statement_line(slowest), *plan_lines(slowest)]

@@ -81,7 +81,7 @@ HINTS = [
     Hint("database", r"Lock wait timeout|Deadlock found", "resources", "Statements waited for locks in the database",
          "Run SHOW ENGINE INNODB STATUS in MySQL meanwhile, to see which statement holds the lock."),
     Hint("object-store", "[Ss]ignature|Access ?(Key|Denied)|minio-artifact", _LIMIT,
-         "The object store refused KFP's key",
+         "KFP's key for the object store is missing or wrong",
          "Make the Secret mlpipeline-minio-artifact, in the runs' namespace, hold a key that may use the bucket."),
     Hint("object-store", "NoSuchBucket|bucket does not exist", "unavailable", "The object store lacks KFP's bucket",
          "Create the bucket, or correct its name in KFP's and Argo's ConfigMaps."),

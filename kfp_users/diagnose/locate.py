@@ -39,6 +39,7 @@ _OVERFLOW = re.compile(r"time(d )?out|deadline ?exceeded|too many connections|ht
 _PLATFORM_ERROR = re.compile(r"[EF]\d{4} \d\d:|panic: |exec |time=\S+ level=(?i:error|fatal)|Error: ")
 _ONLY_FOLLOWS = re.compile(r"cannot save (parameter|artifact)|^Error: exit status \d+$|sub-process exited")
 _COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
+_BY_THE_LAUNCHER = re.compile(r"[IWEF]\d{4} \d\d:\S+ +\d+ \w+\.go:\d+\] ")
 _LAUNCHER_FAILED = re.compile(r"F\d{4} \d\d:\S+ +\d+ main\.go:")
 # The time in a pod, or in a call, is that of several components. These parts have one owner.
 _ALONE = ("controller_wait", "scheduling", "image_pull", "user_code", "reporting")
@@ -136,10 +137,11 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
         return replace(symptom, owner="step" if users else "admission" if problem.memory_limit else "node", calls=())
     launcher_failed = any(map(_LAUNCHER_FAILED.match, log)) and not any(map(_COMMAND_FAILED.search, log))
     if users and not launcher_failed:
+        own_lines = [line for line in log if not _BY_THE_LAUNCHER.match(line)]
         # The launcher exits with 1 for its own errors too, so that code needs the log.
         # And SIGTERM comes from outside, as when its pod is deleted.
         sure = (problem.exit_code != 1 or problem.log is not None) and problem.exit_code != _TERMINATED
-        return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=log)
+        return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=own_lines)
     errors = [line for line in log if _PLATFORM_ERROR.match(line) and not _ONLY_FOLLOWS.search(line)]
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
     if state == states.RUNNING and not errors and not is_main:

@@ -13,7 +13,7 @@ from kfp_users.diagnose.causes import add_causes
 from kfp_users.results.database import Statement
 from kfp_users.results.fix import Change
 from kfp_users.results.installation import Fault, Inspection
-from kfp_users.results.model import Judgement
+from kfp_users.results.model import Judgement, Series
 from kfp_users.results.signs import Message
 from kfp_users.results.store import load_result
 
@@ -287,3 +287,10 @@ def test_a_store_that_is_seen_to_be_up_is_not_blamed_for_a_silent_driver():
     result = recorded("dns")
     result.installation.workloads.append(recorded("webhook").installation.workload("metadata-store"))
     assert causes_in(result) == [] and "DNS" in result.unexplained[-1] + result.unexplained[0]
+
+
+def test_a_database_that_does_not_answer_us_either_explains_timeouts():
+    result = calls_failed("timeout", "no complete reply within 15 s")
+    assert causes_in(result) == []
+    result.series["database.unanswered"] = Series(label="", points=[(1.0, 10.0, 10.0)])
+    assert causes_in(result) == ["database"]

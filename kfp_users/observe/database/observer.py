@@ -13,7 +13,12 @@ from kfp_users.observe.database.period import Period
 from kfp_users.results.database import Database
 from kfp_users.results.model import Result, Unit
 
-_SERIES: dict[str, tuple[str, Unit]] = {"database.connections": ("Database connections", "number")}
+_SERIES: dict[str, tuple[str, Unit]] = {
+    "database.connections": ("Database connections", "number"),
+    "database.unanswered": ("Wait for a query that the database never answered", "seconds"),
+}
+# A port-forward that has ended refuses at once.
+_HUNG_S = 3.0
 # The pause is random, so that it never keeps step with a load at even intervals.
 _PAUSES = (0.1, 0.5)
 # How long after its last mark a stage counts as ended.
@@ -65,6 +70,7 @@ class DatabaseObserver(Observer):
             missing["database"] = access.lacks_rights(self._address, self._reader.missing)
 
     def _sample(self, address: Address, reader: Reader) -> float:
+        began = monotonic()
         try:
             windows = self.context.measurements.stages
             stage = max(0, len(windows) - 1)
@@ -77,6 +83,8 @@ class DatabaseObserver(Observer):
             connections = self._period.sample() if self._period else reader.status()["Threads_connected"]
         except DatabaseError as error:
             if error.lost:
+                if (waited := monotonic() - began) >= _HUNG_S:
+                    self.context.record({"database.unanswered": waited}, _SERIES)
                 reader.connection = Connection(address)
             raise
         if monotonic() >= self._next_record:
