@@ -38,7 +38,7 @@ def test_stages_end_at_the_first_that_fails_and_its_probe_leaves_the_rates_alone
 def test_a_server_out_of_cpu_is_named(product, sim):
     sim.set(create_rate=5, cpu_share=0.97)
     result, finding = capacity(product, sim, 1)
-    assert finding["cause"] == "resources" and "CPU" in finding["headline"]
+    assert finding["cause"] == "resources" and "CPU" in result["causes"][0]["summary"]
     assert result["causes"][0]["component"] == "api-server"
 
 

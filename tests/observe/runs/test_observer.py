@@ -55,8 +55,8 @@ def test_refused_rights_come_with_their_commands_and_the_api_gives_the_workflow(
         master.call("stop")
         seen = master.call("evidence")
         assert [(each["step"], each["log"]) for each in seen["problems"]] == [("step", None)]
-        assert "-n a create role kfp-load-workflows --verb=list,watch" in seen["missing"]["workflows"]["fix"]
-        assert "--resource=pods/log" in seen["missing"]["logs"]["fix"]
+        assert "-n a create rolebinding kfp-load-workflows" in seen["missing"]["workflows"]["commands"][1]
+        assert "pods/log" in seen["missing"]["logs"]["commands"][0]
         assert master.call("notes") == []
 
 
