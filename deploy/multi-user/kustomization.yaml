@@ -43,18 +43,3 @@ transformers:
     target: {name: kfp-load-multi-user-read-kfp.*}
     patch: |
       - {op: replace, path: /metadata/namespace, value: kubeflow}
-  # Those for DNS and for the nodes' events belong elsewhere too.
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: dns}
-    target: {name: kfp-load-multi-user-read-dns.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: kube-system}
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: node-events}
-    target: {name: kfp-load-multi-user-read-node-events.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: default}

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/instance: multi-user
     app.kubernetes.io/component: settings
   annotations:
-    kfp-load/read-roles: default/kfp-load-multi-user-read-runs.default,kubeflow/kfp-load-multi-user-read-kfp.default,/kfp-load-multi-user-read-nodes.default,kube-system/kfp-load-multi-user-read-dns.default,default/kfp-load-multi-user-read-node-events.default,/kfp-load-multi-user-read-webhooks.default,/kfp-load-multi-user-read-api.default
+    kfp-load/read-roles: default/kfp-load-multi-user-read-runs.default,kubeflow/kfp-load-multi-user-read-kfp.default,/kfp-load-multi-user-read-nodes.default,/kfp-load-multi-user-read-webhooks.default,/kfp-load-multi-user-read-api.default
 data:
   VERSION: "0.2.0"
   INSTANCE: multi-user
@@ -280,88 +280,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: kfp-load-multi-user-read-nodes.default
-subjects:
-- kind: ServiceAccount
-  name: kfp-load-multi-user
-  namespace: default
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: kfp-load-multi-user-read-dns.default
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: multi-user
-    app.kubernetes.io/component: observer
-  annotations:
-    kubernetes.io/description: Lets kfp-load read the health of the cluster's DNS
-rules:
-- apiGroups:
-  - apps
-  resources:
-  - deployments
-  - replicasets
-  verbs:
-  - list
-- apiGroups:
-  - ""
-  resources:
-  - pods
-  - events
-  verbs:
-  - list
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: kfp-load-multi-user-read-dns.default
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: multi-user
-    app.kubernetes.io/component: observer
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: kfp-load-multi-user-read-dns.default
-subjects:
-- kind: ServiceAccount
-  name: kfp-load-multi-user
-  namespace: default
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: kfp-load-multi-user-read-node-events.default
-  namespace: default
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: multi-user
-    app.kubernetes.io/component: observer
-  annotations:
-    kubernetes.io/description: Lets kfp-load read the nodes' warnings
-rules:
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - list
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: kfp-load-multi-user-read-node-events.default
-  namespace: default
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: multi-user
-    app.kubernetes.io/component: observer
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: kfp-load-multi-user-read-node-events.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-multi-user

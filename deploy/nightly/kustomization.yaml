@@ -28,30 +28,9 @@ replacements:
     targets:
       - select: {kind: CronJob, name: kfp-load-nightly-worker}
         fieldPaths: [spec.jobTemplate.spec.completions, spec.jobTemplate.spec.parallelism]
-  - source: {kind: ServiceAccount, fieldPath: metadata.namespace}
-    targets:
-      - select: {kind: RoleBinding}
-        fieldPaths: [subjects.0.namespace]
 
 patches:
   # The master and the workers must start together.
   - target: {kind: CronJob}
     patch: |
       - {op: replace, path: /spec/schedule, value: "0 2 * * *"}
-
-transformers:
-  # `namespace` above moves every role, but those for DNS and for the nodes' events belong elsewhere.
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: dns}
-    target: {name: kfp-load-nightly-read-dns.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: kube-system}
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: node-events}
-    target: {name: kfp-load-nightly-read-node-events.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: default}

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: settings
   annotations:
-    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default,kube-system/kfp-load-nightly-read-dns.default,default/kfp-load-nightly-read-node-events.default,/kfp-load-nightly-read-webhooks.default,/kfp-load-nightly-read-api.default
+    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default,/kfp-load-nightly-read-webhooks.default,/kfp-load-nightly-read-api.default
 data:
   VERSION: "0.2.0"
   INSTANCE: nightly
@@ -241,88 +241,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: kfp-load-nightly-read-nodes.default
-subjects:
-- kind: ServiceAccount
-  name: kfp-load-nightly
-  namespace: default
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: kfp-load-nightly-read-dns.default
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: nightly
-    app.kubernetes.io/component: observer
-  annotations:
-    kubernetes.io/description: Lets kfp-load read the health of the cluster's DNS
-rules:
-- apiGroups:
-  - apps
-  resources:
-  - deployments
-  - replicasets
-  verbs:
-  - list
-- apiGroups:
-  - ""
-  resources:
-  - pods
-  - events
-  verbs:
-  - list
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: kfp-load-nightly-read-dns.default
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: nightly
-    app.kubernetes.io/component: observer
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: kfp-load-nightly-read-dns.default
-subjects:
-- kind: ServiceAccount
-  name: kfp-load-nightly
-  namespace: default
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: kfp-load-nightly-read-node-events.default
-  namespace: default
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: nightly
-    app.kubernetes.io/component: observer
-  annotations:
-    kubernetes.io/description: Lets kfp-load read the nodes' warnings
-rules:
-- apiGroups:
-  - ""
-  resources:
-  - events
-  verbs:
-  - list
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: kfp-load-nightly-read-node-events.default
-  namespace: default
-  labels:
-    app.kubernetes.io/name: kfp-load
-    app.kubernetes.io/instance: nightly
-    app.kubernetes.io/component: observer
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: kfp-load-nightly-read-node-events.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-nightly

@@ -28,24 +28,3 @@ replacements:
     targets:
       - select: {kind: Job, name: kfp-load-web-worker}
         fieldPaths: [spec.completions, spec.parallelism]
-  - source: {kind: ServiceAccount, fieldPath: metadata.namespace}
-    targets:
-      - select: {kind: RoleBinding}
-        fieldPaths: [subjects.0.namespace]
-
-transformers:
-  # `namespace` above moves every role, but those for DNS and for the nodes' events belong elsewhere.
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: dns}
-    target: {name: kfp-load-web-read-dns.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: kube-system}
-  - |
-    apiVersion: builtin
-    kind: PatchTransformer
-    metadata: {name: node-events}
-    target: {name: kfp-load-web-read-node-events.*}
-    patch: |
-      - {op: replace, path: /metadata/namespace, value: default}

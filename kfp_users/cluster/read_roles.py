@@ -8,7 +8,6 @@ from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
 from kfp_users.cluster.rbac import role_and_binding, rule
-from kfp_users.installation.reader import DNS_NAMESPACE
 from kfp_users.scenario.model import Scenario
 
 COMPONENT = "observer"
@@ -65,10 +64,6 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     ]
     roles.append(ReadRole("kfp", beside_kfp, "the settings, health, logs, CPU and memory of KFP's components", kfp))
     roles.append(ReadRole("nodes", WHOLE_CLUSTER, "the health, CPU and memory of the nodes", nodes))
-    # Not its log: a role can't be limited to CoreDNS's pods, and would open every log in that namespace.
-    dns = [rule("apps", ["deployments", "replicasets"], ["list"]), rule("", ["pods", "events"], ["list"])]
-    roles.append(ReadRole("dns", DNS_NAMESPACE, "the health of the cluster's DNS", dns))
-    roles.append(ReadRole("node-events", "default", "the nodes' warnings", [rule("", ["events"], ["list"])]))
     webhooks = [
         rule("admissionregistration.k8s.io", _WEBHOOKS, ["list"]),
         rule("", ["namespaces"], ["get"]),

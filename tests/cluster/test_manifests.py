@@ -227,7 +227,7 @@ def test_an_overlay_takes_its_settings_from_the_kustomization(overlay, tmp_path)
     assert rights(needed) == rights(objects)
     account = {key: one(objects, "ServiceAccount")["metadata"][key] for key in ("name", "namespace")}
     bound = [each["subjects"] for each in objects if each["kind"].endswith("Binding")]
-    assert bound == [[{"kind": "ServiceAccount"} | account]] * 8
+    assert bound == [[{"kind": "ServiceAccount"} | account]] * 6
     grace = "terminationGracePeriodSeconds"
     assert job["template"]["spec"][grace] >= pod(needed, "worker")["spec"][grace]
 
