@@ -100,7 +100,8 @@ def inspection_text(
     yield from _opening(inspection)
     if causes or unexplained:
         yield _heading(f"What is wrong now{mark if installation.context is not None else ''}")
-        yield from cause_lines(causes)
+        # A command must stay on one line.
+        yield from (line if line.style == "cyan" else Padding(line, 0, expand=False) for line in cause_lines(causes))
         yield from (_paragraph(text.one_line(line, 1000), 2 * bool(at)) for at, line in enumerate(unexplained))
     if inspection.faults or not (causes or unexplained or installation.context is None):
         yield from _health(inspection, mark)
