@@ -38,9 +38,9 @@ def test_each_kind_of_bad_reply_is_a_failure_of_its_own_class(product, sim):
         assert (operations[name]["ok"], operations[name]["errors"]) == (0, {error_class: 3}), name
         assert operations[name]["latency_ms"] is None and operations[name]["failed_latency_ms"]["count"] == 3
     sent = sim.counts() - before
-    # Polling, and the check of the login after a refusal, use these two routes as well.
-    counted = [name for name in planted if name not in ("get_run", "list_experiments")]
-    assert [sent[routes.get(name, name)] for name in counted] == [3] * 7
+    # Polling, the check of the login and the heartbeat use these routes as well.
+    counted = [name for name in planted if name not in ("get_run", "list_experiments", "create_experiment")]
+    assert [sent[routes.get(name, name)] for name in counted] == [3] * 6
 
 
 @pytest.mark.parametrize("kind", ["create_then_error", "create_then_hang"])
