@@ -19,7 +19,7 @@ from kfp_users.results.signs import Message, Signs
 # A list that takes longer is slow for someone at the UI.
 SLOW_LIST_SECONDS = 1.0
 # Seconds after which a message that was not repeated, and a restart, no longer count as going on.
-_LATELY, SETTLED_S = 120.0, 60.0
+_LATELY, _SETTLED = 120.0, 60.0
 
 
 class Samples(NamedTuple):
@@ -157,7 +157,11 @@ def case_now(inspection: Inspection) -> Case:
     )
 
 
+def keeps_recurring(message: Message) -> bool:
+    return message.count > 1 and message.last_at >= -_SETTLED
+
+
 def _is_unsettled(restart: Fault, messages: Sequence[Message]) -> bool:
     """Components restart while those that they need come up. One that has been ready since is well."""
     ends = (each.last_at for each in messages if (each.role, each.source) == (restart.role, "previous log"))
-    return restart.reason == "OOMKilled" or max(ends, default=-inf) >= -SETTLED_S
+    return restart.reason == "OOMKilled" or max(ends, default=-inf) >= -_SETTLED

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kfp_users.diagnose import wording
-from kfp_users.diagnose.case import SETTLED_S, Case, case_now, case_of
+from kfp_users.diagnose.case import Case, case_now, case_of, keeps_recurring
 from kfp_users.diagnose.checks import check
 from kfp_users.diagnose.descend import Trail, descend
 from kfp_users.diagnose.hints import hint_for
@@ -118,7 +118,7 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     # Words that are known also settle an owner who was only a suspect.
     words = [
         *trail.words,
-        *(each.text for each in case.said_by(trail.root) if settled or (each.count > 1 and each.last_at >= -SETTLED_S)),
+        *(each.text for each in case.said_by(trail.root) if settled or keeps_recurring(each)),
     ]
     words += [wording.state_words(symptom)] * settled
     hint = hint_for(trail.root, wording.name_of(trail.root, symptom), words) if settled or words else None

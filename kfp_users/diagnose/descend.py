@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kfp_users.diagnose.case import SETTLED_S, Case
+from kfp_users.diagnose.case import Case, keeps_recurring
 from kfp_users.diagnose.locate import BROKEN, Symptom
 from kfp_users.installation.table import PARTS, RUN_POD_CALLS, behind
 from kfp_users.results.model import Component
@@ -67,7 +67,7 @@ def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:
     """Any busy system logs a stray error. A limit that holds a run needs no other explanation."""
     if not (symptom.effect or symptom.problem or symptom.error):
         # Nothing else is known to be wrong, so it must be going on now.
-        return message.source == "previous log" or (message.count > 1 and message.last_at >= -SETTLED_S)
+        return message.source == "previous log" or keeps_recurring(message)
     held = symptom.problem is not None and not symptom.problem.has_failed and not symptom.waited
     about_it = own and symptom.severity >= BROKEN and message.new and message.level == "error"
     return not held and (about_it or message.count > 1 or message.source == "previous log")
