@@ -15,7 +15,7 @@ from kfp_users.diagnose.specialists import SPECIALISTS
 from kfp_users.diagnose.stage import Stage, wrong_stages
 from kfp_users.installation.table import PARTS, behind, title
 from kfp_users.results.installation import Inspection
-from kfp_users.results.model import Cause, Result
+from kfp_users.results.model import Cause, Component, Result
 
 _MOST_CAUSES = 4
 
@@ -83,27 +83,29 @@ def _is_incidental(link: _Link, links: Sequence[_Link], symptoms: Sequence[Sympt
 def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
     trail = descend(case, symptom)
     suspects = behind(trail.root) if trail.root and trail.named else symptom.suspects
-    # What is slow on the way makes calls pile up at its end. Elsewhere, only the trail's end can be at fault.
-    asked = [
-        name for name in PARTS if name in suspects or name == "node" or (symptom.waited and name in symptom.suspects)
-    ]
-    told = replace(symptom, words=trail.words)
-    reasons = [
-        each for name in asked for each in check(case, name, told) if name in suspects or each.kind == "resources"
-    ]
-    reasons += [each for name in asked for find in SPECIALISTS.get(name, ()) for each in find(case, told)]
-    reasons.sort(key=lambda each: -each.strength)
-    if reasons and (reasons[0].strength >= LIKELY or not trail.named or reasons[0].component == trail.root):
-        others = reasons[1:2] if symptom.severity == SLOW and reasons[0].strength < 1 else []
-        for reason in [reasons[0], *(each for each in others if each.strength >= LIKELY)]:
-            yield _Link(
-                symptom,
-                trail if reason.component in suspects else Trail(None, False, ()),
-                reason,
-                reason.strength == LAST_RESORT,
-            )
+    reasons = _reasons(case, replace(symptom, words=trail.words), suspects)
+    first = next(iter(reasons), None)
+    # A faint reason doesn't overrule the component that the words name.
+    if first and (first.strength >= LIKELY or not trail.named or first.component == trail.root):
+        # Slowness may have two causes at once.
+        has_second = symptom.severity == SLOW and first.strength < 1
+        for reason in [first, *(each for each in reasons[1:2] if has_second and each.strength >= LIKELY)]:
+            followed = trail if reason.component in suspects else Trail(None, False, ())
+            yield _Link(symptom, followed, reason, weak=reason.strength == LAST_RESORT)
     elif trail.root:
         yield from _by_its_words(case, symptom, trail)
+
+
+def _reasons(case: Case, symptom: Symptom, suspects: Sequence[Component]) -> list[Reason]:
+    """The strongest first."""
+    # What is short of something on the way makes calls pile up at the trail's end.
+    on_the_way = {"node", *(symptom.suspects if symptom.waited else ())}
+    asked = [name for name in PARTS if name in suspects or name in on_the_way]
+    found = [
+        each for name in asked for each in check(case, name, symptom) if name in suspects or each.kind == "resources"
+    ]
+    found += [each for name in asked for find in SPECIALISTS.get(name, ()) for each in find(case, symptom)]
+    return sorted(found, key=lambda each: -each.strength)
 
 
 def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]:

@@ -1,4 +1,4 @@
-"""The questions that every component is asked: is it up, and is it short of CPU, memory, disk or time."""
+"""The questions that every component is asked: is it up and reachable, or short of CPU, memory, disk or time."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,7 @@ _BRIEF = 4
 # Kubernetes' own objective for a request.
 _SLOW_REQUEST_S = 1.0
 _MISSED_PROBES = ("NotReady", "NoEndpoints")
-_BUSY_NODE = 0.6
+_BUSY_NODE, _AFTER_NODE = 0.6, 0.55
 
 
 def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
@@ -28,6 +28,7 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
     else:
         yield from _outage(case, component, lookups_failed=any("lookup " in line for line in symptom.words))
     yield from _full_disks(case, component)
+    yield from _paths(case, component, symptom)
     if component == "control-plane":
         yield from _control_plane(case, symptom)
     if component == "admission":
@@ -158,6 +159,34 @@ def _full_disks(case: Case, component: Component) -> Iterator[Reason]:
             yield Reason(component, "resources", f"{title(component)} ran out of disk", advice, 1.5, evidence)
 
 
+def _paths(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
+    """A hop is at fault only where the next one works, since a NetworkPolicy may keep us from all of them."""
+    paths = case.signs.paths or []
+    if component == "dns" and paths and all(each.resolves is False for each in paths):
+        evidence = [f"The names of these Services did not resolve: {', '.join(each.service for each in paths)}."]
+        advice = "Check that CoreDNS is up, that its Corefile serves the cluster's zone, and that port 53 is open."
+        yield Reason("dns", "unavailable", "The cluster's DNS doesn't resolve KFP's names", advice, 1.2, evidence)
+    for path in (each for each in paths if each.role == PARTS[component].role):
+        service, name = f"Service {path.service}", PARTS[component].title
+        look = [kubectl_command(case.installation.context, path.namespace, "describe", f"service/{path.service}")]
+        if path.at_pod == "answered" and path.at_service in ("refused", "unreachable"):
+            evidence = [f"Its port {path.port} was {path.at_service}, while the pod of {name} answered."]
+            advice = "Look at kube-proxy, or what replaces it, on the nodes: its rules may be stale. Restart it."
+            yield Reason("node", "unavailable", f"The {service} doesn't lead to its pod", advice, 1.2, evidence)
+        elif path.other_port:
+            what = f"The {service} leads to port {path.target_port}, where {name} doesn't listen"
+            evidence = [f"Its pod refused that port, and answered on port {path.other_port}."]
+            yield Reason(component, "unavailable", what, "Correct the Service's targetPort.", 1.2, evidence, look=look)
+        elif path.at_pod == "silent" and symptom.waited:
+            yield _hung(component, f"Its pod accepted a connection to port {path.target_port}, and then said nothing.")
+
+
+def _hung(component: Component, evidence: str) -> Reason:
+    """A saturated node would cause this too."""
+    advice = "Look at its process and at its volume, and restart it if it hangs."
+    return Reason(component, "unavailable", f"{title(component)} stopped answering", advice, _AFTER_NODE, [evidence])
+
+
 def _node(case: Case, symptom: Symptom) -> Iterator[Reason]:
     if symptom.owner in ("node", "scheduler"):
         for fault in case.faults_of("node", "down", "degraded")[:1]:
@@ -187,9 +216,7 @@ def _out_of_cpu(busy: list[Samples]) -> Reason | None:
 def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
     """Whatever slows the database's machine slows its statements, so that comes first."""
     if symptom.waited and (waits := case.series.get("database.unanswered")):
-        evidence = [f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}."]
-        advice = "Look at MySQL's process and at its volume, and restart it if it hangs."
-        yield Reason("database", "unavailable", "The database stopped answering", advice, _BUSY_NODE - 0.05, evidence)
+        yield _hung("database", f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}.")
     for slowest in slow_in_the_database(case, symptom)[:1]:
         advice = "Look at the CPU and the disk of the database's machine, or store fewer runs."
         evidence = [statement_line(slowest), *plan_lines(slowest)]
@@ -205,7 +232,7 @@ def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
     if symptom.waited and slowest >= _SLOW_REQUEST_S:
         # A saturated node under it, or a webhook, would cause this too.
         evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]
-        yield Reason("control-plane", "resources", f"{name} was slow", advice, _BUSY_NODE - 0.05, evidence)
+        yield Reason("control-plane", "resources", f"{name} was slow", advice, _AFTER_NODE, evidence)
 
 
 def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:

@@ -102,6 +102,9 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
     )
     if _NO_CLAIM.search(problem.message) and not (problem.driver or problem.built_in):
         return replace(symptom, owner="step", calls=())
+    if problem.state == "Pending" and problem.node:
+        # It has been placed, and the kubelet has not taken it up.
+        return replace(symptom, owner="node")
     if symptom.owner:
         return symptom
     if problem.state == states.NO_NEWS:

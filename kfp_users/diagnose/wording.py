@@ -12,6 +12,7 @@ from kfp_users.diagnose.statements import statement_line
 from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, title
 from kfp_users.results.installation import kubectl_command
 from kfp_users.results.model import Cause, Component
+from kfp_users.results.run_evidence import RUNNING
 from kfp_users.results.signs import Edit, Message
 
 _MOST_QUOTED, _LOG_LINES = 2, 3
@@ -66,6 +67,8 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     if up := [name for name in reversed(worst.suspects) if (found := case.workload(name)) and found.pods]:
         cpu = ", and within their CPU limits" * any(case.samples(name, "cpu") for name in up)
         lines.append(f"These were up{cpu}: {_titles(up, 'and')}.")
+    if well := [OF_ROLE[each.role] for each in case.signs.paths or () if each.at_service == "answered"]:
+        lines.append(f"These answered kfp-load at their Services: {_titles(sorted(well), 'and')}.")
     if case.slow_seconds and (load := case.database_load) and load.statements:
         lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
     said = [each for name in reversed(worst.suspects) for each in case.said_by(name)[:1] if each.new]
@@ -74,6 +77,11 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
         return [*lines, "Next: no run had waited for unusually long, so give them more time with `drain`."]
     if result and (missing := result.most_needed_access):
         return [*lines, f"Next: more evidence may tell. {missing.why.rstrip('.')}. {missing.fix}".strip()]
+    if result and case.signs.paths is None and worst.problem and worst.problem.state == RUNNING:
+        return [
+            *lines,
+            "Next: repeat it with `kfp-load cluster run`, which tries KFP's names and Services from inside.",
+        ]
     if worst.owner and worst.problem:
         return [*lines, f"Next: look at {PARTS[worst.owner].title}. {PARTS[worst.owner].advice}"]
     return [*lines, "Next: read the logs of these components from that time. The report's timeline shows their load."]

@@ -25,6 +25,7 @@ _MAX_PAGES = 4
 _MAX_NAMESPACES = 5
 # Kubernetes and the kernel each round a start time down to a second.
 _SAME_START_S = 2.5
+_BY_SERVICE = "the host is its Service"
 
 
 class Location(Struct, frozen=True, kw_only=True):
@@ -34,6 +35,8 @@ class Location(Struct, frozen=True, kw_only=True):
     namespace: str = ""
     # What shows that this KFP is the server under test.
     proof: str | None = None
+    # Whether this process is on the cluster's own network.
+    inside: bool = False
     argo: WorkloadObject | None = None
     # Whether every Deployment in the cluster was seen.
     searched_everywhere: bool = False
@@ -85,6 +88,7 @@ def locate(source: Source, server: KfpServer, run_namespaces: Sequence[str]) -> 
         candidates=candidates,
         namespace=namespace,
         proof=proof,
+        inside=proof is not None and (not source.kube.context or proof.startswith(_BY_SERVICE)),
         argo=controllers[0] if len(controllers) == 1 else None,
         searched_everywhere=everywhere,
         not_installed=not_installed,
@@ -150,7 +154,7 @@ def _prove(
             own = [each for each in fronts if each.metadata.namespace == name]
             for service in source.items("services", name, Service) or ():
                 if addresses & set(service.spec.cluster_ips) and any(map(service.selects, own)):
-                    return name, f"the host is its Service {service.metadata.name}"
+                    return name, f"{_BY_SERVICE} {service.metadata.name}"
     with suppress(CallFailed):
         if started := total(server.scrape().decode(errors="replace"), "process_start_time_seconds"):
             matching = [name for name in checked if _started_at(source, name, fronts, started)]

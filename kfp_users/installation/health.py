@@ -183,11 +183,7 @@ def _is_overdue(pod: Pod, now: datetime) -> bool:
 def _service_faults(snapshot: Snapshot) -> Iterator[Fault]:
     if snapshot.endpoint_slices is None:
         return
-    serving = {
-        each.metadata.labels.get("kubernetes.io/service-name")
-        for each in snapshot.endpoint_slices
-        if any(endpoint.conditions.ready is not False for endpoint in each.endpoints or ())
-    }
+    serving = {each.service for each in snapshot.endpoint_slices if each.ready}
     for role, service in snapshot.backends.items():
         if service.spec.type != "ExternalName" and service.metadata.name not in serving:
             yield _service_fault(role, service, "NoEndpoints", "The Service has no ready endpoint")

@@ -112,6 +112,10 @@ class Volume(_Json, frozen=True):
     empty_dir: dict[str, str] | None = None
 
 
+class ContainerPort(_Json, frozen=True):
+    container_port: int
+
+
 class Container(_Json, frozen=True):
     name: str = ""
     image: str = ""
@@ -121,6 +125,7 @@ class Container(_Json, frozen=True):
     env_from: list[EnvFrom] = []
     resources: Resources = field(default_factory=Resources)
     volume_mounts: list[Mount] = []
+    ports: list[ContainerPort] = []
     restart_policy: str = ""
 
 
@@ -179,7 +184,13 @@ class Pod(_Json, frozen=True):
         return self.status.init_container_statuses + self.status.container_statuses
 
 
+class ServicePort(_Json, frozen=True):
+    name: str = ""
+    port: int = 0
+
+
 class ServiceSpec(_Json, frozen=True):
+    ports: list[ServicePort] = []
     type: str = "ClusterIP"
     selector: dict[str, str] = {}
     cluster_ips: list[str] = field(default_factory=list, name="clusterIPs")
@@ -200,12 +211,22 @@ class EndpointConditions(_Json, frozen=True):
 
 
 class Endpoint(_Json, frozen=True):
+    addresses: list[str] = []
     conditions: EndpointConditions = EndpointConditions()
 
 
 class EndpointSlice(_Json, frozen=True):
     metadata: Metadata
     endpoints: list[Endpoint] | None = None
+    ports: list[ServicePort] | None = None
+
+    @property
+    def service(self) -> str:
+        return self.metadata.labels.get("kubernetes.io/service-name", "")
+
+    @property
+    def ready(self) -> list[Endpoint]:
+        return [each for each in self.endpoints or () if each.conditions.ready is not False]
 
 
 class WrittenFields(_Json, frozen=True):

@@ -53,6 +53,7 @@ class Reader:
             self._searches.append(run_namespaces)
         namespace = self.location.namespace
         snapshot = Snapshot(namespace=namespace, context=self._source.kube.context, kubernetes_version=self._version)
+        snapshot.inside = self.location.inside
         if namespace:
             self._read_components(snapshot)
         snapshot.quotas, snapshot.quotas_unread = self._read_quotas(run_namespaces or list(filter(None, [namespace])))

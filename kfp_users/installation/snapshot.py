@@ -38,6 +38,8 @@ class Snapshot(Struct, kw_only=True):
 
     namespace: str = ""
     context: str = ""
+    # Whether this process is on the cluster's own network.
+    inside: bool = False
     kubernetes_version: str | None = None
     components: list[Component] | None = None
     # The roles that no workload in the whole cluster has.

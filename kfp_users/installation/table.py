@@ -27,6 +27,8 @@ class Part(NamedTuple):
     # Patterns of how its callers' errors name it: by its usual Service, and by its port or its protocol's words.
     services: str = ""
     errors: str = ""
+    # The usual port of that Service, for the runs' pods.
+    port: int | None = None
 
 
 # A component comes before all that call it, so of two that an error names, the first is nearer the root.
@@ -41,7 +43,8 @@ PARTS: dict[Component, Part] = {
             *("FailedAttachVolume", "Evicted", "ContainerStatusUnknown"),
         ),
         times=("pod_overhead", pods.STARTING, pods.REPORTING),
-        errors=r"\bEvicted\b|node was low on|[Nn]ode (is )?shut(ting )?down|NodeLost|OutOf(cpu|memory|pods)",
+        errors=r"\bEvicted\b|node was low on|[Nn]ode (is )?shut(ting )?down|NodeLost|OutOf(cpu|memory|pods)"
+        r"|Eviction API: |Taint manager: ",
     ),
     "dns": Part(
         "the cluster's DNS",
@@ -91,6 +94,7 @@ PARTS: dict[Component, Part] = {
         role="database",
         names=r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy",
         services=r"mysql|mariadb[\w-]*",
+        port=3306,
         # A statement that doesn't fit the schema or the data (SQLSTATE 42S, 22 and 23) is its sender's.
         errors=r"Error \d{4}(:| \((?!42S|2[23]))|mysql_\w+ (failed|aborted)|MySQL server|:3306\b"
         r"|driver: bad connection|invalid connection",
@@ -102,6 +106,7 @@ PARTS: dict[Component, Part] = {
         role="object-store",
         names=r"minio(-.+)?|seaweedfs",
         services=r"minio[\w-]*|seaweedfs",
+        port=9000,
         errors=r"failed to (put|get) file|(Put|Get|Head)Object|ListObjects|blob \(|[Bb]ucket\b"
         r"|[Oo]bject ?[Ss]tor(e|age)"
         r"|(up|down)load\w* (output |input )?artifact|SignatureDoesNotMatch|InvalidAccessKeyId|minio-artifact",
@@ -117,6 +122,7 @@ PARTS: dict[Component, Part] = {
         names=r"metadata-grpc(-deployment|-server|-service)?|ds-pipeline-metadata-grpc-.+",
         images=r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
         services=r"[\w-]*metadata-grpc[\w-]*",
+        port=8080,
         errors=r"(MLMD|(Get|Put)(Context|Execution|Artifact|Parent|Events)\w*).*rpc error",
     ),
     "api-server": Part(
@@ -130,6 +136,7 @@ PARTS: dict[Component, Part] = {
         names=r"(.+-)?ml-pipeline|ds-pipeline-(?!metadata|visualization|persist|scheduled|workflow|ui-).+",
         images=r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
         services=r"ml-pipeline",
+        port=8887,
         errors=r":888[78]\b",
     ),
     "scheduler": Part(
@@ -140,6 +147,7 @@ PARTS: dict[Component, Part] = {
         calls=("control-plane",),
         states=("Unschedulable", "SchedulingGated", "Pending"),
         times=("scheduling", pods.SCHEDULING),
+        errors="preempting to accommodate",
     ),
     "workflow-controller": Part(
         "Argo's controller",

@@ -165,9 +165,7 @@ def _read_signs(
         # What is timed goes first, so that reading the rest doesn't slow it.
         at_once([probe], _SIGNS_TIMEOUT / 2)
         gevent.sleep(_LISTS_START)
-        reads = [read_runs, measure, count_twice, plane.check, collector.read_logs, collector.read_events]
-        reads += [collector.read_workloads, collector.read_config_maps, collector.read_webhooks, collector.read_volumes]
-        at_once(reads, _SIGNS_TIMEOUT)
+        at_once([read_runs, measure, count_twice, plane.check, *collector.readings()], _SIGNS_TIMEOUT)
 
     at_once([time_lists, read_cluster], None)
     if inspection.api_error or any(each.error for each in inspection.lists):

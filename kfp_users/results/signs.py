@@ -1,4 +1,4 @@
-"""What the components themselves showed: their logs, Warning events, changes, webhooks and volumes.
+"""What the components themselves showed: their logs, Warning events, changes, webhooks, volumes and Services.
 
 A `role` is a workload's, or "node". Times are on the test's clock; for `inspect`, 0 is now. None means "not read".
 """
@@ -80,6 +80,27 @@ class Volume(Struct, kw_only=True):
     free_inodes: int | None = None
 
 
+# "silent": the connection was accepted, and nothing came of it.
+Answer = Literal["answered", "silent", "refused", "unreachable"]
+
+
+class Path(Struct, kw_only=True):
+    """The way to a component, tried once from inside the cluster after the load."""
+
+    role: str
+    service: str
+    namespace: str
+    # The Service's port, and the pod's to which it leads.
+    port: int
+    target_port: int
+    # Whether the cluster's DNS gave the Service's address.
+    resolves: bool | None
+    at_service: Answer
+    at_pod: Answer
+    # Where the pod refused: another of its ports, which answered.
+    other_port: int | None = None
+
+
 class Signs(Struct, kw_only=True):
     # The roles whose logs were read.
     logs_read: list[str] = []
@@ -87,5 +108,6 @@ class Signs(Struct, kw_only=True):
     edits: list[Edit] = []
     webhooks: list[Webhook] | None = None
     volumes: list[Volume] | None = None
+    paths: list[Path] | None = None
     # Those of the control plane's own health checks that failed, such as etcd, with the reason that it gave.
     failed_checks: dict[str, str] | None = None

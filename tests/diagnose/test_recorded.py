@@ -12,9 +12,10 @@ from kfp_users.diagnose import causes, hints
 from kfp_users.diagnose.causes import add_causes
 from kfp_users.results.database import Statement
 from kfp_users.results.fix import Change
-from kfp_users.results.installation import Fault, Inspection
+from kfp_users.results.installation import Fault, Inspection, Quota
 from kfp_users.results.model import Judgement, Series
 from kfp_users.results.signs import Message
+from kfp_users.results.signs import Path as Way
 from kfp_users.results.store import load_result
 
 RECORDED = Path(__file__).with_name("recorded")
@@ -294,3 +295,53 @@ def test_a_database_that_does_not_answer_us_either_explains_timeouts():
     assert causes_in(result) == []
     result.series["database.unanswered"] = Series(label="", points=[(1.0, 10.0, 10.0)])
     assert causes_in(result) == ["database"]
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ({}, []),
+        ({"resolves": False}, ["dns"]),
+        ({"at_service": "unreachable"}, ["node"]),
+        ({"at_service": "silent", "at_pod": "silent"}, ["metadata-store"]),
+        ({"at_service": "refused", "at_pod": "refused", "other_port": 8081}, ["metadata-store"]),
+        # As when a NetworkPolicy keeps us out.
+        ({"at_service": "refused", "at_pod": "refused"}, []),
+        ({"at_service": "unreachable", "at_pod": "unreachable", "resolves": None}, []),
+    ],
+)
+def test_a_silent_driver_is_put_down_to_the_hop_that_fails_while_the_next_works(found, expected):
+    result = recorded("dns")
+    result.installation.workloads.append(recorded("webhook").installation.workload("metadata-store"))
+    well = {"resolves": True, "at_service": "answered", "at_pod": "answered", "port": 8080, "target_port": 8080}
+    result.signs.paths = [Way(role="metadata-store", service="metadata", namespace="kubeflow", **well | found)]
+    assert causes_in(result) == expected
+
+
+@pytest.mark.parametrize(("node", "component"), [("", "scheduler"), ("a", "node")])
+def test_a_pending_pod_is_its_nodes_once_it_has_one(node, component):
+    result = recorded("schedulername")
+    result.run_problems[0].node = node
+    assert causes_in(result) == [component]
+
+
+@pytest.mark.parametrize(
+    ("why", "expected"),
+    [
+        ("default-scheduler: preempting to accommodate a higher priority pod", ["scheduler"]),
+        ("Eviction API: evicting", ["node"]),
+        ("pod deleted", []),
+    ],
+)
+def test_a_deleted_pod_is_put_down_to_whoever_says_that_it_did_that(why, expected):
+    result = step_failed("PodDeleted", why)
+    result.run_problems[0].container, result.run_problems[0].exit_code = "", None
+    assert causes_in(result) == expected
+
+
+@pytest.mark.parametrize(("used", "expected"), [("1", []), ("2", ["quota"])])
+def test_inspect_names_a_quota_that_has_no_room_for_the_next_run(used, expected):
+    inspection = msgspec.json.decode((RECORDED / "inspected/healthy.json").read_bytes(), type=Inspection)
+    resource = "count/workflows.argoproj.io"
+    inspection.installation.quotas = [Quota(namespace="a", name="q", hard={resource: "2"}, used={resource: used})]
+    assert [cause.component for cause in causes.causes_now(inspection)[0]] == expected

@@ -70,7 +70,7 @@ def test_time_charts_zoom_together_and_follow_the_chosen_operation(tab, tmp_path
     assert plots.first.evaluate("plot => plot.data[0].y[0]") == 30
     assert ranges() == {(start, end)}
 
-    plots.first.dblclick(position={"x": 400, "y": 90})
+    plots.first.dblclick(position={"x": 400, "y": 90}, delay=400)
     page.locator("#over-time .xtick text", has_text="60 s").last.wait_for()
     assert ranges() == {(0, 60)}
     assert tab.errors == []

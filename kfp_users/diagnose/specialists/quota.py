@@ -9,10 +9,12 @@ from kfp_users.diagnose.reason import Reason, raised, setting
 from kfp_users.results.installation import parse_quantity
 
 _QUOTA = re.compile(r"(?:exceeded|failed) quota: ([\w.-]+)(?:.*limited: ([\w./=,-]+))?")
+_COUNTED = {"pods", "count/pods", "count/workflows.argoproj.io"}
 
 
 def used_up(case: Case, symptom: Symptom) -> Iterator[Reason]:
-    if not (found := next(filter(None, map(_QUOTA.search, symptom.words)), None)):
+    words = [*symptom.words, *(() if case.stage else _refusals_to_come(case))]
+    if not (found := next(filter(None, map(_QUOTA.search, words)), None)):
         return
     name, limited = found[1], (found[2] or "").rstrip(".,")
     if not limited:
@@ -27,6 +29,14 @@ def used_up(case: Case, symptom: Symptom) -> Iterator[Reason]:
     advice = "Raise that quota's " + " and ".join(f"{resource} (now {amount})" for resource, amount in hard.items())
     what = f"The ResourceQuota {name} ({limited}) was used up"
     yield Reason("quota", "configured limit", what, f"{advice}.", symptom.share, remedy=setting(case, "quota", more))
+
+
+def _refusals_to_come(case: Case) -> Iterator[str]:
+    """A run that a quota refused leaves nothing for `inspect` to find."""
+    for quota in (each for each in case.installation.quotas or () if not each.scoped):
+        for resource in _COUNTED & quota.hard.keys() & quota.used.keys():
+            if (parse_quantity(quota.used[resource]) or 0) >= (parse_quantity(quota.hard[resource]) or 0):
+                yield f"exceeded quota: {quota.name}, limited: {resource}={quota.hard[resource]}"
 
 
 def _raised(amount: str) -> int | str:

@@ -14,6 +14,7 @@ from kfp_users.observe.signs.edits import EARLIER_S, Edits
 from kfp_users.observe.signs.events import Events
 from kfp_users.observe.signs.logs import Logs
 from kfp_users.observe.signs.messages import messages
+from kfp_users.observe.signs.paths import Paths
 from kfp_users.observe.signs.volumes import Volumes
 from kfp_users.observe.signs.webhooks import Webhooks
 from kfp_users.results.signs import Signs
@@ -37,6 +38,7 @@ class Collector:
         self.access = access = Access(kube)
         self.control_plane = ControlPlane(access)
         self.logs = Logs(access, redact, began, unix_time)
+        self.paths = Paths(in_a_pod=not kube.context)
         self._events = Events(access, redact, began)
         self._edits = Edits(access, redact, began - EARLIER_S)
         self._webhooks, self._volumes = Webhooks(access), Volumes(access)
@@ -62,6 +64,14 @@ class Collector:
     def read_volumes(self) -> None:
         self._volumes.read(self._components, list(dict.fromkeys([*self._nodes, *sorted(self.run_nodes)]))[:MAX_NODES])
 
+    def read_paths(self) -> None:
+        self.paths.read(self.snapshot)
+
+    def readings(self) -> list[Callable[[], None]]:
+        """The readings that a last look makes, beside that of the counters."""
+        reads = [self.read_logs, self.read_events, self.read_workloads, self.read_config_maps, self.read_webhooks]
+        return [*reads, self.read_volumes, self.read_paths]
+
     def read_counters(self) -> None:
         self.control_plane.count(self._unix_time())
 
@@ -75,6 +85,7 @@ class Collector:
             edits=[replace(each, at=round(each.at - zero, 3)) for each in edits],
             webhooks=self._webhooks.counted(counts),
             volumes=self._volumes.found,
+            paths=self.paths.found,
             failed_checks=None if checks is None else dict(checks),
         )
 

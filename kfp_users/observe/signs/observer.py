@@ -34,8 +34,7 @@ class SignObserver(Observer):
 
     def stop(self) -> None:
         if collector := self._renewed():
-            reads = [collector.read_logs, collector.read_events, collector.read_workloads, collector.read_config_maps]
-            at_once([*reads, collector.read_webhooks, collector.read_volumes, collector.read_counters], _LAST_S)
+            at_once([*collector.readings(), collector.read_counters], _LAST_S)
             if counts := collector.control_plane.between:
                 middle = max(self.context.now() - counts.seconds / 2, 0.0)
                 self.context.record(collector.control_plane.figures(), SERIES, middle)
@@ -65,6 +64,7 @@ class SignObserver(Observer):
     def _begin(self) -> None:
         while (collector := self._renewed()) is None:
             gevent.sleep(INTERVAL)
+        self.context.greenlets.spawn(collector.paths.check_resolver, collector.snapshot)
         repeat = self.context.repeat
         repeat("The components' logs", partial(self._follow, collector))
         repeat("The components' events", partial(self._every, _EVENTS_S, collector.read_events))

@@ -125,9 +125,7 @@ class Webhooks:
     def _is_serving(self, namespace: str, name: str) -> bool | None:
         right = Right("webhooks", "list", "endpointslices.discovery.k8s.io", namespace)
         slices = self._access.items(right, EndpointSlice, labelSelector=f"kubernetes.io/service-name={name}")
-        if slices is None:
-            return None
-        return any(endpoint.conditions.ready is not False for each in slices for endpoint in each.endpoints or ())
+        return None if slices is None else any(each.ready for each in slices)
 
 
 def _with_counts(hook: Webhook, counts: Counts) -> Webhook:

@@ -97,7 +97,14 @@ async function start() {
       chart.plot.on("plotly_relayout", (change) => {
         if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) zoomTo([...chart.plot.layout.xaxis.range]);
       });
+      // Plotly's own event is for a double tap. It times two clicks itself, and misses those of a slow hand or machine.
       chart.plot.on("plotly_doubleclick", () => zoomTo(null));
+      // It also covers the chart while a button is down, so the chart gets no dblclick.
+      chart.plot.addEventListener("mousedown", (event) => {
+        if (event.detail !== 2) return;
+        event.stopPropagation();
+        zoomTo(null);
+      }, true);
     }
     // Lets the browser paint and scroll between charts. Unlike a timer, it isn't slowed in a background tab.
     await new Promise((resolve) => {
