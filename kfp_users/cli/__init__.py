@@ -16,12 +16,13 @@ from kfp_users.cli.report import report
 from kfp_users.cli.run import run, worker
 from kfp_users.cli.scenarios import scenarios
 from kfp_users.cli.sim import sim
+from kfp_users.cli.tune import tune
 from kfp_users.errors import KfpLoadError
 from kfp_users.text import make_lenient
 
 
 @click.group(
-    commands=[run, worker, plan, inspect, record, scenarios, batch, report, compare, cleanup, cluster, sim],
+    commands=[run, worker, plan, inspect, record, scenarios, batch, report, compare, tune, cleanup, cluster, sim],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="kfp-load")

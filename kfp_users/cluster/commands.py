@@ -9,12 +9,12 @@ from pathlib import Path
 from kfp_users.cluster import creation, deployment, diagnosis, layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.deployment import Deployment, component, name_of
-from kfp_users.cluster.interrupts import Interrupts
 from kfp_users.cluster.layout import Object
 from kfp_users.cluster.logs import LogPrinter, Say
 from kfp_users.cluster.monitor import Monitor, NotStarted, describe
 from kfp_users.cluster.namespace import Namespace
 from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.interrupts import Interrupts
 from kfp_users.results.folder import refuse_foreign_files
 from kfp_users.results.model import EXIT_CODES
 from kfp_users.results.store import RESULT_FILE, load_result, why_not_writable

@@ -9,11 +9,11 @@ from typing import TypeVar
 
 from kfp_users.cluster import diagnosis, layout, retry
 from kfp_users.cluster.deployment import Deployment, Fetched, component, job_has_ended, name_of
-from kfp_users.cluster.interrupts import Interrupts
 from kfp_users.cluster.layout import Object
 from kfp_users.cluster.logs import LogPrinter, Say
 from kfp_users.cluster.manifests import cleanup_job
 from kfp_users.errors import KfpLoadError
+from kfp_users.interrupts import Interrupts
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.text import duration, one_line, plural
 

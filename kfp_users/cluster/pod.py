@@ -22,10 +22,10 @@ import msgspec
 from kfp_users import __version__
 from kfp_users.api.names import new_test_id
 from kfp_users.cluster import layout, result_transfer
-from kfp_users.cluster.interrupts import Interrupts
 from kfp_users.cluster.layout import Object, PodEnvironment
 from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
+from kfp_users.interrupts import Interrupts
 from kfp_users.results.locust_outputs import OUTPUT_OPTIONS
 from kfp_users.results.store import RESULT_FILE, load_result
 from kfp_users.scenario.loader import load_scenario

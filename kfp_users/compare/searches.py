@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from kfp_users import text
 from kfp_users.compare.samples import Key, Samples, pooled, samples
-from kfp_users.questions.capacity.figure import capacity_of, is_search
+from kfp_users.questions.capacity.figure import capacity_of, is_search, search_figures
 from kfp_users.results.model import Result, StageResult
 
 # A search ends when its failing rate is within this share of its sustained one.
@@ -72,7 +72,15 @@ def capacity_change(baseline: Sequence[Result], candidate: Sequence[Result], min
 
 
 def _failing_rate(result: Result) -> float:
-    return next((each.figures["failing_rate"] for each in result.findings if "failing_rate" in each.figures), inf)
+    """A search that was told not to confirm its limit has only the one that it met."""
+    figures = search_figures(result)
+    return figures.get("failing_rate") or figures.get("failed_once_rate") or inf
+
+
+def _sustained_rate(result: Result) -> float:
+    """An unconfirmed count of ends is as uncertain downwards as upwards."""
+    found, counted = capacity_of(result), search_figures(result).get("counted_rate", 0.0)
+    return max(found.rate, counted**2 / _failing_rate(result)) if found else 0.0
 
 
 def _bounds(results: Sequence[Result]) -> Bounds:
@@ -82,7 +90,7 @@ def _bounds(results: Sequence[Result]) -> Bounds:
         f"{'at least ' if limit == inf else ''}{each.load}" if each else "no sustained rate"
         for each, limit in zip(found, failing, strict=True)
     ]
-    sustained = fmean(each.rate if each else 0.0 for each in found)
+    sustained = fmean(map(_sustained_rate, results))
     load = text.one_line(" or ".join(dict.fromkeys(loads)))
     return Bounds(sustained, None if inf in failing else fmean(failing), load)
 

@@ -106,6 +106,18 @@ class Reader:
                     self.missing.add(f"SELECT ON {quoted(schema)}.*")
         return tables
 
+    def bytes_of_a_run(self, tables: Sequence[Table], run_ids: Sequence[str]) -> int | None:
+        """The mean size of the values in their rows. The tables' own sizes move only in whole pages."""
+        total = 0
+        for name, key in (("run_details", "UUID"), ("tasks", "RunUUID")):
+            table = next((each for each in tables if (each.schema, each.name) == (self._schemas[0], name)), None)
+            if not (table and run_ids and key in table.columns):
+                return None
+            size = " + ".join(f"COALESCE(LENGTH({quoted(column)}), 0)" for column in table.columns)
+            select = f"SELECT SUM({size}) FROM {quoted(table.schema, name)}".replace("%", "%%")
+            total += int(self.connection.column(f"{select} WHERE {key} IN %s", [tuple(run_ids)])[0] or 0)
+        return total // len(run_ids) or None
+
     def status(self) -> dict[str, int]:
         rows = self.connection.rows("SHOW GLOBAL STATUS WHERE variable_name IN %s", [_STATUS])
         return {row["Variable_name"]: int(row["Value"]) for row in rows}

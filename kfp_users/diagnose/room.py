@@ -33,6 +33,14 @@ class Bound(Struct, frozen=True):
     limit: str
     # One sentence.
     arithmetic: str
+    # The setting by the name that a fix uses, or the nodes' resource. It has the value `has`, of which the load
+    # `takes` this much at a multiple of 1.
+    name: str = ""
+    has: float = 0.0
+    takes: float = 0.0
+
+    def needs(self, multiple: float) -> float:
+        return self.has + self.takes * (multiple - self.multiple)
 
 
 class Room(Struct, frozen=True):
@@ -131,7 +139,9 @@ def _of_setting(
     role: Role = "api-server" if ceiling.component == "api-server" else "workflow-controller"
     if needed and (setting := installation.setting(role, ceiling.setting)):
         limit, sentence = f"{ceiling.setting} {setting.value}", f"{ceiling.arithmetic.removesuffix('.')}; {load}."
-        yield Bound(ceiling.component, ceiling.setting, ceiling.value / needed, limit, sentence)
+        multiple, has = ceiling.value / needed, parse_quantity(setting.value) or 0.0
+        name = f"{ceiling.component}/{ceiling.setting}"
+        yield Bound(ceiling.component, ceiling.setting, multiple, limit, sentence, name, has, has / multiple)
 
 
 def _of_quota(quota: Quota, runs: Sequence[Runs], share: float) -> Iterator[Bound | str]:
@@ -158,7 +168,8 @@ def _of_quota(quota: Quota, runs: Sequence[Runs], share: float) -> Iterator[Boun
             others = (quota.used_by_others or {}).get(resource, 0.0)
             multiple, sentence = _left(resource, hard, others, share * needed)
             sentence = f"The quota {name} has {sentence}{_where(share)}."
-            yield Bound("quota", name, multiple, f"quota {name} ({resource} {written})", sentence)
+            limit = f"quota {name} ({resource} {written})"
+            yield Bound("quota", name, multiple, limit, sentence, f"quota/{name}/{resource}", hard, share * needed)
 
 
 def _of_nodes(installation: Installation, runs: Sequence[Runs]) -> Iterator[Bound | str]:
@@ -182,9 +193,8 @@ def _of_nodes(installation: Installation, runs: Sequence[Runs]) -> Iterator[Boun
             multiple, sentence = _left(resource, total, others, needed)
             have = "The one usable node has" if len(usable) == 1 else f"The {len(usable)} usable nodes have"
             sentence = f"{have} {sentence}."
-            yield Bound(
-                "node", resource, multiple, f"the nodes' room ({resource} {_amount(resource, total)})", sentence
-            )
+            limit = f"the nodes' room ({resource} {_amount(resource, total)})"
+            yield Bound("node", resource, multiple, limit, sentence, resource, total, needed)
 
 
 def _usable(nodes: list[Node], resource: str) -> list[Node]:

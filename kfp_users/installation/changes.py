@@ -6,7 +6,9 @@ from functools import partial
 from math import ceil
 from typing import NamedTuple
 
-from kfp_users.installation.edits import Edit, edit_commands, name_of, on_workload, rollout_commands, until
+from msgspec import Struct
+
+from kfp_users.installation.edits import MYSQL, Edit, edit_commands, name_of, on_workload, rollout_commands, until
 from kfp_users.installation.setting_table import NUMBER, QUANTITY, SETTINGS, WHOLE
 from kfp_users.installation.sql import mysql_workload, sql_command
 from kfp_users.results.fix import Change, Fix, Value
@@ -33,11 +35,22 @@ _OWNERS = {
 }
 
 
+class Patch(Struct, kw_only=True):
+    """A change for a program to make, where a Fix is one for a person."""
+
+    changes: list[Change]
+    edits: list[Edit]
+    # Those that get new pods, and of them, those that need a restart to get any.
+    rolled: list[Workload] = []
+    restarted: list[Workload] = []
+
+
 class Remedy(NamedTuple):
     # None where the change can't be made with kubectl, or isn't known to work.
     fix: Fix | None
     # A sentence on where the change belongs, or why there is no command. It may be empty.
     note: str = ""
+    patch: Patch | None = None
 
 
 class _NoCommandError(Exception):
@@ -59,7 +72,7 @@ def change(installation: Installation, values: Mapping[str, Value], before: Mapp
         return Remedy(None, sentence[0].upper() + sentence[1:])
     commands, undo = plan.commands()
     fix = Fix(changes=plan.changes, commands=commands, undo=undo) if commands else None
-    return Remedy(fix, " ".join(dict.fromkeys(filter(None, plan.notes))))
+    return Remedy(fix, " ".join(dict.fromkeys(filter(None, plan.notes))), plan.patch() if fix else None)
 
 
 def run_sql(installation: Installation, change: tuple[str, Value, Value], statement: str, undo: str) -> Remedy:
@@ -80,11 +93,12 @@ class _Plan:
         # For each place and frame: an edit whose `new` is the frame, and the entries that go into it.
         self._entries: dict[Edit, list[tuple[Place, str | None]]] = {}
         # What follows the edits, in both directions.
-        self._restarts: list[str] = []
+        self._restarted: dict[str, Workload] = {}
         self._waits: list[str] = []
         self._rolled: dict[str, Workload] = {}
         self._sql: list[str] = []
         self._sql_undo: list[str] = []
+        self._variables: list[Edit] = []
 
     def add(self, setting: str, before: str | None) -> None:
         component, _, name = setting.partition("/")
@@ -103,15 +117,24 @@ class _Plan:
             self.changes.append(Change(setting=setting, before=_value(present), to=_value(to)))
 
     def commands(self) -> tuple[list[str], list[str]]:
-        # The last words first, so that the others stay where they are.
-        placed = sorted(self._placed(), key=lambda each: -at if isinstance(at := each.path[-1], int) else 0)
-        edits, context = self._edits + placed, self.installation.context
+        edits, context = self._all_edits(), self.installation.context
         commands = [*edit_commands(context, edits), *self._after(self._edits), *self._sql]
         back = [each.reversed() for each in reversed(edits)]
         return commands, [*self._sql_undo, *edit_commands(context, back), *self._after(back)]
 
+    def patch(self) -> Patch:
+        rolled, restarted = list(self._rolled.values()), list(self._restarted.values())
+        edits = self._all_edits() + self._variables
+        return Patch(changes=self.changes, edits=edits, rolled=rolled, restarted=restarted)
+
+    def _all_edits(self) -> list[Edit]:
+        # The last words first, so that the others stay where they are.
+        placed = sorted(self._placed(), key=lambda each: -at if isinstance(at := each.path[-1], int) else 0)
+        return self._edits + placed
+
     def _after(self, edits: list[Edit]) -> Iterator[str]:
-        yield from dict.fromkeys(self._restarts + self._waits)
+        yield from (on_workload(self.installation, each, "rollout restart") for each in self._restarted.values())
+        yield from dict.fromkeys(self._waits)
         scaled = {each.object: int(each.new or 0) for each in edits if each.form == "replicas"}
         for name, workload in self._rolled.items():
             yield from rollout_commands(self.installation, workload, scaled.get(name, workload.replicas))
@@ -196,6 +219,7 @@ class _Plan:
         limit = parse_quantity(self.values.get("database/limits.memory", workload.limits.get("memory")))
         if is_pool and limit and int(to or 0) > limit * _MAX_POOL_SHARE:
             raise _NoCommandError(f", once the memory limit of {name_of(workload)} has room for that.")
+        self._variables.append(Edit("", MYSQL, "global", (name,), before, to))
         sql = partial(sql_command, self.installation, workload)
         for commands, value in ((self._sql, to), (self._sql_undo, before)):
             commands.append(sql(f"SET GLOBAL {name} = {value}"))
@@ -216,7 +240,7 @@ class _Plan:
         if workload.ephemeral:
             raise _NoCommandError(f". There is no command: a new pod of {name_of(workload)} would start with no data.")
         if restart:
-            self._restarts.append(on_workload(self.installation, workload, "rollout restart"))
+            self._restarted[name_of(workload)] = workload
         self._rolled[name_of(workload)] = workload
         if workload.role in ("api-server", "database"):
             self.notes.append(f"This replaces the pods of {name_of(workload)}, which ends a port-forward to them.")

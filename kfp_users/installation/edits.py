@@ -9,13 +9,15 @@ from typing import NamedTuple
 from kfp_users.results.installation import Installation, Workload, kubectl_command
 
 _WAIT_S = 300
+# The object of an edit that is made in the database.
+MYSQL = "mysql"
 
 
 class Edit(NamedTuple):
     namespace: str
     # As kubectl names it.
     object: str
-    # One of Place's forms, or "limit" or "replicas".
+    # One of Place's forms, "limit" or "replicas"; in the database, "global" or "index".
     form: str
     path: tuple[str | int, ...]
     # None for nothing.

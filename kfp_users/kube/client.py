@@ -93,6 +93,11 @@ class Kube:
         """An object or a list, as JSON."""
         return self._request("GET", path, query)
 
+    def list_metadata(self, path: str, **query: str | int) -> bytes:
+        """A list whose items have only their metadata."""
+        accept = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, {JSON}"
+        return self._read(self._open("GET", path, query, {"Accept": accept}), _MAX_JSON_BYTES)
+
     def get_text(self, path: str, *, max_bytes: int = _MAX_TEXT_BYTES, **query: str | int) -> str:
         """A log, or metrics through the API server's proxy. More than `max_bytes`, once unzipped, is an error."""
         return self._read(self._open("GET", path, query, {"Accept": _TEXT}), max_bytes).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The client with the calls that change a cluster. Only `kfp-load cluster` uses it."""
+"""The client with the calls that change a cluster. Only `kfp-load cluster` and `tune` use it."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -16,6 +16,10 @@ class KubeWriter(Kube):
 
     def create(self, path: str, body: object) -> bytes:
         return self._request("POST", path, {}, body)
+
+    def replace(self, path: str, body: object) -> bytes:
+        """Fails with 409 if the object has been written since it was read."""
+        return self._request("PUT", path, {}, body)
 
     def patch(self, path: str, body: object) -> bytes:
         return self._request("PATCH", path, {}, body, "application/merge-patch+json")

@@ -15,6 +15,7 @@ from kfp_users import __version__, text
 from kfp_users.api.tasks import Task
 from kfp_users.clock import Clock
 from kfp_users.diagnose.causes import add_causes
+from kfp_users.diagnose.sizing import size_for
 from kfp_users.diagnose.waiting import waiting_note
 from kfp_users.master.options import TestOptions
 from kfp_users.observe.base import Context
@@ -185,6 +186,9 @@ class ResultBuilder:
             result.findings = list(filter(None, [self._test.question.answer(result, details)]))
         with self._optional("The diagnosis", result):
             add_causes(result)
+        with self._optional("The sizing", result):
+            target = next((each.value for each in result.scenario.gates if each.subject == "capacity"), None)
+            result.sizing = size_for(result, target) if target else None
         rule_out_pass(result, missing_answer(result))
         self.save(with_cleanup(result, cut_off=False), pages=True)
         return result

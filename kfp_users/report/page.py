@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from kfp_users import text
 from kfp_users.errors import InputError
 from kfp_users.questions.capacity.figure import found_capacity
-from kfp_users.report import explanation, words
+from kfp_users.report import cost, explanation, words
 
 TEMPLATES = Path(__file__).with_name("templates")
 # Backticks around whole words only, so that a stray one in a server's message doesn't pair with one of ours.
@@ -84,6 +84,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals["cost_words"] = cost
     environment.filters.update(
         number=text.number,
         duration=text.duration,

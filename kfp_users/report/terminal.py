@@ -11,7 +11,8 @@ from rich.text import Text
 from kfp_users import text
 from kfp_users.diagnose.waiting import requeue_sentence
 from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, rate_model
-from kfp_users.report import explanation, words
+from kfp_users.report import cost, explanation, words
+from kfp_users.results.cost import Sizing
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
 from kfp_users.results.installation import MissingAccess
@@ -98,7 +99,8 @@ def tables(result: Result) -> list[RenderableType]:
 
 def summary(result: Result, folder: Path | None) -> list[RenderableType]:
     answer = [_findings(result), _causes(result)] if found_capacity(result) else [_causes(result), _findings(result)]
-    details = (_run_times(result), _namespaces(result), _problems(result), _errors(result), _judgements(result))
+    details = [_run_times(result), _cost(result), _namespaces(result)]
+    details += [_problems(result), _errors(result), _judgements(result)]
     parts = [*_sections(answer), *tables(result), *_sections(details), Text()]
     parts += [Text(f"Note: {text.one_line(note, 600)}") for note in result.notes]
     if result.missing_access and not (result.unexplained or result.simulated):
@@ -232,6 +234,17 @@ def _breakdown(result: Result) -> Table:
     ]
     rows.append(["total", *(cell for parts in columns.values() for cell in (words.part_time(sum(parts.values())), ""))])
     return table(("where a run's time goes", *(heading for name in columns for heading in (name, ""))), rows)
+
+
+def _cost(result: Result) -> Iterator[RenderableType]:
+    yield from (Text(line) for line in cost.sentences(result.cost))
+    yield from sizing_lines(result.sizing)
+
+
+def sizing_lines(sizing: Sizing | None) -> Iterator[RenderableType]:
+    if sizing:
+        yield from (Text(), table((cost.sizing_title(sizing), "needs", "has"), cost.sizing_rows(sizing)))
+        yield Text(text.one_line(cost.sizing_basis(sizing), 1000), "dim")
 
 
 def _problems(result: Result) -> Iterator[Text]:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from kfp_users.results.cost import RunCost, Sizing
 from kfp_users.results.database import Database
 from kfp_users.results.fix import Fix
 from kfp_users.results.histogram import Histogram, Summary
@@ -424,6 +425,9 @@ class Result(Struct, kw_only=True):
     run_problems: list[RunProblem] = []
     steps: list[StepTimes] = []
     waterfalls: list[Waterfall] = []
+    cost: RunCost | None = None
+    # For the rate that `expect: capacity` asks for.
+    sizing: Sizing | None = None
     installation: Installation | None = None
     database: Database | None = None
     faults: list[Fault] = []

@@ -146,6 +146,8 @@ class Search(Struct, frozen=True, kw_only=True):
     max_scale: float = 64.0
     # The most runs that all its trials together may start.
     max_runs: int = 5000
+    # Otherwise it ends as soon as it has met a limit once.
+    confirm: bool = True
 
 
 class Expectation(Struct, frozen=True, kw_only=True):

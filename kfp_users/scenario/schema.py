@@ -254,6 +254,7 @@ def schema() -> Schema:
                     "minimum": 1,
                 },
                 "max_runs": _whole("The most runs that the search may start, those of custom operations too.", 1),
+                "confirm": {"description": "false ends the search once it has met a limit.", "type": "boolean"},
             },
         ),
         "cleanup": _choice("Whether to delete what the test created.", "always", "never"),

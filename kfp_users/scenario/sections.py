@@ -51,7 +51,11 @@ LIMIT_KEYS: Keys = {
     "polling": fields.scalar(quantities.total_rate),
     "when_full": fields.one_of("drop", "wait"),
 }
-SEARCH_KEYS: Keys = {"max_scale": _largest_scale, "max_runs": fields.whole(1, 1_000_000)}
+SEARCH_KEYS: Keys = {
+    "max_scale": _largest_scale,
+    "max_runs": fields.whole(1, 1_000_000),
+    "confirm": fields.scalar(quantities.flag),
+}
 ABORT_KEYS: Keys = {"failed": _abort_share, "after": fields.positive_seconds}
 
 

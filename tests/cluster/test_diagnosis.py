@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from kfp_users.cluster import commands, deployment, diagnosis, layout, logs, result_transfer, retry
-from kfp_users.cluster.interrupts import Interrupts
 from kfp_users.cluster.monitor import Monitor
 from kfp_users.cluster.namespace import Namespace
 from kfp_users.errors import InputError
+from kfp_users.interrupts import Interrupts
 from kfp_users.kube.client import KubeError
 from tests.cluster.support import invoke, one, render
 

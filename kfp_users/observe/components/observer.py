@@ -15,6 +15,7 @@ from kfp_users.observe.components.sources import Cost, Sources
 from kfp_users.observe.components.timeline import Timeline
 from kfp_users.results.installation import Installation
 from kfp_users.results.model import Result
+from kfp_users.scenario.operations import ADDS_RUNS, Trait
 
 MAX_NODES = 10
 # Each of the three loops pauses for the longest of these, so together they average under 3 requests a second.
@@ -23,6 +24,8 @@ _SECONDS_PER_REQUEST = 1.0
 _BYTES_PER_SECOND = 250_000
 # How long a test waits for the first sample, and for the last.
 _WAIT_S = 3.0
+# For this long, the sources' figures are mostly from before the load.
+_STILL_AT_REST_S = 4.0
 
 
 def pause_after(cost: Cost) -> float:
@@ -60,6 +63,9 @@ class ComponentObserver(Observer):
         self._update_missing_access()
         if self._sources and self.context.observations.cluster_verified:
             result.notes += gaps.interruptions(self._sources)
+            result.cost = self._timeline.totals.cost(
+                result, self._sources.capacities, self.context.observations.run_nodes
+            )
 
     def sample(self) -> Cost:
         """Reads every source once."""
@@ -92,6 +98,12 @@ class ComponentObserver(Observer):
 
     def _usage(self, sources: Sources, cost: Cost) -> None:
         sources.usage(self._components, self._nodes(), cost)
+        at_rest, nodes = self._timeline.totals.at_rest, (self._installation and self._installation.nodes) or []
+        starts_runs = self.context.scenario.lines_with(ADDS_RUNS | Trait.CUSTOM)
+        if starts_runs and not at_rest and self.context.now() < _STILL_AT_REST_S:
+            # In a small cluster, any node may get the runs' pods.
+            names = [each.name for each in nodes] if 0 < len(nodes) <= MAX_NODES else self._nodes()
+            sources.once_into(at_rest).usage(self._components, names, cost)
 
     def _throttling(self, sources: Sources, cost: Cost) -> None:
         sources.throttling(self._components, self._nodes(), cost)

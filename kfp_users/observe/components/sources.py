@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import Literal, Protocol
 from urllib.parse import quote
 
@@ -53,8 +54,14 @@ class Sources:
         self._timeline = timeline
         self._unix_time = unix_time
         self._counters = Counters()
-        self._capacities: dict[str, Capacity | None] = {}
+        self.capacities: dict[str, Capacity | None] = {}
         self._schemes: dict[str, str] = {}
+
+    def once_into(self, sink: Sink) -> "Sources":
+        """For one reading at once, which shares what is known of the sources."""
+        other = copy(self)
+        other._timeline, other._at_once = sink, True
+        return other
 
     def usage(self, found: Sequence[Component], nodes: Sequence[str], cost: Cost) -> None:
         """From metrics.k8s.io, and from the kubelets for whatever that doesn't give."""
@@ -118,10 +125,10 @@ class Sources:
                     self._timeline.add(pages.node_usage(page, node, capacity, self._counters), _KUBELET_AGE)
 
     def _capacity(self, node: str, cost: Cost) -> Capacity | None:
-        if node not in self._capacities and not self.given_up("node"):
+        if node not in self.capacities and not self.given_up("node"):
             with self._request("node", "", cost):
-                self._capacities[node] = metrics_api.node_capacity(self.kube.get(f"/api/v1/nodes/{_quote(node)}"))
-        return self._capacities.get(node)
+                self.capacities[node] = metrics_api.node_capacity(self.kube.get(f"/api/v1/nodes/{_quote(node)}"))
+        return self.capacities.get(node)
 
     def _can_proxy(self, kind: Kind, cost: Cost) -> bool:
         """Asks first, because a refused request to a kubelet looks like an attack in an audit log."""

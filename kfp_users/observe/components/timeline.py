@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 
 from kfp_users.observe.base import Context
 from kfp_users.observe.components.figures import Figure
+from kfp_users.observe.components.totals import Totals
 
 MAX_KEPT_BACK = 20_000
 
@@ -15,6 +16,7 @@ class Timeline:
         self._unix_time = unix_time
         self._kept_back: deque[tuple[float, Figure]] = deque(maxlen=MAX_KEPT_BACK)
         self._latest: dict[str, float] = {}
+        self.totals = Totals()
 
     def add(self, figures: Iterable[Figure], max_age: float) -> None:
         """`max_age` is how long the source may cache. A figure that seems older, or from the future, shows that
@@ -25,6 +27,7 @@ class Timeline:
             self._latest[figure.name] = figure.taken
             age = min(max(self._unix_time() - figure.taken, 0.0), max_age)
             at = self._context.now() - age - figure.window / 2
+            self.totals.add(figure, at + figure.window / 2)
             if at >= 0:
                 self._kept_back.append((at, figure))
         self.record()

@@ -1,6 +1,7 @@
 """Follows the database through a test, stage by stage, on one connection and with a few queries a second."""
 
 import random
+from collections import deque
 from contextlib import suppress
 from time import monotonic
 
@@ -11,7 +12,7 @@ from kfp_users.observe.base import INTERVAL, Context, Observer
 from kfp_users.observe.database import access
 from kfp_users.observe.database.period import Period
 from kfp_users.results.database import Database
-from kfp_users.results.model import Result, Unit
+from kfp_users.results.model import Result, RunRecord, Unit
 
 _SERIES: dict[str, tuple[str, Unit]] = {
     "database.connections": ("Database connections", "number"),
@@ -23,6 +24,7 @@ _HUNG_S = 3.0
 _PAUSES = (0.1, 0.5)
 # How long after its last mark a stage counts as ended.
 _STAGE_SLACK = 1.0
+_MEASURED_RUNS = 20
 
 
 class DatabaseObserver(Observer):
@@ -33,6 +35,9 @@ class DatabaseObserver(Observer):
         self._database: Database | None = None
         self._period: Period | None = None
         self._next_record = 0.0
+        # The latest runs, whose rows are measured.
+        self._succeeded: deque[str] = deque(maxlen=_MEASURED_RUNS)
+        self._run_bytes: int | None = None
 
     def start(self) -> None:
         context = self.context
@@ -49,21 +54,27 @@ class DatabaseObserver(Observer):
         address, reader = self._address, self._reader
         context.repeat("The database", lambda: self._sample(address, reader))
 
+    def run_closed(self, record: RunRecord) -> None:
+        if record.outcome == "succeeded":
+            self._succeeded.append(record.run_id)
+
     def stop(self) -> None:
         if not (self._address and (reader := self._reader)):
             return
         try:
             # The sampler may have been killed in the middle of a query, which closes the connection.
             with suppress(DatabaseError), reader.connection:
-                self._close_period(reader)
-            if self._period:
+                self._finish(reader)
+            if self._period or self._succeeded:
                 with Connection(self._address) as reader.connection:
-                    self._close_period(reader)
+                    self._finish(reader)
         except DatabaseError as error:
             self.context.note("database", f"The database's figures for the last stage are not available. {error}")
 
     def add_to(self, result: Result) -> None:
         result.database, missing = self._database, self.context.observations.missing_access
+        if result.cost:
+            result.cost.stored_bytes = self._run_bytes
         if self.context.kfp and not self._address:
             missing["database"] = access.not_set(result.installation)
         elif self._address and self._reader and self._reader.missing:
@@ -91,6 +102,12 @@ class DatabaseObserver(Observer):
             self._next_record = monotonic() + INTERVAL
             self.context.record({"database.connections": connections}, _SERIES)
         return random.uniform(*_PAUSES) - INTERVAL if self._period else _STAGE_SLACK - INTERVAL
+
+    def _finish(self, reader: Reader) -> None:
+        self._close_period(reader)
+        if self._database:
+            self._run_bytes = reader.bytes_of_a_run(self._database.tables, list(self._succeeded))
+        self._succeeded.clear()
 
     def _close_period(self, reader: Reader) -> None:
         if not (self._period and self._database):

@@ -47,6 +47,9 @@ def _range(result: Result, found: Conclusion, rates: Mapping[str, float], findin
     if not found.set_aside:
         # With a line that fails at any rate, no multiple of the whole load holds.
         finding.figures |= {f"{name}_multiple": round(scale * scenario.scale, 6) for name, scale in ends.items()}
+    if upper is None and not scenario.search.confirm:
+        once = {"counted_rate": found.counted, "failed_once_rate": found.failing}
+        finding.figures |= {name: round(sum(rates.values()) * scale, 6) for name, scale in once.items() if scale}
     if found.stage is None or not lower:
         if upper is None:
             return f"No rate was confirmed. {found.unconfirmed}".strip() if rates else ""
@@ -90,6 +93,7 @@ def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], findin
     scenario, index = result.scenario, found.failing_stage
     if bound := found.bound:
         finding.cause = "resources" if bound.component == "node" else "configured limit"
+        finding.figures["bound_multiple"] = round(bound.multiple * scenario.scale, 6)
         allowed = times(bound.multiple * scenario.scale)
         finding.advice = found.shortfall or f"For more, raise this limit of the {bound.component}: {bound.limit}."
         return f"For runs of their true length, {bound.limit} allows {allowed} this load."

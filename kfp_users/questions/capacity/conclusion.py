@@ -22,6 +22,8 @@ class Conclusion:
     failing_stage: int | None = None
     # The lowest rate that failed in that stage.
     failing: float | None = None
+    # The rate at which runs ended behind a queue, if that is what failed.
+    counted: float | None = None
     # The limit that sets the upper end, where no trial does.
     bound: Bound | None = None
     # Why the lower end is below the rate that passed.
@@ -51,6 +53,7 @@ def conclude(rates: Range, bursts: Range | None, bound: Bound | None, tested: fl
     if limiting.failed:
         found.upper, found.failing_stage = limiting.upper, limiting.failed.stage
         found.failing = limiting.upper or limiting.suspect
+        found.counted = limiting.throughput if limiting.failed.error else None
         if limiting.failed.ours:
             found.upper = None
     if found.lower and unread and tested < 1:

@@ -20,6 +20,10 @@ class Capacity(NamedTuple):
     range: str
 
 
+def search_figures(result: Result) -> dict[str, float]:
+    return result.findings[0].figures if result.findings and result.scenario.find == "capacity" else {}
+
+
 def capacity_of(result: Result) -> Capacity | None:
     figures = next((finding.figures for finding in result.findings if "stage" in finding.figures), {})
     if result.scenario.find != "capacity" or not 0 <= (index := int(figures.get("stage", -1))) < len(result.stages):

@@ -17,7 +17,7 @@ from kfp_users.questions.capacity.demand import Demand
 from kfp_users.questions.capacity.evidence import never_ended
 from kfp_users.questions.capacity.gates import gates_of, judge_gate
 from kfp_users.questions.capacity.trial_runner import CutShort, TrialRunner
-from kfp_users.questions.capacity.trials import Outcome, Range, next_step, range_of
+from kfp_users.questions.capacity.trials import Outcome, Range, has_met_a_limit, next_step, range_of
 from kfp_users.questions.capacity.wording import amount
 from kfp_users.results.forecast import smaller_history
 from kfp_users.results.health import remedy
@@ -120,6 +120,9 @@ class CapacitySearch(Question):
                 return
             outcomes.append(outcome)
             runner.report(outcome)
+            if not self.scenario.search.confirm and has_met_a_limit(outcomes):
+                self._why_top = "To confirm the limit, search without `confirm: false`."
+                return
 
     def _start(self, top: float) -> float:
         """Where the limits put the capacity, if that is below the scenario's own rates."""

@@ -180,6 +180,7 @@ class TrialRunner:
         demand = self._demand
         wanted = ceil(self._counted * ((error / _WANTED_ERROR) ** 2 - 1)) if error else 0
         fewest = max(_FEWEST_ENDS, min(wanted, 3 * self._counted, floor(demand.runs * scale * seconds / 3)))
+        fewest *= self._scenario.search.confirm
         trial, steering = demand.rising(scale, top, seconds, known=bool(error), fewest_ends=fewest)
         self._show("trial", "as many runs as KFP takes")
         if not self._test.run_trial(trial, steering):

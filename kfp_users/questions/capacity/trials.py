@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 # The search ends when the upper end is at most this many times the lower.
 NARROW, _AIM = 1.15, 1.14
+_ROUGH = 1.5
 # Arrivals are tried this far below a throughput. An upper end is at least the second factor above one.
 _BELOW, _ABOVE = 1.06, 1.03
 # In standard errors of the throughput. A capacity that is too high does more harm than a limit that is too low.
@@ -136,6 +137,13 @@ def next_step(
     was_well = len(outcomes) < 2 or outcomes[-2].passed or last.began_well
     lower = step and step.kind == "steady" and step.scale < last.scale and (last.error or last.kind == "steady")
     return step if was_well and lower else Step("check")
+
+
+def has_met_a_limit(outcomes: Sequence[Outcome]) -> bool:
+    """Enough for a rough answer: a lower end, and either a count of ends behind a queue or a failure near it."""
+    found = range_of(outcomes)
+    lower = found.lower or (found.best_effort and found.best_effort.surely)
+    return bool(lower and found.suspect and (found.throughput or found.suspect <= _ROUGH * lower))
 
 
 def _going_up(outcomes: Sequence[Outcome], found: Range, start: float, top: float, can_rise: bool) -> Step | None:
