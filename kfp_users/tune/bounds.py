@@ -48,6 +48,9 @@ BOUNDS = {
     f"{_ARGO}/DEFAULT_REQUEUE_TIME": Bounds("1s", "1m", _CALLS, ("controller_wait", "2s")),
     "database/max_connections": Bounds("100", "5000", "more memory in the database"),
     "database/innodb_buffer_pool_size": Bounds("134217728", "34359738368", "more memory in the database"),
+    # Their replicas would not share their data.
+    "database/replicas": Bounds("1", "1", "a pod"),
+    "object-store/replicas": Bounds("1", "1", "a pod"),
     "*/limits.cpu": Bounds("50m", "16", "more CPU"),
     "*/limits.memory": Bounds("64Mi", "32Gi", "more memory"),
     "*/replicas": Bounds("1", "5", "more pods of KFP's"),

@@ -12,7 +12,7 @@ from kfp_users.scenario.scaling import scaled
 from kfp_users.tune.model import Goal
 
 # Enough for a median, and the rate at which a search's load gives a run's time without a queue.
-_FEWEST_RUNS, _LIGHT_RATE = 8, 5 / 60
+_FEWEST_RUNS, _LIGHT_RATE = 12, 5 / 60
 _FIRST_RUN_S = 300.0
 
 

@@ -13,7 +13,8 @@ EXPIRED = CallFailed(AUTH, "HTTP 401: Jwt is expired", 401)
 
 
 class RandomSearch:
-    def __init__(self, seed, folder):
+    def __init__(self, seed, folder, *, factor=1, repeat=0, **scenario):
+        """`factor` is on the ceiling, and each `repeat` has other noise."""
         draw = random.Random(f"search/{seed}")
         self.kind, self.seconds = KINDS[seed % len(KINDS)], draw.uniform(5, 45)
         self.at_once = round(2 ** draw.uniform(1, 5.3))
@@ -21,6 +22,7 @@ class RandomSearch:
         self.ceiling = self.at_once / self.seconds
         first = self.ceiling * 2 ** draw.uniform(-4, 1.5)
         self.budget = draw.choice([1800, 1800, 1800, 1080, round(8 * self.seconds + 30)])
+        self.at_once, self.ceiling = self.at_once * factor, self.ceiling * factor
         self.master = FakeMaster(
             folder,
             question=question_of,
@@ -31,9 +33,13 @@ class RandomSearch:
             load={"start_run": f"{first * 60:.3f}/min"},
             limits={"active_runs": 200},
             expect={"start_run": "p95 < 1s"},
+            **scenario,
         )
         server = self.server = self.master.server
         self.noise = draw.choice([0.0, 0.1, 0.3])
+
+        for _ in range(repeat):
+            draw.seed(draw.random())
 
         def length(run):
             return self.seconds * draw.uniform(1 - self.noise, 1 + self.noise)
