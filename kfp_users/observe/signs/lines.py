@@ -10,7 +10,8 @@ import msgspec
 
 from kfp_users.results.signs import Level
 
-_GLOG = re.compile(r"([IWEF])\d{4} [\d:.]+ +\d+ \S+\] ")
+# SeaweedFS leaves out the thread and the bracket.
+_GLOG = re.compile(r"([IWEF])\d{4} [\d:.]+ +(?:\d+ \S+\]|\S+\.go:\d+) ")
 # logrus and slog; JSON; MySQL, MariaDB and CoreDNS; PostgreSQL, zap, and Python's logging.
 _LEVEL = re.compile(
     r'(?:^|\s)level=(\w+) |"(?:level|severity)": ?"(\w+)"'

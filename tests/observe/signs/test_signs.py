@@ -81,6 +81,7 @@ def lines(*said):
     [
         (f"{ERROR}boom", "error"),
         ("W0101 00:00:00.000000       1 a.go:1] boom", "warning"),
+        ("E0101 00:00:00.000000 upload.go:482 boom", "error"),
         ("I0101 00:00:00.000000       1 a.go:1] level=error boom", None),
         ("I0101 00:00:00.000000 1 request.go:7] Waited for 1.1s due to client-side throttling, boom", "warning"),
         (
