@@ -68,7 +68,7 @@ class VirtualClock:
                 timer.set()
         finally:
             greenlets, self._greenlets = self._greenlets, []
-            gevent.killall(greenlets, timeout=1)
+            gevent.killall(greenlets, timeout=30)
         for greenlet in greenlets:
             greenlet.get(block=False)
         value, error = main.value
