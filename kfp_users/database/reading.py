@@ -116,6 +116,12 @@ class Reader:
         )
         return rows[0]["n"] if rows else None
 
+    def between_statements(self) -> float | None:
+        """Seconds since the server started. Statements outside of transactions make it less than it was."""
+        total = "(SELECT SUM(sum_timer_wait) FROM performance_schema.events_{}_summary_global_by_event_name)"
+        rows = self._rows(_PERFORMANCE, f"SELECT {total.format('transactions')} - {total.format('statements')} AS time")
+        return None if not rows or rows[0]["time"] is None else float(rows[0]["time"]) / _PICOSECONDS
+
     def digests(self) -> dict[tuple[str, str], Totals]:
         rows = self._rows(
             _PERFORMANCE,

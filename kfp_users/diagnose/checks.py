@@ -7,7 +7,7 @@ from kfp_users import text
 from kfp_users.diagnose.case import Case, Samples
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
-from kfp_users.diagnose.statements import plan_lines, slow_in_the_database, statement_line
+from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
 from kfp_users.installation.table import PARTS, title
 from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
 from kfp_users.results.model import Component
@@ -162,8 +162,8 @@ def _full_disks(case: Case, component: Component) -> Iterator[Reason]:
 def _paths(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
     """A hop is at fault only where the next one works, since a NetworkPolicy may keep us from all of them."""
     paths = case.signs.paths or []
-    if component == "dns" and paths and all(each.resolves is False for each in paths):
-        evidence = [f"The names of these Services did not resolve: {', '.join(each.service for each in paths)}."]
+    if component == "dns" and (names := [each.service for each in paths if each.resolves is False]):
+        evidence = [f"The names of these Services did not resolve: {', '.join(names)}."]
         advice = "Check that CoreDNS is up, that its Corefile serves the cluster's zone, and that port 53 is open."
         yield Reason("dns", "unavailable", "The cluster's DNS doesn't resolve KFP's names", advice, 1.2, evidence)
     for path in (each for each in paths if each.role == PARTS[component].role):
@@ -217,6 +217,14 @@ def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
     """Whatever slows the database's machine slows its statements, so that comes first."""
     if symptom.waited and (waits := case.series.get("database.unanswered")):
         yield _hung("database", f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}.")
+    between = (case.database_load and case.database_load.between_statements_s) or 0.0
+    is_idle = (cpu := case.busiest("api-server", "cpu")) is not None and cpu < _AT_LIMIT / 2
+    if is_idle and not symptom.problem and between >= database_share(case, symptom) > 0:
+        what = "Statements were slow on their way between the API server and the database"
+        advice = "Bring the two closer on the network, or speed up the proxy between them."
+        evidence = [f"MySQL waited {text.duration(between)} for the next statement of open transactions."]
+        evidence += [f"The API server used only {text.number(cpu)} cores meanwhile."]
+        yield Reason("database", "resources", what, advice, 0.15, evidence)
     for slowest in slow_in_the_database(case, symptom)[:1]:
         advice = "Look at the CPU and the disk of the database's machine, or store fewer runs."
         evidence = [statement_line(slowest), *plan_lines(slowest)]

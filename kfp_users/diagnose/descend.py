@@ -12,7 +12,7 @@ from kfp_users.results.signs import Message
 
 NOT_ALLOWED = r'User \\*"([^"\\]+)\\*" cannot (\w+) resource \\*"([^"\\]+)'
 # A client's own limit names the server that it protects.
-_OWN_LIMIT = re.compile(r"client-side throttling|client rate limiter")
+OWN_LIMIT = re.compile(r"client-side throttling|client rate limiter")
 # A workload that is down for one of these reasons did not choose to be, so its log says nothing of it.
 _DOWN_FROM_OUTSIDE = ("ScaledToZero", "NotInstalled", "Deleted", "OOMKilled", "Unschedulable", "ImagePullBackOff")
 
@@ -83,7 +83,7 @@ def _named(case: Case, words: Iterable[str], among: Sequence[Component], *, in_a
 
 def _names(case: Case, component: Component, line: str) -> bool:
     errors = PARTS[component].errors
-    if _OWN_LIMIT.search(line):
+    if OWN_LIMIT.search(line):
         return False
     return bool(errors and re.search(errors, line)) or _has_address(case, component, line)
 

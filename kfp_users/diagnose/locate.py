@@ -21,6 +21,7 @@ SPOILED, BROKEN, SLOW = 4, 2, 1
 
 # The shares of a delay from which a wait or a part is looked into, and from which its owner answers for it.
 _NOTABLE, _DOMINANT = 0.2, 0.4
+_LONG_WAIT_S = 30.0
 # In these states the message says what holds the run, so no lack of CPU explains it.
 _HELD = (states.POSTPONED, states.POD_NOT_CREATED, "Unschedulable", "SchedulingGated", *PARTS["image"].states)
 _NOT_STARTED = ("StartError", "CreateContainerError", "RunContainerError")
@@ -38,6 +39,7 @@ _OVERFLOW = re.compile(r"time(d )?out|deadline ?exceeded|too many connections|ht
 # KFP's and Argo's programs mark their errors. Their other lines name every service that they use.
 _PLATFORM_ERROR = re.compile(r"[EF]\d{4} \d\d:|panic: |exec |time=\S+ level=(?i:error|fatal)|Error: ")
 _ONLY_FOLLOWS = re.compile(r"cannot save (parameter|artifact)|^Error: exit status \d+$|sub-process exited")
+_OF_A_CALL = re.compile(r"rpc error|dial |https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden|[Cc]onfig")
 _COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
 _BY_THE_LAUNCHER = re.compile(r"[IWEF]\d{4} \d\d:\S+ +\d+ \w+\.go:\d+\] ")
 _LAUNCHER_FAILED = re.compile(r"F\d{4} \d\d:\S+ +\d+ main\.go:")
@@ -147,6 +149,10 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
         return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=own_lines)
     errors = [line for line in log if _PLATFORM_ERROR.match(line) and not _ONLY_FOLLOWS.search(line)]
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
+    on_its_behalf = users or (problem.driver and problem.step not in ("", "root") and problem.container in _MAIN)
+    if on_its_behalf and not problem.built_in and errors and not any(map(_OF_A_CALL.search, errors)):
+        # The launcher and a step's driver do as the pipeline says. What fails there without any call is its own.
+        return replace(symptom, owner="step", waited=False)
     if state == states.RUNNING and not errors and not is_main:
         # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
         silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
@@ -157,10 +163,18 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
 
 def _runs(case: Case) -> Iterator[Symptom]:
     """Delays count where runs were slow, and those of one owner explain enough of that."""
-    symptoms = [of_problem(case, each) for each in case.problems if each.cut_short < each.runs or each.has_failed]
+    symptoms = [
+        of_problem(case, each)
+        for each in case.problems
+        if each.cut_short < each.runs or each.has_failed or case.mean_wait(each) >= _LONG_WAIT_S
+    ]
     for symptom in symptoms:
-        if symptom.severity == BROKEN or not case.stage:
+        if symptom.severity == BROKEN:
             yield symptom
+        elif not case.stage:
+            # Any queue holds a run for a moment.
+            is_brief = symptom.waited and symptom.problem and case.mean_wait(symptom.problem) < _LONG_WAIT_S
+            yield replace(symptom, sure=symptom.sure and not is_brief)
         elif case.stage.slow_runs:
             alike = [each for each in symptoms if (each.owner, each.severity) == (symptom.owner, SLOW)]
             if (share := case.stage.share_of_delay(each.problem for each in alike if each.problem)) >= _NOTABLE:

@@ -26,9 +26,14 @@ def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Seque
     own = [each for each in case.said_by(component) if (each.source, each.level, each.count) != ("log", "warning", 1)]
     messages = [*(each for trail in trails for each in trail.messages), *(own if reason.kind != "resources" else ())]
     evidence = [*reason.evidence, *_quoted(case, symptoms), *map(_message, messages[:_LOG_LINES])]
-    evidence += [_edit(each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
+    evidence += [_edit(case, each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
     if component == "control-plane" and (hooks := [each.name for each in case.signs.webhooks or () if not each.calls]):
         evidence.append(f"New objects also wait for these webhooks, whose time is not known: {', '.join(hooks[:5])}.")
+    changing = [
+        each.name for each in case.signs.webhooks or () if "pods" in each.resources and "mutating" in each.object
+    ]
+    if component in ("image", "scheduler") and changing:
+        evidence.append(f"These webhooks may have changed the pods: {', '.join(changing[:5])}.")
     look, workload = list(reason.look), case.workload(component)
     if workload and not (look or reason.remedy.fix or reason.remedy.note) and reason.kind in ("unavailable", "bug"):
         name = f"{workload.kind.lower()}/{workload.name}"
@@ -72,7 +77,7 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     if case.slow_seconds and (load := case.database_load) and load.statements:
         lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
     said = [each for name in reversed(worst.suspects) for each in case.said_by(name)[:1] if each.new]
-    lines += [*map(_message, said[:_LOG_LINES]), *map(_edit, case.signs.edits[:_LOG_LINES])]
+    lines += [*map(_message, said[:_LOG_LINES]), *(_edit(case, each) for each in case.signs.edits[-_LOG_LINES:])]
     if cut_short and worst.problem in cut_short:
         return [*lines, "Next: no run had waited for unusually long, so give them more time with `drain`."]
     if result and (missing := result.most_needed_access):
@@ -158,7 +163,8 @@ def _message(message: Message) -> str:
     return f"{who} {did}{times}: {message.text}"
 
 
-def _edit(edit: Edit) -> str:
-    when = f"{text.duration(round(abs(edit.at)))} {'before' if edit.at < 0 else 'into'} the test"
+def _edit(case: Case, edit: Edit) -> str:
+    since = "ago" if not case.stage else "before the test" if edit.at < 0 else "into the test"
+    when = f"{text.duration(round(abs(edit.at)))} {since}"
     values = f" from {edit.before}" * bool(edit.before) + f" to {edit.after}" * bool(edit.after)
     return f"{edit.object} was changed {when}: {edit.what}{values}."

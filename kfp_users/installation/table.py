@@ -39,7 +39,7 @@ PARTS: dict[Component, Part] = {
         "Free what the message says is short. Look at the node's CPU, disk, container runtime and network plugin.",
         "resources",
         states=(
-            *("ContainerCreating", "PodInitializing", "FailedCreatePodSandBox", "NetworkNotReady"),
+            *(runs.CREATING, "PodInitializing", "FailedCreatePodSandBox", "NetworkNotReady"),
             *("FailedAttachVolume", "Evicted", "ContainerStatusUnknown"),
         ),
         times=("pod_overhead", pods.STARTING, pods.REPORTING),

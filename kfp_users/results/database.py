@@ -58,6 +58,8 @@ class DatabaseLoad(Struct, kw_only=True):
     refused_connections: int | None = None
     lock_wait_s: float | None = None
     deadlocks: int | None = None
+    # For how long transactions were open while none of their statements ran.
+    between_statements_s: float | None = None
     # Read from disk because it wasn't in the buffer pool.
     disk_read_bytes: int | None = None
     # Of both schemas, at the stage's end.

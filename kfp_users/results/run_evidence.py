@@ -37,6 +37,7 @@ NO_NEWS = "NoNews"  # Without a cluster: KFP shows no progress, and can't tell t
 WORKFLOW_DELETED = "WorkflowDeleted"  # The Workflow was deleted before it ended, and KFP still shows the run.
 POD_DELETED = "PodDeleted"  # Somebody deleted, drained or preempted the pod before it ended.
 # Kubernetes' words, for a pod that is slow or that the end of the test found at work.
+CREATING = "ContainerCreating"
 PULLING = "Pulling"
 RUNNING = "Running"
 MEANINGS = {

@@ -12,7 +12,7 @@ from kfp_users.diagnose import causes, hints
 from kfp_users.diagnose.causes import add_causes
 from kfp_users.results.database import Statement
 from kfp_users.results.fix import Change
-from kfp_users.results.installation import Fault, Inspection, Quota
+from kfp_users.results.installation import Fault, Inspection, Quota, Setting
 from kfp_users.results.model import Judgement, Series
 from kfp_users.results.signs import Message
 from kfp_users.results.signs import Path as Way
@@ -240,6 +240,22 @@ def test_only_the_main_container_of_a_step_is_the_users(container, log, componen
     assert causes_in(result) == [component]
 
 
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ("fork/exec /app/train: exec format error", ["step"]),
+        ("failed to read output parameter: open /tmp/kfp/outputs/accuracy: no such file or directory", ["step"]),
+        ("failed to upload output artifact: no space", ["object-store"]),
+        ("rpc error: code = Unavailable", []),
+    ],
+)
+def test_what_the_launcher_fails_at_without_a_call_is_the_steps(said, expected):
+    result = step_failed("Error", "", [f"F0101 00:00:00.0 7 main.go:59] failed to execute component: {said}"])
+    assert causes_in(result) == expected
+    result.run_problems[0].built_in = True
+    assert "step" not in causes_in(result)
+
+
 def test_nobody_is_told_to_mend_a_built_in_pipeline():
     result = recorded("exit3")
     result.run_problems[0].built_in = True
@@ -267,9 +283,17 @@ def test_runs_that_a_short_drain_cut_off_are_located_and_nobody_is_blamed():
     result = recorded("instance-id")
     (problem,) = result.run_problems
     problem.effect, problem.cut_short, result.expectations = "delayed", problem.runs, result.expectations[:1]
-    assert (
-        causes_in(result) == [] and "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]
-    )
+    problem.seconds_by_stage = {0: 5.0 * problem.runs}
+    assert causes_in(result) == []
+    assert "Argo's controller" in result.unexplained[0] and "drain" in result.unexplained[-1]
+
+
+def test_a_raised_requeue_time_explains_runs_that_the_drain_cut_off():
+    result = recorded("instance-id")
+    (problem,) = result.run_problems
+    problem.state, problem.effect, problem.cut_short = "NotAdvanced", "delayed", problem.runs
+    result.installation.workload("workflow-controller").settings["DEFAULT_REQUEUE_TIME"] = Setting("60s")
+    assert_first_cause(result, "workflow-controller", "DEFAULT_REQUEUE_TIME (now 60s)")
 
 
 def test_a_status_that_kfp_never_sends_is_the_gateways():

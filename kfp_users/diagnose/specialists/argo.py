@@ -5,10 +5,12 @@ from typing import Final
 
 from kfp_users import text
 from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.ceilings import PODS_PER_RUN
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import Reason, present, raised, setting
 from kfp_users.diagnose.waiting import requeue_seconds
 from kfp_users.results.fix import Value
+from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S, NOT_ADVANCED
 
 _ARGO: Final = "workflow-controller"
 # Its requests wait this long for its Kubernetes client, or it uses this share of a limit, when that is the limit.
@@ -73,20 +75,24 @@ def throughput(case: Case, symptom: Symptom) -> Iterator[Reason]:
 def requeue_time(case: Case, symptom: Symptom) -> Iterator[Reason]:
     """It is the same at any load, so it explains a missed objective, and never a growing queue."""
     stage, name = case.stage, "DEFAULT_REQUEUE_TIME"
-    if not (stage and symptom.owner == _ARGO and symptom.waited) or stage.baseline or stage.runs_queued:
+    if not (stage and symptom.waited) or stage.baseline or stage.runs_queued:
         return
+    advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
+    what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
     parts, seconds = stage.figures.runs.breakdown_s or {}, requeue_seconds(stage.result)
-    total = sum(parts.values())
-    if (
-        stage.missed_run_time
+    total, requeue = sum(parts.values()), case.installation.requeue_s or 0.0
+    # At its default, something else is the likelier news.
+    is_raised, waits = requeue > DEFAULT_REQUEUE_S, [each for each in case.problems if each.state == NOT_ADVANCED]
+    if is_raised and waits and all(each.cut_short == each.runs for each in case.problems):
+        evidence = [f"A run of one step waits for it {PODS_PER_RUN} times, so {text.duration(PODS_PER_RUN * requeue)}."]
+        yield Reason(_ARGO, "configured limit", what, advice, _DOMINANT, evidence, remedy)
+    elif (
+        symptom.owner == _ARGO
+        and stage.missed_run_time
         and seconds > _DOMINANT * total
         and parts["controller_wait"] - seconds <= _OTHER_WAIT * total
     ):
-        advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
-        what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
         evidence = [f"It took {text.duration(round(seconds))} of a run's {text.duration(round(total))}."]
-        # At its default, something else is the likelier news.
-        is_raised = (case.installation.requeue_s or 0) > 10
         yield Reason(_ARGO, "configured limit", what, advice, seconds / total - (not is_raised), evidence, remedy)
 
 

@@ -7,6 +7,7 @@ from kfp_users import text
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.ceilings import KUBERNETES_CALLS_PER_RUN
 from kfp_users.diagnose.checks import own_cpu
+from kfp_users.diagnose.descend import OWN_LIMIT
 from kfp_users.diagnose.locate import SLOW, Symptom
 from kfp_users.diagnose.rate_limit_pattern import find_pattern
 from kfp_users.diagnose.reason import Reason, present, raised, setting
@@ -26,8 +27,9 @@ def api_server(case: Case, symptom: Symptom) -> Iterator[Reason]:
     affected = symptom.owner in (_SERVER, _AGENT) and "control-plane" in symptom.suspects
     if not (affected and symptom.waited) or (cpu and cpu[0] >= _BUSY * cpu[1]):
         return
-    said = [*symptom.words, *(each.text for each in case.said_by(_SERVER) if each.count > 2)]
-    evidence = [f"It said: {line}" for line in said if "client rate limiter" in line or "client-side thr" in line][:1]
+    logged = [each for each in case.said_by(_SERVER) if OWN_LIMIT.search(each.text)]
+    said = [*symptom.words, *[each.text for each in logged] * (sum(each.count for each in logged) > 2)]
+    evidence = [f"It said: {line}" for line in said if OWN_LIMIT.search(line)][:1]
     if stage:
         evidence += _demand(case, stage, qps) if qps else []
         names, limit = {load.name for load in stage.slow_lines}, qps or _DEFAULT_QPS

@@ -22,6 +22,7 @@ class Period:
         self.stage = stage
         self._reader = reader
         self._status, self._deadlocks, self._digests = reader.status(), reader.deadlocks(), reader.digests()
+        self._between = reader.between_statements()
         self._most_connections = self._status["Threads_connected"]
         self._sampled_at = monotonic()
         # Estimated seconds.
@@ -60,6 +61,7 @@ class Period:
             # A counter falls when the server has restarted.
             return status[name] - self._status[name] if status.get(name, -1) >= self._status.get(name, 0) else None
 
+        before, between = self._between, self._reader.between_statements()
         waited = rise("Innodb_row_lock_time")
         waits = sorted(self._waits.items(), key=lambda each: -each[1])[:_MOST_LOCK_WAITS]
         return DatabaseLoad(
@@ -74,6 +76,7 @@ class Period:
             # The counter leaves out the waits that are still going on.
             lock_wait_s=None if waited is None else round(max(waited / 1000, sum(self._waits.values())), 3),
             deadlocks=None if deadlocks is None or self._deadlocks is None else max(0, deadlocks - self._deadlocks),
+            between_statements_s=None if before is None or between is None else round(max(0.0, between - before), 3),
             disk_read_bytes=rise("Innodb_data_read"),
         )
 

@@ -25,7 +25,7 @@ _DELAYED_AFTER = {
     Kind.UNKNOWN: 35.0,
     Kind.FAILURE: 0.0,
 }
-_DELAYED_AFTER_BY_STATE = {states.PULLING: 10.0, "Unschedulable": 5.0, "FailedMount": 20.0}
+_DELAYED_AFTER_BY_STATE = {states.PULLING: 10.0, states.CREATING: 10.0, "Unschedulable": 5.0, "FailedMount": 20.0}
 _AFTER_REQUEUE = (states.NOT_ADVANCED, states.NO_NEWS)
 # Seconds of waiting, and of silence from whatever would end the wait, after which a run is stuck. Three requeue
 # times are added to each, except a broken pod's. The kubelet has tried a pull twice by then.

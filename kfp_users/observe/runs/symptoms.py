@@ -171,10 +171,17 @@ def _pod_wait(run: RunState, state: PodState) -> Symptom:
         if state.pulling:
             wait = _about(run, state, Kind.SLOW, states.PULLING, state.pulling)
             return structs.replace(wait, image=named[1] if (named := _IMAGE.search(state.pulling)) else "")
-        if state.setup_failure and not any(each.state.running or each.state.terminated for each in pod.containers):
-            return _about(run, state, Kind.LIMIT, *state.setup_failure)
+        if not any(each.state.running or each.state.terminated for each in pod.containers):
+            if state.setup_failure:
+                return _about(run, state, Kind.LIMIT, *state.setup_failure)
+            # The kubelet says that a pod is initializing long before its init container starts.
+            if pod.containers:
+                return _about(run, state, Kind.SLOW, states.CREATING)
         return _about(run, state, Kind.SLOW, pod.waiting, container=pod.running)
     wait = _about(run, state, Kind.CONTAINER, states.RUNNING, container=pod.running)
+    if pod.finished is not None and (failure := _pod_failure(run, state, "")) and failure.exit_code:
+        # What failed first tells more than the container that hangs after it.
+        return structs.replace(failure, kind=Kind.CONTAINER if wait.driver else Kind.SLOW)
     if wait.driver:
         return wait
     expected = 0.0 if pod.finished is not None else inf if run.step_seconds is None else run.step_seconds

@@ -109,8 +109,9 @@ class Edits:
                 elif written > found.metadata.created + 1:
                     keys = [key[2:] for key in write.fields_v1.get("f:data", ()) if key[2:] in found.data]
                     # A writer owns all that it ever set, which tells what it changed only if that is little.
-                    for key in keys if len(keys) <= _MOST_AT_ONCE else ["data"]:
-                        self._add(head, key, None, found.data.get(key))
+                    what = " or ".join(keys) if len(keys) <= _MOST_AT_ONCE else "data"
+                    if keys:
+                        self._add(head, what, None, found.data.get(what))
 
     def _earlier(self, head: Edit, workload: WorkloadObject, sets: list[_ReplicaSet]) -> float:
         """Gives the time at which its present ReplicaSet was created."""

@@ -30,7 +30,7 @@ _FIELD = re.compile(r'(?<!\S)([\w.-]+)=("(?:[^"\\]|\\.)*+"|\S*)')
 # What a controller meets when it races with another, what says only that software is old, and a caller's mistakes.
 _ROUTINE = re.compile(
     r"the object has been modified|too old resource version|grace period|[Dd]eprecated"
-    r"|no longer exists|workflows\.argoproj\.io \S+ not found"
+    r"|^pipeline '\S+' finished with an error|no longer exists|workflows\.argoproj\.io \S+ not found"
     r"|^(?!.*InternalServerError).* call failed.*(?:NotFoundError|Invalid input error|Already exist error)"
 )
 _GOES_ON = re.compile(r"will continue|[Cc]ontinuing|[Ff]alling back|skipped")
