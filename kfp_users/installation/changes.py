@@ -114,7 +114,11 @@ class _Plan:
         yield from dict.fromkeys(self._restarts + self._waits)
         scaled = {each.object: int(each.new or 0) for each in edits if each.form == "replicas"}
         for name, workload in self._rolled.items():
-            yield from rollout_commands(self.installation, workload, scaled.get(name, workload.replicas))
+            replicas = scaled.get(name, workload.replicas)
+            yield from rollout_commands(self.installation, workload, replicas)
+            if replicas and workload == mysql_workload(self.installation):
+                # KFP gives MySQL no readiness probe. A refused login is an answer too.
+                yield until(f"{sql_command(self.installation, workload, 'SELECT 1')} 2>&1", "^1$|Access denied")
 
     def _placed(self) -> Iterator[Edit]:
         for edit, entries in self._entries.items():
@@ -203,7 +207,7 @@ class _Plan:
                 status = sql('SHOW STATUS LIKE "Innodb_buffer_pool_resize_status"')
                 commands.append(until(status, "Completed|Nothing to do"))
             # Any other former value may have been persisted, and must outlast a restart as it did.
-            if commands is self._sql_undo and before == str(_IN_MYSQL[f"database/{name}"]):
+            if commands is self._sql_undo and int(before or 0) == _at_start(workload, name):
                 commands.append(sql(f"RESET PERSIST IF EXISTS {name}"))
             else:
                 # Given `--datadir FOLDER` as two words, as KFP does, MySQL persists to its built-in folder, if it can.
@@ -227,6 +231,13 @@ class _Plan:
             if owner.kind != "Helm":
                 raise _NoCommandError(f" through {where}, which would revert a change to {target} itself.")
             self.notes.append(f"Make the same change in {where}, or an upgrade may revert it.")
+
+
+def _at_start(mysql: Workload, name: str) -> float | None:
+    """The value that a variable has after a restart, unless another is persisted."""
+    flag = mysql.settings.get(f"--{name.replace('_', '-')}")
+    # MySQL's M is Kubernetes' Mi.
+    return parse_quantity(re.sub("(?<=[KMG])$", "i", flag.value or "")) if flag else _IN_MYSQL[f"database/{name}"]
 
 
 def _with_burst(installation: Installation, values: Mapping[str, Value]) -> Mapping[str, Value]:

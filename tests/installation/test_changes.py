@@ -208,3 +208,27 @@ def test_sql_is_run_only_in_a_real_mysql(image, persists, runs_sql):
     assert (fix is not None) == persists and "SET PERSIST max_connections = 600" in (fix.commands[1] if fix else note)
     fix, note = run_sql(installation, ("database/index", None, "i"), "CREATE INDEX `it's`", "DROP INDEX `it's`")
     assert (shlex.split(fix.undo[0])[2] if runs_sql else note).count("DROP INDEX `it's`") == 1
+
+
+@pytest.mark.parametrize(
+    ("args", "before", "resets"),
+    [
+        ([], 2**27, True),
+        ([], 2**28, False),
+        (["--innodb_buffer_pool_size=256M"], 2**28, True),
+        (["--innodb_buffer_pool_size=256M"], 2**27, False),
+    ],
+)
+def test_the_undo_persists_only_a_value_that_mysql_would_not_start_with(args, before, resets):
+    installation, name = (
+        MockKube(database("mysql:8.4", {}, args=args).objects).installation(),
+        "innodb_buffer_pool_size",
+    )
+    fix = change(installation, {f"database/{name}": 2**29}, {f"database/{name}": before}).fix
+    assert (f"RESET PERSIST IF EXISTS {name}" if resets else f"SET PERSIST {name} = {before}") in fix.undo[-1]
+
+
+def test_a_mysql_that_is_started_is_waited_for_until_it_answers():
+    fix = remedy_of(database("mysql:8.4", {"database/replicas": 0})).fix
+    assert verbs(fix.commands) == ["scale deployment/mysql", "rollout status deployment/mysql"]
+    assert verbs(fix.undo)[2:] == ["wait"] and "SELECT 1" in fix.undo[2]
