@@ -166,6 +166,8 @@ class _Plan:
             _check_value(to, QUANTITY)
             if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
                 raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
+            if to and resource not in workload.requests:
+                self.notes.append(f"With no {resource} request, a pod requests its limit, so a node needs {to} free.")
             old = workload.limits.get(resource)
             edit = edit._replace(form="limit", path=(resource,), old=old, container=workload.container)
             self._new_pods(workload, restart=False)

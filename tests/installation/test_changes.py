@@ -232,3 +232,9 @@ def test_a_mysql_that_is_started_is_waited_for_until_it_answers():
     fix = remedy_of(database("mysql:8.4", {"database/replicas": 0})).fix
     assert verbs(fix.commands) == ["scale deployment/mysql", "rollout status deployment/mysql"]
     assert verbs(fix.undo)[2:] == ["wait"] and "SELECT 1" in fix.undo[2]
+
+
+@pytest.mark.parametrize("requests", [{}, {"cpu": "100m"}])
+def test_a_limit_that_is_also_the_request_is_said_to_need_room(requests):
+    form = api_server({"limits.cpu": "1000m"}, resources={"limits": {"cpu": "200m"}, "requests": requests})
+    assert ("a node needs 1000m free" in remedy_of(form).note) == (not requests)
