@@ -101,9 +101,8 @@ def _reasons(case: Case, symptom: Symptom, suspects: Sequence[Component]) -> lis
     # What is short of something on the way makes calls pile up at the trail's end.
     on_the_way = {"node", *(symptom.suspects if symptom.waited else ())}
     asked = [name for name in PARTS if name in suspects or name in on_the_way]
-    found = [
-        each for name in asked for each in check(case, name, symptom) if name in suspects or each.kind == "resources"
-    ]
+    checked = ((name, each) for name in asked for each in check(case, name, symptom))
+    found = [each for name, each in checked if name in (*suspects, "node") or each.kind == "resources"]
     found += [each for name in asked for find in SPECIALISTS.get(name, ()) for each in find(case, symptom)]
     return sorted(found, key=lambda each: -each.strength)
 

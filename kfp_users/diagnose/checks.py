@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kfp_users import text
 from kfp_users.diagnose.case import Case, Samples
+from kfp_users.diagnose.descend import is_down_from_outside
 from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
 from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
@@ -26,7 +27,10 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
     if component == "node":
         yield from _node(case, symptom)
     else:
-        yield from _outage(case, component, lookups_failed=any("lookup " in line for line in symptom.words))
+        # An owner that was stopped from outside would be down even if all that it calls were up.
+        is_own = component == symptom.owner and is_down_from_outside(case, component)
+        for reason in _outage(case, component, lookups_failed=any("lookup " in line for line in symptom.words)):
+            yield replace(reason, strength=reason.strength + is_own)
     yield from _full_disks(case, component)
     yield from _paths(case, component, symptom)
     if component == "control-plane":

@@ -47,7 +47,7 @@ def _follow(case: Case, symptom: Symptom) -> Trail:
         here = trail.root
         callees = [name for name in suspects if name != here]
         if (named := _named(case, trail.words, callees, in_a_run=here is None)) is None:
-            if here and any(each.reason in _DOWN_FROM_OUTSIDE for each in case.faults_of(here, "down", "restarted")):
+            if here and is_down_from_outside(case, here):
                 return trail
             # Where the message already says why, or names what failed, others' trouble is another matter.
             silent = not trail.named and (symptom.waited or not symptom.words)
@@ -61,6 +61,10 @@ def _follow(case: Case, symptom: Symptom) -> Trail:
             else:
                 return trail
         trail, suspects = trail._replace(root=named, named=True), behind(named)
+
+
+def is_down_from_outside(case: Case, component: Component) -> bool:
+    return any(each.reason in _DOWN_FROM_OUTSIDE for each in case.faults_of(component, "down", "restarted"))
 
 
 def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:

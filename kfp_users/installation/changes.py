@@ -166,10 +166,12 @@ class _Plan:
             _check_value(to, QUANTITY)
             if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
                 raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
-            if to and resource not in workload.requests:
-                self.notes.append(f"With no {resource} request, a pod requests its limit, so a node needs {to} free.")
             old = workload.limits.get(resource)
-            edit = edit._replace(form="limit", path=(resource,), old=old, container=workload.container)
+            edit = edit._replace(form="resource", path=("limits", resource), old=old, container=workload.container)
+            if to and resource not in workload.requests:
+                # Such a pod requests its limit, and no node may have room for the new one.
+                same = min(workload.limit(resource) or "0", to, key=lambda each: parse_quantity(each) or 0.0)
+                self._edits.append(edit._replace(path=("requests", resource), old=None, new=same))
             self._new_pods(workload, restart=False)
         self._edits.append(edit)
         return edit.old

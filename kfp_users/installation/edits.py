@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kfp_users.results.installation import Installation, Workload, kubectl_command
 
@@ -15,13 +15,13 @@ class Edit(NamedTuple):
     namespace: str
     # As kubectl names it.
     object: str
-    # One of Place's forms, or "limit" or "replicas".
+    # One of Place's forms, or "resource" or "replicas".
     form: str
     path: tuple[str | int, ...]
     # None for nothing.
     old: str | None
     new: str | None
-    # For a variable or a limit.
+    # For a variable or a resource.
     container: str = ""
     # What a text must not have yet.
     unless: tuple[str, ...] = ()
@@ -79,13 +79,14 @@ def _words(edits: list[Edit]) -> list[str]:
         return ["scale", first.object, f"--replicas={first.new}"]
     if first.form == "words":
         return ["patch", first.object, "--type=json", "-p", _json([step for each in edits for step in _steps(each)])]
-    # The fields of one group have the same parent.
-    patch: object = {each.path[-1]: each.new for each in edits}
-    if first.form == "limit":
-        containers = [{"name": first.container, "resources": {"limits": patch}}]
-        patch = {"spec": {"template": {"spec": {"containers": containers}}}}
-    for key in reversed(first.path[:-1]):
-        patch = {key: patch}
+    patch: dict[str | int, Any] = {}
+    for each in edits:
+        parent = patch
+        for key in each.path[:-1]:
+            parent = parent.setdefault(key, {})
+        parent[each.path[-1]] = each.new
+    if first.form == "resource":
+        patch = {"spec": {"template": {"spec": {"containers": [{"name": first.container, "resources": patch}]}}}}
     return ["patch", first.object, "-p", _json(patch)]
 
 

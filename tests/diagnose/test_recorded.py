@@ -369,3 +369,16 @@ def test_inspect_names_a_quota_that_has_no_room_for_the_next_run(used, expected)
     resource = "count/workflows.argoproj.io"
     inspection.installation.quotas = [Quota(namespace="a", name="q", hard={resource: "2"}, used={resource: used})]
     assert [cause.component for cause in causes.causes_now(inspection)[0]] == expected
+
+
+def test_pods_that_fit_nowhere_are_put_down_to_a_cordoned_node():
+    result = recorded("unschedulable")
+    result.faults = [Fault(role="node", object="node/a", state="degraded", reason="Cordoned", end=1e3)]
+    assert_first_cause(result, "node", "Uncordon")
+
+
+def test_inspect_names_each_component_that_was_stopped_from_outside():
+    inspection = msgspec.json.decode((RECORDED / "inspected/healthy.json").read_bytes(), type=Inspection)
+    roles = ["object-store", "persistence-agent"]
+    inspection.faults = [Fault(role=role, object="deployment/a", state="down", reason="ScaledToZero") for role in roles]
+    assert sorted(cause.component for cause in causes.causes_now(inspection)[0]) == roles

@@ -235,6 +235,9 @@ def test_a_mysql_that_is_started_is_waited_for_until_it_answers():
 
 
 @pytest.mark.parametrize("requests", [{}, {"cpu": "100m"}])
-def test_a_limit_that_is_also_the_request_is_said_to_need_room(requests):
+def test_a_higher_limit_leaves_the_request_as_it_was(requests):
     form = api_server({"limits.cpu": "1000m"}, resources={"limits": {"cpu": "200m"}, "requests": requests})
-    assert ("a node needs 1000m free" in remedy_of(form).note) == (not requests)
+    (container,) = json.loads(shlex.split(remedy_of(form).fix.commands[0])[-1])["spec"]["template"]["spec"][
+        "containers"
+    ]
+    assert container["resources"] == {"limits": {"cpu": "1000m"}} | ({} if requests else {"requests": {"cpu": "200m"}})
