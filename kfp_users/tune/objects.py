@@ -32,9 +32,9 @@ def _field(target: Object, edit: Edit) -> bool:
     return _replace(target, [str(key) for key in edit.path], edit.old, edit.new, is_amount="hard" in edit.path)
 
 
-def _limit(target: Object, edit: Edit) -> bool:
+def _resource(target: Object, edit: Edit) -> bool:
     resources = container_of(target, edit.container).setdefault("resources", {})
-    return _replace(resources, ["limits", str(edit.path[0])], edit.old, edit.new, is_amount=True)
+    return _replace(resources, [str(key) for key in edit.path], edit.old, edit.new, is_amount=True)
 
 
 def _replicas(target: Object, edit: Edit) -> bool:
@@ -101,7 +101,7 @@ def _at(target: Any, path: Any) -> Any:
 
 _FORMS = {
     "field": _field,
-    "limit": _limit,
+    "resource": _resource,
     "replicas": _replicas,
     "variable": _variable,
     "words": _words,

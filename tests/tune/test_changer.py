@@ -196,7 +196,11 @@ def component_of(form):
 def test_the_component_has_only_what_changed():
     form = api_server({"CLIENTQPS": 50, "limits.cpu": 2}, env=env(A="1"), resources={"limits": {"memory": "1Gi"}})
     ((name, patch),), by_hand = component_of(form)
-    changed = {"name": "main", "env": env(CLIENTQPS="50"), "resources": {"limits": {"cpu": "2"}}}
+    changed = {
+        "name": "main",
+        "env": env(CLIENTQPS="50"),
+        "resources": {"limits": {"cpu": "2"}, "requests": {"cpu": "0"}},
+    }
     assert (name, patch["spec"], by_hand) == ("ml-pipeline", {"template": {"spec": {"containers": [changed]}}}, [])
 
 
