@@ -145,7 +145,10 @@ def _run_time(before: Result, after: Result) -> Verdict:
         return Verdict("worse", f"{times}, and the {slower[0].figure} of {slower[0].subject} got worse.", gain)
     if any(row.is_run and row.figure == "median" for row in comparison.deciding("faster")):
         return Verdict("gain", f"{times}.", gain)
-    return Verdict("no gain", f"{times}, which is within the noise or under {text.percent(Effect().share)}.", gain)
+    least = text.percent(Effect().share)
+    if new > (1 - Effect().share) * old:
+        return Verdict("no gain", f"{times}, which is no gain of {least}.", gain)
+    return Verdict("no gain", f"{times}, but runs varied too much to show a gain of {least}. A longer test may.", gain)
 
 
 def _scale(result: Result) -> float | None:

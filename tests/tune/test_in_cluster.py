@@ -20,9 +20,9 @@ from tests.tune.test_changer import Writer, begin, make
 pytestmark = pytest.mark.cluster
 
 # CLIENTQPS 50 shortens its runs, and 13 crashes it.
-SERVER = """[ $CLIENTQPS = 13 ] && exit 3; [ $CLIENTQPS = 50 ] && seconds=0.2 || seconds=4
+SERVER = """[ $CLIENTQPS = 13 ] && exit 3; [ $CLIENTQPS = 50 ] && seconds=2 || seconds=7
 exec kfp-load sim --port 8888 --bind 0.0.0.0 --set run_seconds=$seconds"""
-SCENARIO = "duration: 4s\nusers: 1\nload: {start_run: 2/s}\n"
+SCENARIO = "duration: 4s\nusers: 1\nload: {start_run: 7/s}\n"
 HELPS, DOES_NOTHING, CRASHES = "api-server/CLIENTQPS=50", "api-server/CLIENTBURST=99", "api-server/CLIENTQPS=13"
 WORKFLOWS = {
     "apiVersion": "apiextensions.k8s.io/v1",
