@@ -73,6 +73,11 @@ PLANTED = {
 # These have the components' own logs and events too.
 WITH_SIGNS = {
     "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
+    "distant-database": ("database", "between the API server and the database"),
+    "dns-zone": ("dns", "did not resolve"),
+    "no-route": ("control-plane", "can't be reached", "firewall"),
+    "slow-sandbox": ("node", "network plugin"),
+    "stale-service": ("node", "kube-proxy"),
     "schedules": ("scheduled-workflow-controller", "is down"),
     "store-key": ("object-store", "signature", "Secret"),
     "table-lock": ("database", "LOCK TABLES run_details"),
