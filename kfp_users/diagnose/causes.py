@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kfp_users.diagnose import wording
 from kfp_users.diagnose.case import Case, case_now, case_of, keeps_recurring
 from kfp_users.diagnose.checks import check
-from kfp_users.diagnose.descend import Trail, descend
+from kfp_users.diagnose.descend import Trail, admits_it, descend
 from kfp_users.diagnose.hints import hint_for
 from kfp_users.diagnose.locate import BROKEN, SLOW, Symptom, locate
 from kfp_users.diagnose.reason import CERTAIN, LAST_RESORT, LIKELY, Reason
@@ -92,8 +92,11 @@ def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
         for reason in [first, *(each for each in reasons[1:2] if has_second and each.strength >= LIKELY)]:
             followed = trail if reason.component in suspects else Trail(None, False, ())
             yield _Link(symptom, followed, reason, weak=reason.strength == LAST_RESORT)
-    elif trail.root:
-        yield from _by_its_words(case, symptom, trail)
+        return
+    links = list(_by_its_words(case, symptom, trail)) if trail.root else []
+    if not links and (admitted := admits_it(case, symptom)):
+        links = [link._replace(weak=True) for link in _by_its_words(case, symptom, admitted)]
+    yield from links
 
 
 def _reasons(case: Case, symptom: Symptom, suspects: Sequence[Component]) -> list[Reason]:

@@ -38,6 +38,18 @@ def descend(case: Case, symptom: Symptom) -> Trail:
     )
 
 
+def admits_it(case: Case, symptom: Symptom) -> Trail | None:
+    """Where runs stopped without a word: the owner keeps logging a new error, or a suspect one about these runs."""
+    if not (problem := symptom.problem) or problem.cut_short == problem.runs:
+        return None
+    for name in symptom.suspects:
+        for each in (each for each in case.said_by(name) if each.new and each.source == "log"):
+            is_about_them = any(run_id in each.text for run_id in problem.run_ids)
+            if is_about_them or (name == symptom.owner and each.level == "error" and each.count > 2):
+                return Trail(name, True, [*symptom.words, each.text], [each])
+    return None
+
+
 def _follow(case: Case, symptom: Symptom) -> Trail:
     trail = Trail(symptom.owner, False, symptom.words)
     if symptom.owner == "step" and symptom.users_words:

@@ -78,6 +78,8 @@ WITH_SIGNS = {
     "no-route": ("control-plane", "can't be reached", "firewall"),
     "slow-sandbox": ("node", "network plugin"),
     "stale-service": ("node", "kube-proxy"),
+    "no-volumes": ("object-store", "assign volume"),
+    "orphans": ("api-server", "Cannot find reported workflow"),
     "schedules": ("scheduled-workflow-controller", "is down"),
     "store-key": ("object-store", "signature", "Secret"),
     "table-lock": ("database", "LOCK TABLES run_details"),
@@ -387,3 +389,10 @@ def test_inspect_names_each_component_that_was_stopped_from_outside():
     roles = ["object-store", "persistence-agent"]
     inspection.faults = [Fault(role=role, object="deployment/a", state="down", reason="ScaledToZero") for role in roles]
     assert sorted(cause.component for cause in causes.causes_now(inspection)[0]) == roles
+
+
+def test_a_stray_error_settles_nothing():
+    result = recorded("no-volumes")
+    for message in result.signs.messages:
+        message.count = 1
+    assert causes_in(result) == []
