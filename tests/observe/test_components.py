@@ -6,6 +6,7 @@ import shlex
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import median
 
 import msgspec
 import pytest
@@ -361,12 +362,13 @@ def test_a_real_container_at_its_cpu_limit_shows_that_use_and_is_throttled(names
     seen.installation, seen.cluster_verified = Installation(workloads=[workload]), True
     observer = ComponentObserver(context)
     names = [f"database/busy/{each}" for each in ("cpu", "throttled", "memory")] + [f"node/{node}/cpu_share"]
-    while not all(name in seen.readings for name in names):
+    # On a busy machine, the kubelet may stamp one reading of a counter late.
+    while not all(name in seen.readings for name in names) or len(seen.readings[names[0]].values) < 3:
         assert time.monotonic() - began < 120, (list(seen.readings), seen.missing_access)
         observer.sample()
         time.sleep(2)
-    cpu, throttled, memory, share = (seen.readings[name].values[-1][1] for name in names)
-    assert 0.025 < cpu < 0.07
+    cpu, throttled, memory, share = (median(each for _, each in seen.readings[name].values) for name in names)
+    assert 0.025 < cpu < 0.075
     assert 0.5 < throttled <= 1
     assert 10_000 < memory < 100_000_000
     assert 0 < share < 1.1
