@@ -13,7 +13,7 @@ from kfp_users.diagnose.locate import BROKEN, SLOW, Symptom, locate
 from kfp_users.diagnose.reason import CERTAIN, LAST_RESORT, LIKELY, Reason
 from kfp_users.diagnose.specialists import SPECIALISTS
 from kfp_users.diagnose.stage import Stage, wrong_stages
-from kfp_users.installation.table import PARTS, behind, title
+from kfp_users.installation.table import OF_ROLE, PARTS, behind, title
 from kfp_users.results.installation import Inspection
 from kfp_users.results.model import Cause, Component, Result
 
@@ -94,9 +94,27 @@ def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
             yield _Link(symptom, followed, reason, weak=reason.strength == LAST_RESORT)
         return
     links = list(_by_its_words(case, symptom, trail)) if trail.root else []
+    if trail.root and trail.named and (down := _down_by_itself(case, symptom, trail)):
+        links = [_Link(symptom, trail, down)]
     if not links and (admitted := admits_it(case, symptom)):
         links = [link._replace(weak=True) for link in _by_its_words(case, symptom, admitted)]
     yield from links
+
+
+def _down_by_itself(case: Case, symptom: Symptom, trail: Trail) -> Reason | None:
+    """A component that is down names what it called. If that answers us and said nothing, the fault is the caller's."""
+    assert trail.root is not None
+    answers = any(
+        each.role == PARTS[trail.root].role and each.at_service == "answered" for each in case.signs.paths or ()
+    )
+    if not answers or hint_for(trail.root, "", trail.words) or case.said_by(trail.root):
+        return None
+    speakers = [OF_ROLE[each.role] for each in trail.messages if each.source == "previous log"]
+    down = (each for name in speakers for each in check(case, name, symptom) if each.strength >= CERTAIN)
+    advice = (
+        f"{title(trail.root)} answered kfp-load, so check how it is told to reach that: the host, port and account."
+    )
+    return next((replace(each, advice=advice) for each in down), None)
 
 
 def _reasons(case: Case, symptom: Symptom, suspects: Sequence[Component]) -> list[Reason]:

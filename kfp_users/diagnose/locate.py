@@ -29,9 +29,13 @@ _NOT_CONFIGURED = ("CreateContainerConfigError", "FailedMount")
 _TERMINATED = 143
 _NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]+" not found')
 _MAIN = ("", "main", "step-main")
+_OF_ARGO = ("init", "wait")
+# The containers of KFP, Argo and Tekton.
+_USUAL = re.compile(r"|main|init|wait|kfp-launcher|step-.+|prepare|place-.+|working-dir-initializer")
 # KFP's own statuses are those of gRPC's codes. It sends 429 only for a reply that is too large.
 _OF_THE_GATEWAY = re.compile(
     r"http 429: (?!.*larger than max)|http 4(?!0[0-49]|29|99)|redirect:|login page:|auth: HTTP 401"
+    r"|auth: HTTP 403: (?!.*(Failed to|[Aa]uthoriz|PermissionDenied))"
 )
 _OF_A_PROXY = re.compile(r"http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
 # Such errors come of waiting, so whatever was slow on the way may explain them.
@@ -39,7 +43,7 @@ _OVERFLOW = re.compile(r"time(d )?out|deadline ?exceeded|too many connections|ht
 # KFP's and Argo's programs mark their errors. Their other lines name every service that they use.
 _PLATFORM_ERROR = re.compile(r"[EF]\d{4} \d\d:|panic: |exec |time=\S+ level=(?i:error|fatal)|Error: ")
 _ONLY_FOLLOWS = re.compile(r"cannot save (parameter|artifact)|^Error: exit status \d+$|sub-process exited")
-_OF_A_CALL = re.compile(r"rpc error|dial |https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden|[Cc]onfig")
+_OF_A_CALL = re.compile(r'rpc error|dial |"https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden')
 _COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
 _BY_THE_LAUNCHER = re.compile(r"[IWEF]\d{4} \d\d:\S+ +\d+ \w+\.go:\d+\] ")
 _LAUNCHER_FAILED = re.compile(r"F\d{4} \d\d:\S+ +\d+ main\.go:")
@@ -104,6 +108,11 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
     )
     if _NO_CLAIM.search(problem.message) and not (problem.driver or problem.built_in):
         return replace(symptom, owner="step", calls=())
+    if problem.state in (states.RUNNING, "PodInitializing", "Error") and not _USUAL.fullmatch(problem.container):
+        # A pipeline in Argo's format can have sidecars of its own.
+        has_webhooks = any("pods" in each.resources for each in case.signs.webhooks or ())
+        is_added = problem.driver or problem.built_in or has_webhooks
+        return replace(symptom, owner="admission" if is_added else "step", calls=(), waited=False)
     if problem.state == "Pending" and problem.node:
         # It has been placed, and the kubelet has not taken it up.
         return replace(symptom, owner="node")
@@ -149,16 +158,23 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
         return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=own_lines)
     errors = [line for line in log if _PLATFORM_ERROR.match(line) and not _ONLY_FOLLOWS.search(line)]
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
-    on_its_behalf = users or (problem.driver and problem.step not in ("", "root") and problem.container in _MAIN)
-    if on_its_behalf and not problem.built_in and errors and not any(map(_OF_A_CALL.search, errors)):
-        # The launcher and a step's driver do as the pipeline says. What fails there without any call is its own.
-        return replace(symptom, owner="step", waited=False)
+    if errors and not any(_OF_A_CALL.search(line) or _COMMAND_FAILED.search(line) for line in errors):
+        return replace(symptom, owner=_instructed_by(problem, errors), waited=False)
     if state == states.RUNNING and not errors and not is_main:
         # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
         silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
         # Where that store is seen to be up, the way to it is as likely to be at fault.
         return replace(symptom, owner=silent, sure=case.workload(silent) is None)
     return replace(symptom, sure=False, waited=symptom.waited or any(map(_OVERFLOW.search, errors)))
+
+
+def _instructed_by(problem: RunProblem, errors: Sequence[str]) -> Component:
+    """A container that fails without any call could not do as it was told."""
+    if problem.container in _OF_ARGO:
+        return "workflow-controller"
+    is_of_a_step = problem.container in _MAIN and not (problem.driver and problem.step in ("", "root"))
+    is_the_pipelines = is_of_a_step and not problem.built_in and not any("config" in line.lower() for line in errors)
+    return "step" if is_the_pipelines else "api-server"
 
 
 def _runs(case: Case) -> Iterator[Symptom]:
@@ -206,7 +222,8 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
     # An error that only some calls get, or no answer at all, may come from anything before or behind the server.
     alone = [each.operations.get(group.operation) for each in stage.result.stages if each.probe]
     always = not stage.figures.operations[group.operation].ok or any(calls and calls.failed for calls in alone)
-    return replace(symptom, sure=always and group.error_class in ("http 500", "bad reply"))
+    is_refusal = group.error_class in ("http 400", "auth")
+    return replace(symptom, sure=is_refusal or (always and group.error_class in ("http 500", "bad reply")))
 
 
 def _generator(case: Case, stage: Stage) -> Iterator[Symptom]:

@@ -9,13 +9,15 @@ from kfp_users.diagnose.descend import Trail
 from kfp_users.diagnose.locate import SLOW, Symptom, of_problem
 from kfp_users.diagnose.reason import Reason
 from kfp_users.diagnose.statements import statement_line
-from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, title
+from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, behind, title
 from kfp_users.results.installation import kubectl_command
 from kfp_users.results.model import Cause, Component
 from kfp_users.results.run_evidence import RUNNING
 from kfp_users.results.signs import Edit, Message
 
 _MOST_QUOTED, _LOG_LINES = 2, 3
+# Where a component is silent, what it calls may be busy with something else.
+_FLOOD = 50
 _EFFECTS = {"failed": "failed", "stuck": "got stuck", "delayed": "had to wait"}
 
 
@@ -34,6 +36,9 @@ def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Seque
     ]
     if component in ("image", "scheduler") and changing:
         evidence.append(f"These webhooks may have changed the pods: {', '.join(changing[:5])}.")
+    if not messages and not reason.evidence:
+        flood = (each for name in behind(component) for each in case.said_by(name) if each.new and each.count >= _FLOOD)
+        evidence += map(_message, list(flood)[:1])
     look, workload = list(reason.look), case.workload(component)
     if workload and not (look or reason.remedy.fix or reason.remedy.note) and reason.kind in ("unavailable", "bug"):
         name = f"{workload.kind.lower()}/{workload.name}"

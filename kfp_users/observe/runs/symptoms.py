@@ -100,7 +100,10 @@ def retried_failure(run: RunState, after: float = 0.0) -> Symptom | None:
     retries = (node for node in nodes.values() if node.type == "Retry" and node.active)
     attempts = (nodes.get(key, Node()) for retry in retries for key in retry.children)
     failed = (node for node in attempts if node.type == "Pod" and node.phase in FAILED)
-    return next((_failure_at(run, node) for node in failed if (unix(node.finished_at) or inf) > after), None)
+    # Argo may replace a pod that was removed without counting an attempt.
+    removed = (_pod_failure(run, state, _DELETED) for state in run.pods.values() if state.killed)
+    attempt = next((_failure_at(run, node) for node in failed if (unix(node.finished_at) or inf) > after), None)
+    return attempt or next(removed, None)
 
 
 def began(run: RunState, wait: Symptom) -> float:
