@@ -73,6 +73,17 @@ PLANTED = {
 # These have the components' own logs and events too.
 WITH_SIGNS = {
     "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
+    "distant-database": ("database", "between the API server and the database"),
+    "dns-zone": ("dns", "did not resolve"),
+    "no-route": ("control-plane", "can't be reached", "firewall"),
+    "slow-sandbox": ("node", "network plugin"),
+    "stale-service": ("node", "kube-proxy"),
+    "no-volumes": ("object-store", "assign volume"),
+    "orphans": ("api-server", "Cannot find reported workflow"),
+    "mesh-policy": ("gateway", "AuthorizationPolicy"),
+    "no-repository": ("workflow-controller", "Argo's ConfigMap", "artifactRepository"),
+    "sidecar": ("admission", "istio-proxy"),
+    "wrong-host": ("metadata-store", "is down", "MYSQL_HOST"),
     "schedules": ("scheduled-workflow-controller", "is down"),
     "store-key": ("object-store", "signature", "Secret"),
     "table-lock": ("database", "LOCK TABLES run_details"),
@@ -382,3 +393,10 @@ def test_inspect_names_each_component_that_was_stopped_from_outside():
     roles = ["object-store", "persistence-agent"]
     inspection.faults = [Fault(role=role, object="deployment/a", state="down", reason="ScaledToZero") for role in roles]
     assert sorted(cause.component for cause in causes.causes_now(inspection)[0]) == roles
+
+
+def test_a_stray_error_settles_nothing():
+    result = recorded("no-volumes")
+    for message in result.signs.messages:
+        message.count = 1
+    assert causes_in(result) == []
