@@ -93,9 +93,10 @@ def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
             followed = trail if reason.component in suspects else Trail(None, False, ())
             yield _Link(symptom, followed, reason, weak=reason.strength == LAST_RESORT)
         return
-    links = list(_by_its_words(case, symptom, trail)) if trail.root else []
     if trail.root and trail.named and (down := _down_by_itself(case, symptom, trail)):
-        links = [_Link(symptom, trail, down)]
+        yield _Link(symptom, trail, down)
+        return
+    links = list(_by_its_words(case, symptom, trail)) if trail.root else []
     if not links and (admitted := admits_it(case, symptom)):
         links = [link._replace(weak=True) for link in _by_its_words(case, symptom, admitted)]
     yield from links

@@ -77,15 +77,13 @@ def requeue_time(case: Case, symptom: Symptom) -> Iterator[Reason]:
     stage, name = case.stage, "DEFAULT_REQUEUE_TIME"
     if not (stage and symptom.waited) or stage.baseline or stage.runs_queued:
         return
-    advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
-    what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
     parts, seconds = stage.figures.runs.breakdown_s or {}, requeue_seconds(stage.result)
     total, requeue = sum(parts.values()), case.installation.requeue_s or 0.0
     # At its default, something else is the likelier news.
     is_raised, waits = requeue > DEFAULT_REQUEUE_S, [each for each in case.problems if each.state == NOT_ADVANCED]
     if is_raised and waits and all(each.cut_short == each.runs for each in case.problems):
         evidence = [f"A run of one step waits for it {PODS_PER_RUN} times, so {text.duration(PODS_PER_RUN * requeue)}."]
-        yield Reason(_ARGO, "configured limit", what, advice, _DOMINANT, evidence, remedy)
+        strength = _DOMINANT
     elif (
         symptom.owner == _ARGO
         and stage.missed_run_time
@@ -93,7 +91,12 @@ def requeue_time(case: Case, symptom: Symptom) -> Iterator[Reason]:
         and parts["controller_wait"] - seconds <= _OTHER_WAIT * total
     ):
         evidence = [f"It took {text.duration(round(seconds))} of a run's {text.duration(round(total))}."]
-        yield Reason(_ARGO, "configured limit", what, advice, seconds / total - (not is_raised), evidence, remedy)
+        strength = seconds / total - (not is_raised)
+    else:
+        return
+    advice = f"Lower {present(case, _ARGO, name)}, at the cost of more requests to Kubernetes."
+    what, remedy = "Argo's requeue delay follows each pod", setting(case, _ARGO, {name: "2s"})
+    yield Reason(_ARGO, "configured limit", what, advice, strength, evidence, remedy)
 
 
 def _raise(case: Case, what: str, values: Mapping[str, Value], strength: float, evidence: Sequence[str] = ()) -> Reason:

@@ -29,8 +29,9 @@ class Paths:
         self._domain = "svc" if in_a_pod else "svc.cluster.local"
 
     def check_resolver(self, snapshot: Snapshot) -> None:
-        for _, service, _ in list(_services(snapshot))[: not self._has_cluster_dns]:
-            self._resolves(service)
+        services = [service for _, service, _ in _services(snapshot)]
+        if services and not self._has_cluster_dns:
+            self._resolves(services[0])
 
     def read(self, snapshot: Snapshot) -> None:
         at_once([partial(self._try, snapshot, *each) for each in _services(snapshot)], None)
@@ -46,7 +47,7 @@ class Paths:
         ]
         resolves, at_service, at_pod = (each.get() for each in tries)
         declared = [each.container_port for each in main_container(component.workload).ports]
-        others = [each for each in declared if each != endpoint[1]][:_MOST_OTHER_PORTS] * (at_pod == "refused")
+        others = [each for each in declared if each != endpoint[1]][:_MOST_OTHER_PORTS] if at_pod == "refused" else []
         path = Path(
             role=component.role,
             service=service.metadata.name,
