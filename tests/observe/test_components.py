@@ -368,7 +368,7 @@ def test_a_real_container_at_its_cpu_limit_shows_that_use_and_is_throttled(names
         observer.sample()
         time.sleep(2)
     cpu, throttled, memory, share = (median(each for _, each in seen.readings[name].values) for name in names)
-    assert 0.025 < cpu < 0.075
+    assert 0.025 < cpu < 0.07
     assert 0.5 < throttled <= 1
     assert 10_000 < memory < 100_000_000
     assert 0 < share < 1.1
