@@ -104,6 +104,12 @@ rules:
   - resourcequotas
   verbs:
   - list
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -183,6 +189,12 @@ rules:
   - metrics.k8s.io
   resources:
   - pods
+  verbs:
+  - list
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
   verbs:
   - list
 ---

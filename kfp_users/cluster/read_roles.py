@@ -41,11 +41,13 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     if config.service_account or "--no-cluster" in config.options:
         return []
     beside_kfp = kfp_namespace(config)
+    policies = rule("networking.k8s.io", ["networkpolicies"], ["list"])
     runs = [
         rule("argoproj.io", ["workflows"], ["list", "watch"]),
         rule("", ["pods", "events"], ["list", "watch"]),
         rule("", ["pods/log"], ["get"]),
         rule("", ["resourcequotas"], ["list"]),
+        policies,
     ]
     kfp = [
         rule("apps", ["deployments", "statefulsets", "replicasets"], ["list"]),
@@ -56,6 +58,7 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
         rule("", ["configmaps"], ["get"]) | ({} if config.multi_user else {"resourceNames": _CONFIG_MAPS}),
         rule("", ["pods/proxy"], ["get"]),
         rule("metrics.k8s.io", ["pods"], ["list"]),
+        policies,
     ]
     nodes = [rule("", ["nodes"], ["get", "list"]), rule("metrics.k8s.io", ["nodes"], ["get"])]
     run_namespaces = scenario.namespaces or [config.namespace if config.multi_user else beside_kfp]

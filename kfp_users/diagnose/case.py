@@ -58,6 +58,11 @@ class Case:
     def database_load(self) -> DatabaseLoad | None:
         return self.database.during(self.index) if self.database else None
 
+    @property
+    def answered(self) -> list[Component]:
+        """Those that answered us at their Services."""
+        return [OF_ROLE[each.role] for each in self.signs.paths or () if each.at_service == "answered"]
+
     def workload(self, component: Component) -> Workload | None:
         role = PARTS[component].role
         return self.installation.workload(role) if role else None

@@ -9,10 +9,11 @@ from kfp_users.diagnose.case import Case, case_now, case_of, keeps_recurring
 from kfp_users.diagnose.checks import check
 from kfp_users.diagnose.descend import Trail, admits_it, descend
 from kfp_users.diagnose.hints import hint_for
-from kfp_users.diagnose.locate import BROKEN, SLOW, Symptom, locate
+from kfp_users.diagnose.locate import locate
 from kfp_users.diagnose.reason import CERTAIN, LAST_RESORT, LIKELY, Reason
 from kfp_users.diagnose.specialists import SPECIALISTS
 from kfp_users.diagnose.stage import Stage, wrong_stages
+from kfp_users.diagnose.symptom import BROKEN, SLOW, Symptom
 from kfp_users.installation.table import OF_ROLE, PARTS, behind, title
 from kfp_users.results.installation import Inspection
 from kfp_users.results.model import Cause, Component, Result
@@ -105,10 +106,7 @@ def _explain(case: Case, symptom: Symptom) -> Iterator[_Link]:
 def _down_by_itself(case: Case, symptom: Symptom, trail: Trail) -> Reason | None:
     """A component that is down names what it called. If that answers us and said nothing, the fault is the caller's."""
     assert trail.root is not None
-    answers = any(
-        each.role == PARTS[trail.root].role and each.at_service == "answered" for each in case.signs.paths or ()
-    )
-    if not answers or hint_for(trail.root, "", trail.words) or case.said_by(trail.root):
+    if trail.root not in case.answered or hint_for(trail.root, "", trail.words) or case.said_by(trail.root):
         return None
     speakers = [OF_ROLE[each.role] for each in trail.messages if each.source == "previous log"]
     down = (each for name in speakers for each in check(case, name, symptom) if each.strength >= CERTAIN)
@@ -136,6 +134,8 @@ def _by_its_words(case: Case, symptom: Symptom, trail: Trail) -> Iterator[_Link]
     ended = not (symptom.problem and symptom.problem.still_waiting == symptom.problem.runs)
     slow = symptom.severity == SLOW and ended and (not trail.named or (symptom.waited and symptom.share > 0))
     what = f"{name} {'was slow' if slow else 'failed'} to {part.job}"
+    if trail.root == symptom.owner and not (symptom.effect or symptom.problem or symptom.error):
+        what = f"{name} keeps logging an error"
     reason = Reason(trail.root, "resources" if slow else part.kind, what, part.advice, symptom.share)
     settled = trail.named or symptom.sure
     # Words that are known also settle an owner who was only a suspect.

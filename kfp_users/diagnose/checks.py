@@ -6,12 +6,13 @@ from dataclasses import replace
 from kfp_users import text
 from kfp_users.diagnose.case import Case, Samples
 from kfp_users.diagnose.descend import is_down_from_outside
-from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
 from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.installation.table import PARTS, title
 from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
 from kfp_users.results.model import Component
+from kfp_users.results.run_evidence import RUNNING
 
 # The shares of scheduling periods in which a container was throttled, and of a limit that counts as used up.
 _THROTTLED, _AT_LIMIT, _DISK_FULL = 0.4, 0.85, 0.98
@@ -33,6 +34,7 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
             yield replace(reason, strength=reason.strength + is_own)
     yield from _full_disks(case, component)
     yield from _paths(case, component, symptom)
+    yield from _blocks(case, component, symptom)
     if component == "control-plane":
         yield from _control_plane(case, symptom)
     if component == "admission":
@@ -183,6 +185,19 @@ def _paths(case: Case, component: Component, symptom: Symptom) -> Iterator[Reaso
             yield Reason(component, "unavailable", what, "Correct the Service's targetPort.", 1.2, evidence, look=look)
         elif path.at_pod == "silent" and symptom.waited:
             yield _hung(component, f"Its pod accepted a connection to port {path.target_port}, and then said nothing.")
+
+
+def _blocks(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
+    """A run that succeeded shows that the cluster doesn't enforce them."""
+    problem, succeeded = symptom.problem, case.stage and case.stage.figures.runs.succeeded
+    in_vain = problem and problem.container and (problem.state == RUNNING or "dial " in " ".join(symptom.words))
+    for block in case.signs.blocks if in_vain and not succeeded else ():
+        if block.role == PARTS[component].role:
+            what = f"A NetworkPolicy keeps the runs' pods from {PARTS[component].title}"
+            evidence = [f"None of these in namespace {block.namespace} allows that way: {', '.join(block.policies)}."]
+            name = f"networkpolicy/{block.policies[0]}"
+            look = [kubectl_command(case.installation.context, block.namespace, "describe", name)]
+            yield Reason(component, "configured limit", what, "Add a rule that allows it.", 1.1, evidence, look=look)
 
 
 def _hung(component: Component, evidence: str) -> Reason:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kfp_users.diagnose.case import Case, keeps_recurring
-from kfp_users.diagnose.locate import BROKEN, Symptom
+from kfp_users.diagnose.run_owner import OWN_PROXY
+from kfp_users.diagnose.symptom import BROKEN, Symptom
 from kfp_users.installation.table import PARTS, RUN_POD_CALLS, behind
 from kfp_users.results.model import Component
 from kfp_users.results.signs import Message
@@ -39,13 +40,15 @@ def descend(case: Case, symptom: Symptom) -> Trail:
 
 
 def admits_it(case: Case, symptom: Symptom) -> Trail | None:
-    """Where runs stopped without a word: the owner keeps logging a new error, or a suspect one about these runs."""
-    if not (problem := symptom.problem) or problem.cut_short == problem.runs:
+    """Where nothing else speaks: the owner keeps logging a new error, or a suspect logs one about these runs."""
+    problem = symptom.problem
+    if problem.cut_short == problem.runs if problem else case.stage or symptom.effect or symptom.error:
         return None
     for name in symptom.suspects:
         for each in (each for each in case.said_by(name) if each.new and each.source == "log"):
-            is_about_them = any(run_id in each.text for run_id in problem.run_ids)
-            if is_about_them or (name == symptom.owner and each.level == "error" and each.count > 2):
+            is_about_them = problem and any(run_id in each.text for run_id in problem.run_ids)
+            keeps_on = each.level == "error" and each.count > 2 and (problem or keeps_recurring(each))
+            if is_about_them or (name == symptom.owner and keeps_on):
                 return Trail(name, True, [*symptom.words, each.text], [each])
     return None
 
@@ -54,6 +57,9 @@ def _follow(case: Case, symptom: Symptom) -> Trail:
     trail = Trail(symptom.owner, False, symptom.words)
     if symptom.owner == "step" and symptom.users_words:
         return _from_users_words(case, symptom) or trail
+    # Whatever happens in a pod depends on its node.
+    if symptom.problem and _named(case, symptom.words, ["node"]):
+        return Trail("node", True, symptom.words)
     suspects = symptom.suspects
     while True:
         here = trail.root
@@ -94,26 +100,32 @@ def _named(case: Case, words: Iterable[str], among: Sequence[Component], *, in_a
     # A component that lacks a right has to be mended itself. The runs' account is the cluster's matter.
     if any(re.search(NOT_ALLOWED, line) for line in lines) and in_a_run:
         return "admission"
-    return next((name for name in among if any(_names(case, name, line) for line in lines)), None)
+    # An error ends with its root. What comes before is what the caller was doing.
+    ends = ({name: end for name in among if (end := _names(case, name, line))} for line in lines)
+    roots = {max(each, key=each.__getitem__) for each in ends if each}
+    return next((name for name in among if name in roots), None)
 
 
-def _names(case: Case, component: Component, line: str) -> bool:
-    errors = PARTS[component].errors
-    if OWN_LIMIT.search(line):
-        return False
-    return bool(errors and re.search(errors, line)) or _has_address(case, component, line)
+def _names(case: Case, component: Component, line: str) -> int:
+    """Where the line names it last, or else 0."""
+    if OWN_LIMIT.search(line) or re.search(OWN_PROXY, line):
+        return 0
+    patterns = filter(None, [PARTS[component].errors, _address(case, component)])
+    return max((match.end() for pattern in patterns for match in re.finditer(pattern, line)), default=0)
 
 
-def _has_address(case: Case, component: Component, line: str) -> bool:
+def _address(case: Case, component: Component) -> str:
+    """As a pattern. Empty if it has none."""
     workload = case.workload(component)
     names = "|".join(filter(None, [PARTS[component].services, *map(re.escape, workload.addresses if workload else ())]))
-    return bool(names and re.search(rf"lookup ({names})[ .:]|(?<![\w.-])({names})(\.[\w.-]+)?:\d{{2,5}}\b", line))
+    return names and rf"lookup ({names})[ .:]|(?<![\w.-])({names})(\.[\w.-]+)?:\d{{2,5}}\b"
 
 
 def _from_users_words(case: Case, symptom: Symptom) -> Trail | None:
     """A step's own database isn't KFP's: only an address of KFP counts, and only if that component shows trouble."""
     for name in behind(*RUN_POD_CALLS):
-        lines = [line for line in symptom.users_words if _has_address(case, name, line)]
+        address = _address(case, name)
+        lines = [line for line in symptom.users_words if address and re.search(address, line)]
         if lines and case.faults_of(name, "down", "restarted"):
             return Trail(name, True, lines)
     return None

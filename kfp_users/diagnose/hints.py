@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kfp_users.diagnose.descend import NOT_ALLOWED
+from kfp_users.diagnose.run_owner import OWN_PROXY
 from kfp_users.results.model import Component, Kind
 
 
@@ -36,20 +37,20 @@ HINTS = [
     Hint("gateway", "^(redirect|login|auth)|login was refused", "unavailable",
          "The login in front of KFP stopped accepting the test's credentials",
          "Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password."),
-    Hint("step", r"^OOMKilled(?:.*memory limit (\S+))?", "resources", "{0} was killed for using too much memory",
+    Hint("step", r"^memory(?:, limit (\S+))?$", "resources", "{0} needed too much memory",
          "Raise its memory limit (now {1}) with set_memory_limit(), or make it use less."),
+    Hint(None, OWN_PROXY, "unavailable", "{0} sent a call inside the cluster through a proxy",
+         "Add the cluster's addresses and its .svc names to NO_PROXY, beside HTTP_PROXY and HTTPS_PROXY."),
     Hint("step", "^(StartError|Create|RunContainer|FailedMount|Unschedulable)", "bug", "{0} could not be started",
          "Fix its command, or create the Secret, ConfigMap or volume, as the message says."),
     Hint("step", "^(Running|user_code)", "resources", "The steps' own code took long",
          "Speed up the slowest step, or allow runs more time in `expect` and `drain`."),
     Hint("step", "exec format error", "bug", "{0} has an image for another architecture",
          "Build the image for the nodes' architecture."),
-    Hint("step", r"F\d{4} .*main\.go", "bug", "{0} can't be carried out as it is defined",
-         "Fix the command, the inputs or the outputs that the message names."),
     Hint("step", r"exit code (\d+)$", "bug", "{0} ended with exit code {1}", ""),
     Hint("image", "^(Pulling|image.pull)", "resources", "Pods waited for their images to be pulled",
          "Put the image on the nodes beforehand, use a nearer registry, or use a smaller image."),
-    Hint("image", "^(StartError|CreateContainerError|RunContainerError)", "bug", "{0} lacks what KFP runs in it",
+    Hint("image", "^(StartError|(Create|Run)ContainerError)|code 12[67]$", "bug", "{0} lacks what KFP runs in it",
          "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
     Hint("image", "", "unavailable", "{0} can't be pulled", ""),
     Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
@@ -82,7 +83,9 @@ HINTS = [
     Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "A webhook or a policy refused objects", ""),
     Hint("admission", r'service ?account \\*"([^"\\]+)\\*" not found', _LIMIT, "The service account {1} doesn't exist",
          "Create it in the runs' namespace, or have the runs use another."),
-    Hint("admission", r"^OOMKilled|(maximum|minimum) \w+ usage per", _LIMIT, "A limit doesn't fit the pods",
+    Hint("admission", r"^memory, limit (\S+)$", _LIMIT, "The memory limit of {1} that was added to pods is too low",
+         "Raise it in the namespace's LimitRange, or in the defaults that KFP and Argo give to containers."),
+    Hint("admission", r"(maximum|minimum) \w+ usage per", _LIMIT, "A limit doesn't fit the pods",
          "Change the namespace's LimitRange, or the defaults that KFP and Argo give to containers."),
     Hint("control-plane", "database space exceeded", "resources", "Kubernetes' etcd is full",
          "Delete ended Workflows, compact and defragment etcd, and disarm its alarm. Or raise --quota-backend-bytes."),
@@ -125,15 +128,20 @@ HINTS = [
     Hint(None, r"dial tcp [\d.:[\]a-f]+: (i/o timeout|connect: (no route|network is|connection refused))",
          "unavailable", "{0} can't be reached from its callers' pods",
          "If it is up at that address, look for a NetworkPolicy, a firewall or a route in the way."),
+    Hint(None, "message larger than max", _LIMIT, "{0} refused a gRPC message as too large",
+         "Send less in one call, such as fewer or smaller metrics, or raise its limit on a message's size."),
     Hint(None, r"lookup (\S+)[^,]*: no such host", "unavailable", "The name {1} doesn't exist",
          "Create the Service of that name, or correct the name in KFP's settings."),
     Hint("admission", "^(Running|Error|PodInitializing)", "bug", "A container that was added to the pods holds them up",
          "Exempt the runs' pods from the webhook that adds it, such as Istio's injector."),
     Hint("api-server", "^(http 400|auth): ", _LIMIT, "The API server refused the test's calls",
          "Change the calls, the test's account or the server's settings, as the message says."),
-    Hint("api-server", r"^F\d{4} (?!.*(rpc error|dial ))", "bug", "KFP's driver or launcher has a bad setting",
-         "Correct what the message names, in the API server's variables or the ConfigMap kfp-launcher."),
-    Hint("workflow-controller", "^Error: ", "bug", "Argo's executor can't work with its settings",
+    Hint("step", "^instructions", "bug", "{0} can't be carried out as it is defined",
+         "Fix what the message names in the pipeline, such as a command, an input, an output or a field of its pod."),
+    Hint("api-server", "^instructions", "bug", "KFP's driver or launcher can't work with its settings",
+         "Correct what the message names, in the API server's variables or the ConfigMap kfp-launcher. "
+         "Their images must have the API server's version."),
+    Hint("workflow-controller", "^instructions", "bug", "Argo can't carry the runs out with its settings",
          "Correct what the message names, in Argo's ConfigMap."),
 ]
 # fmt: on

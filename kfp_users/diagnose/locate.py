@@ -1,180 +1,47 @@
 """Finds the hand-over at which calls or runs failed, waited or lost time, and whose it is."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from kfp_users import text
 from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.run_owner import of_problem
+from kfp_users.diagnose.servers_count import lost_on_the_way
 from kfp_users.diagnose.stage import Stage
+from kfp_users.diagnose.symptom import BROKEN, OVERFLOW, SLOW, SPOILED, Symptom
 from kfp_users.diagnose.waiting import requeue_seconds
-from kfp_users.installation.table import OWNER_OF_STATE, OWNER_OF_TIME, PARTS, RUN_POD_CALLS, behind
+from kfp_users.installation.table import OWNER_OF_TIME, PARTS, RUN_POD_CALLS
 from kfp_users.results import checks
-from kfp_users.results import run_evidence as states
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Component, ErrorGroup
-from kfp_users.results.run_evidence import PART_NAMES, RunProblem
+from kfp_users.results.run_evidence import PART_NAMES
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT
 from kfp_users.scenario.operations import Trait
-
-# How bad a symptom is. What spoils the test comes before what failed, and that before what was slow.
-SPOILED, BROKEN, SLOW = 4, 2, 1
 
 # The shares of a delay from which a wait or a part is looked into, and from which its owner answers for it.
 _NOTABLE, _DOMINANT = 0.2, 0.4
 _LONG_WAIT_S = 30.0
-# In these states the message says what holds the run, so no lack of CPU explains it.
-_HELD = (states.POSTPONED, states.POD_NOT_CREATED, "Unschedulable", "SchedulingGated", *PARTS["image"].states)
-_NOT_STARTED = ("StartError", "CreateContainerError", "RunContainerError")
-_NOT_CONFIGURED = ("CreateContainerConfigError", "FailedMount")
-_TERMINATED = 143
-_NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]+" not found')
-_MAIN = ("", "main", "step-main")
-_OF_ARGO = ("init", "wait")
-# The containers of KFP, Argo and Tekton.
-_USUAL = re.compile(r"|main|init|wait|kfp-launcher|step-.+|prepare|place-.+|working-dir-initializer")
 # KFP's own statuses are those of gRPC's codes. It sends 429 only for a reply that is too large.
 _OF_THE_GATEWAY = re.compile(
     r"http 429: (?!.*larger than max)|http 4(?!0[0-49]|29|99)|redirect:|login page:|auth: HTTP 401"
     r"|auth: HTTP 403: (?!.*(Failed to|[Aa]uthoriz|PermissionDenied))"
 )
 _OF_A_PROXY = re.compile(r"http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
-# Such errors come of waiting, so whatever was slow on the way may explain them.
-_OVERFLOW = re.compile(r"time(d )?out|deadline ?exceeded|too many connections|http 50[234]", re.IGNORECASE)
-# KFP's and Argo's programs mark their errors. Their other lines name every service that they use.
-_PLATFORM_ERROR = re.compile(r"[EF]\d{4} \d\d:|panic: |exec |time=\S+ level=(?i:error|fatal)|Error: ")
-_ONLY_FOLLOWS = re.compile(r"cannot save (parameter|artifact)|^Error: exit status \d+$|sub-process exited")
-_OF_A_CALL = re.compile(r'rpc error|dial |"https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden')
-_COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
-_BY_THE_LAUNCHER = re.compile(r"[IWEF]\d{4} \d\d:\S+ +\d+ \w+\.go:\d+\] ")
-_LAUNCHER_FAILED = re.compile(r"F\d{4} \d\d:\S+ +\d+ main\.go:")
 # The time in a pod, or in a call, is that of several components. These parts have one owner.
 _ALONE = ("controller_wait", "scheduling", "image_pull", "user_code", "reporting")
 _RUN_PATH: tuple[Component, ...] = ("workflow-controller", "persistence-agent", "scheduler", *RUN_POD_CALLS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Symptom:
-    # Whose job it was. None for KFP's own containers in a run's pod, which only pass others' trouble on.
-    owner: Component | None
-    severity: int
-    # Of the runs, of the calls, or of the delay.
-    share: float = 1.0
-    # Whether the owner answers for it unless something behind it does. Otherwise a cause needs more evidence.
-    sure: bool = False
-    # What the owner depended on here, if not what it usually calls.
-    calls: Sequence[Component] | None = None
-    # Whether it is a wait that a busy component could cause, and whether that wait would have ended by itself.
-    waited: bool = False
-    stuck: bool = False
-    # What the platform said of it, and what the user's own container did.
-    words: Sequence[str] = ()
-    users_words: Sequence[str] = ()
-    problem: RunProblem | None = None
-    error: ErrorGroup | None = None
-    # Without either of those: what happened, as the end of a sentence, the evidence, and the part of the time.
-    effect: str = ""
-    evidence: Sequence[str] = ()
-    part: str = ""
-
-    @property
-    def suspects(self) -> list[Component]:
-        if self.calls is None:
-            return behind(self.owner) if self.owner else behind(*RUN_POD_CALLS)
-        return [name for name in PARTS if name == self.owner or name in behind(*self.calls)]
-
-
 def locate(case: Case) -> list[Symptom]:
-    found = [_failed_calls(case, group) for group in case.errors]
+    found = [_or_the_gateways(case, _failed_calls(case, group)) for group in case.errors]
     found += _runs(case)
     if stage := case.stage:
-        found += [*_generator(case, stage), *_checks(stage), *_slow_calls(stage)]
+        found += [*_generator(case, stage), *_checks(stage)]
+        found += [_or_the_gateways(case, each) for each in _slow_calls(stage)]
         found += _slow_runs(stage) if stage.slow_runs else ()
     else:
         found += _without_load(case)
     return found
-
-
-def of_problem(case: Case, problem: RunProblem) -> Symptom:
-    waits = not problem.has_failed and problem.state not in _HELD
-    symptom = Symptom(
-        owner=OWNER_OF_STATE.get(problem.state),
-        severity=SLOW if problem.effect == "delayed" and not problem.has_failed else BROKEN,
-        share=case.runs_with([problem]) / max(case.runs, 1),
-        sure=True,
-        waited=waits,
-        stuck=problem.effect == "stuck",
-        words=[problem.message] if problem.message else [],
-        problem=problem,
-    )
-    if _NO_CLAIM.search(problem.message) and not (problem.driver or problem.built_in):
-        return replace(symptom, owner="step", calls=())
-    if problem.state in (states.RUNNING, "PodInitializing", "Error") and not _USUAL.fullmatch(problem.container):
-        # A pipeline in Argo's format can have sidecars of its own.
-        has_webhooks = any("pods" in each.resources for each in case.signs.webhooks or ())
-        is_added = problem.driver or problem.built_in or has_webhooks
-        return replace(symptom, owner="admission" if is_added else "step", calls=(), waited=False)
-    if problem.state == "Pending" and problem.node:
-        # It has been placed, and the kubelet has not taken it up.
-        return replace(symptom, owner="node")
-    if symptom.owner:
-        return symptom
-    if problem.state == states.NO_NEWS:
-        # KFP's API shows only what the agent has reported of what the controller has done.
-        symptom = replace(symptom, sure=False, words=[])
-        if problem.message == states.LAST_PENDING:
-            return replace(symptom, owner="scheduler", calls=("node", "image", "persistence-agent"))
-        if problem.step:
-            own: Component | None = None if problem.driver or problem.built_in else "step"
-            return replace(symptom, owner=own, calls=(*RUN_POD_CALLS, "workflow-controller", "persistence-agent"))
-        return replace(symptom, owner="workflow-controller", calls=("persistence-agent",))
-    if problem.state in (states.POD_DELETED, states.WORKFLOW_DELETED):
-        return replace(symptom, sure=False, waited=False, calls=("node", "scheduler", "api-server"))
-    if problem.container or problem.exit_code is not None or problem.state in (*_NOT_CONFIGURED, states.RUNNING):
-        return _of_container(case, problem, symptom)
-    # Argo, or someone else, ended it.
-    return replace(symptom, owner="workflow-controller", sure=False, calls=("node", "image", *RUN_POD_CALLS))
-
-
-def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
-    """Only `main` of a user's step is the user's, and even there KFP's launcher runs before and after their code."""
-    log, state = problem.log or [], problem.state
-    is_main = problem.container in _MAIN and not problem.driver
-    users = is_main and not problem.built_in
-    if state in _NOT_STARTED:
-        return replace(symptom, owner="step" if users else "image", calls=("admission",), waited=False)
-    if state in _NOT_CONFIGURED:
-        own = users and (state != "FailedMount" or "not found" in problem.message)
-        calls: list[Component] = ["admission", "object-store"]
-        return replace(symptom, owner="step" if own else "node", sure=users, calls=calls, waited=False)
-    if state == "OOMKilled":
-        # Our own containers ask for no limit, so one that they have was added to them.
-        return replace(symptom, owner="step" if users else "admission" if problem.memory_limit else "node", calls=())
-    launcher_failed = any(map(_LAUNCHER_FAILED.match, log)) and not any(map(_COMMAND_FAILED.search, log))
-    if users and not launcher_failed:
-        own_lines = [line for line in log if not _BY_THE_LAUNCHER.match(line)]
-        # The launcher exits with 1 for its own errors too, so that code needs the log.
-        # And SIGTERM comes from outside, as when its pod is deleted.
-        sure = (problem.exit_code != 1 or problem.log is not None) and problem.exit_code != _TERMINATED
-        return replace(symptom, owner="step", sure=sure, calls=None if sure else RUN_POD_CALLS, users_words=own_lines)
-    errors = [line for line in log if _PLATFORM_ERROR.match(line) and not _ONLY_FOLLOWS.search(line)]
-    symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
-    if errors and not any(_OF_A_CALL.search(line) or _COMMAND_FAILED.search(line) for line in errors):
-        return replace(symptom, owner=_instructed_by(problem, errors), waited=False)
-    if state == states.RUNNING and not errors and not is_main:
-        # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
-        silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
-        # Where that store is seen to be up, the way to it is as likely to be at fault.
-        return replace(symptom, owner=silent, sure=case.workload(silent) is None)
-    return replace(symptom, sure=False, waited=symptom.waited or any(map(_OVERFLOW.search, errors)))
-
-
-def _instructed_by(problem: RunProblem, errors: Sequence[str]) -> Component:
-    """A container that fails without any call could not do as it was told."""
-    if problem.container in _OF_ARGO:
-        return "workflow-controller"
-    is_of_a_step = problem.container in _MAIN and not (problem.driver and problem.step in ("", "root"))
-    is_the_pipelines = is_of_a_step and not problem.built_in and not any("config" in line.lower() for line in errors)
-    return "step" if is_the_pipelines else "api-server"
 
 
 def _runs(case: Case) -> Iterator[Symptom]:
@@ -205,7 +72,7 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
         owner="api-server",
         severity=BROKEN,
         share=min(1.0, group.count / max(case.calls, 1)),
-        waited=bool(_OVERFLOW.search(said)),
+        waited=bool(OVERFLOW.search(said)),
         words=[said if group.error_class else group.example],
         error=group,
     )
@@ -224,6 +91,13 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
     always = not stage.figures.operations[group.operation].ok or any(calls and calls.failed for calls in alone)
     is_refusal = group.error_class in ("http 400", "auth")
     return replace(symptom, sure=is_refusal or (always and group.error_class in ("http 500", "bad reply")))
+
+
+def _or_the_gateways(case: Case, symptom: Symptom) -> Symptom:
+    evidence = lost_on_the_way(case, symptom.error)
+    return (
+        replace(symptom, owner="gateway", calls=("api-server",), sure=True, evidence=evidence) if evidence else symptom
+    )
 
 
 def _generator(case: Case, stage: Stage) -> Iterator[Symptom]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil
 
 from kfp_users.diagnose.case import Case
-from kfp_users.diagnose.locate import Symptom
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.installation.changes import Remedy, change
 from kfp_users.results.fix import Value
 from kfp_users.results.model import Component, Kind

@@ -3,7 +3,7 @@
 from kfp_users import text
 from kfp_users.database.sql_text import table_read
 from kfp_users.diagnose.case import Case
-from kfp_users.diagnose.locate import Symptom
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.results.database import Statement
 
 _SHARE = 0.3

@@ -6,9 +6,10 @@ from dataclasses import replace
 from kfp_users import text
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.descend import Trail
-from kfp_users.diagnose.locate import SLOW, Symptom, of_problem
 from kfp_users.diagnose.reason import Reason
+from kfp_users.diagnose.run_owner import of_problem
 from kfp_users.diagnose.statements import statement_line
+from kfp_users.diagnose.symptom import SLOW, Symptom
 from kfp_users.installation.table import OF_ROLE, PARTS, RUN_POD_CALLS, behind, title
 from kfp_users.results.installation import kubectl_command
 from kfp_users.results.model import Cause, Component
@@ -77,7 +78,7 @@ def unexplained(case: Case, symptoms: Sequence[Symptom]) -> list[str]:
     if up := [name for name in reversed(worst.suspects) if (found := case.workload(name)) and found.pods]:
         cpu = ", and within their CPU limits" * any(case.samples(name, "cpu") for name in up)
         lines.append(f"These were up{cpu}: {_titles(up, 'and')}.")
-    if well := [OF_ROLE[each.role] for each in case.signs.paths or () if each.at_service == "answered"]:
+    if well := case.answered:
         lines.append(f"These answered kfp-load at their Services: {_titles(sorted(well), 'and')}.")
     if case.slow_seconds and (load := case.database_load) and load.statements:
         lines.append(f"The database explains little of it. {statement_line(load.statements[0])}")
@@ -101,8 +102,9 @@ def state_words(symptom: Symptom) -> str:
     """For hints that are about a state, or a part of a run's time."""
     if not (problem := symptom.problem):
         return symptom.part
-    limit = f", memory limit {problem.memory_limit} " * bool(problem.memory_limit)
-    return f"{problem.state}{limit}{f', exit code {problem.exit_code}' * bool(problem.exit_code)}"
+    if symptom.part:
+        return f"{symptom.part}{f', limit {problem.memory_limit}' * bool(problem.memory_limit)}"
+    return f"{problem.state}{f', exit code {problem.exit_code}' * bool(problem.exit_code)}"
 
 
 def name_of(component: Component, symptom: Symptom) -> str:

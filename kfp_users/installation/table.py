@@ -44,7 +44,8 @@ PARTS: dict[Component, Part] = {
         ),
         times=("pod_overhead", pods.STARTING, pods.REPORTING),
         errors=r"\bEvicted\b|node was low on|[Nn]ode (is )?shut(ting )?down|NodeLost|OutOf(cpu|memory|pods)"
-        r"|Eviction API: |Taint manager: ",
+        r"|Eviction API: |Taint manager: |inotify|pthread_create|create new OS thread|failed to reserve \w+ name"
+        r"|/var/lib/(containerd|docker|containers)/.*no space left",
     ),
     "dns": Part(
         "the cluster's DNS",
@@ -103,6 +104,7 @@ PARTS: dict[Component, Part] = {
         "the object store",
         "store or return files",
         "Check that it is up at the address in the message, has room, and that KFP's key and bucket are valid.",
+        calls=("dns",),
         role="object-store",
         names=r"minio(-.+)?|seaweedfs",
         services=r"minio[\w-]*|seaweedfs",
@@ -190,7 +192,7 @@ PARTS: dict[Component, Part] = {
     "gateway": Part(
         "the gateway in front of KFP",
         "pass calls on",
-        "Look at the ingress, the mesh or the login proxy, or point -H at the API server's own port.",
+        "Look at the ingress, the mesh, the login proxy or the port-forward, or point -H at the API server's own port.",
     ),
     "generator": Part(
         "the load generator",

@@ -85,6 +85,12 @@ class Pod(Struct, gc=False):
         specs = self.spec.init_containers + self.spec.containers
         return next((each for each in specs if each.name == container), ContainerSpec(container))
 
+    def memory_limit(self, container: str) -> tuple[str | None, bool]:
+        """Also whether a LimitRange set it."""
+        added = self.metadata.annotations.get("kubernetes.io/limit-ranger", "")
+        is_added = re.search(rf"memory limit for (init )?container {re.escape(container)}(;|$)", added)
+        return self.spec_of(container).resources.limits.get("memory"), bool(is_added)
+
     @property
     def user_task(self) -> bool:
         meta = self.metadata

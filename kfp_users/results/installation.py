@@ -235,6 +235,7 @@ Evidence = Literal[
     "control plane",
     "webhooks",
     "volumes",
+    "policies",
 ]
 
 

@@ -81,6 +81,8 @@ class RunProblem(Struct, kw_only=True):
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
+    # Whether that is a LimitRange's default.
+    limit_is_default: bool = False
     # A v2 step's command's, if its log tells. Otherwise the container's, which KFP's launcher makes 1 for any failure.
     exit_code: int | None = None
     # The last lines of the container's log; None when it could not be read.

@@ -101,6 +101,24 @@ class Path(Struct, kw_only=True):
     other_port: int | None = None
 
 
+class Block(Struct, kw_only=True):
+    """NetworkPolicies that don't let the runs' pods reach a component. Not every cluster enforces them."""
+
+    role: str
+    namespace: str
+    policies: list[str]
+
+
+class Handled(Struct):
+    """By the API server's own count during the test. It has all its callers' calls, but no uploads."""
+
+    calls: int
+    failed: int
+    seconds: float
+    # Those that it was still working on at the end, whose time is not in `seconds`.
+    unfinished: int
+
+
 class Signs(Struct, kw_only=True):
     # The roles whose logs were read.
     logs_read: list[str] = []
@@ -109,5 +127,7 @@ class Signs(Struct, kw_only=True):
     webhooks: list[Webhook] | None = None
     volumes: list[Volume] | None = None
     paths: list[Path] | None = None
+    blocks: list[Block] = []
+    handled: Handled | None = None
     # Those of the control plane's own health checks that failed, such as etcd, with the reason that it gave.
     failed_checks: dict[str, str] | None = None

@@ -21,6 +21,8 @@ class Trait(Flag):
     DELETES_RUNS = auto()
     # The API server calls Kubernetes for it, even in single-user mode.
     USES_KUBERNETES = auto()
+    # It sends a file, which the API server leaves out of its own count of calls.
+    UPLOADS = auto()
     # What set-up must store for it.
     NEEDS_UPLOAD = auto()
     NEEDS_STORED_RUN = auto()
@@ -99,8 +101,8 @@ _RUN_PAGE = Trait.READS_PIPELINE_METRICS | Trait.PARALLEL_REQUESTS
 _ACTS_ON_A_RUN = Trait.STARTS_TARGETS | Trait.USES_KUBERNETES
 
 OPERATIONS = {
-    "create_pipeline": Operation("PipelineAuthor", {}, "uploads"),
-    "upload_version": Operation("PipelineAuthor", {}, "uploads", traits=Trait.NEEDS_UPLOAD),
+    "create_pipeline": Operation("PipelineAuthor", {}, "uploads", traits=Trait.UPLOADS),
+    "upload_version": Operation("PipelineAuthor", {}, "uploads", traits=Trait.NEEDS_UPLOAD | Trait.UPLOADS),
     "get_pipeline": Operation("PipelineAuthor", {}, "uploads", traits=Trait.NEEDS_UPLOAD),
     "list_pipelines": Operation("PipelineAuthor", _PAGE, traits=Trait.LISTS_PIPELINES),
     "list_versions": Operation("PipelineAuthor", _PAGE, "uploads", traits=Trait.NEEDS_UPLOAD | Trait.LISTS_PIPELINES),

@@ -86,7 +86,7 @@ class MockKube:
         found = [
             each
             for each in self.objects
-            if f"{each['kind'].lower()}s" == resource
+            if f"{each['kind'].lower()}s".replace("ys", "ies") == resource
             and namespace in ("", each["metadata"].get("namespace"))
             and _selected(each["metadata"], query | ({"fieldSelector": f"metadata.name={name[0]}"} if name else {}))
         ]

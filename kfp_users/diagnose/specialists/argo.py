@@ -6,8 +6,8 @@ from typing import Final
 from kfp_users import text
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.ceilings import PODS_PER_RUN
-from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import Reason, present, raised, setting
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.diagnose.waiting import requeue_seconds
 from kfp_users.results.fix import Value
 from kfp_users.results.run_evidence import DEFAULT_REQUEUE_S, NOT_ADVANCED

@@ -8,10 +8,10 @@ from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.ceilings import KUBERNETES_CALLS_PER_RUN
 from kfp_users.diagnose.checks import own_cpu
 from kfp_users.diagnose.descend import OWN_LIMIT
-from kfp_users.diagnose.locate import SLOW, Symptom
 from kfp_users.diagnose.rate_limit_pattern import find_pattern
 from kfp_users.diagnose.reason import Reason, present, raised, setting
 from kfp_users.diagnose.stage import Stage
+from kfp_users.diagnose.symptom import SLOW, Symptom
 from kfp_users.scenario.operations import Trait
 
 _SERVER: Final = "api-server"

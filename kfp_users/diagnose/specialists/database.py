@@ -6,10 +6,10 @@ from typing import Final
 
 from kfp_users import text
 from kfp_users.diagnose.case import Case
-from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.missing_index import missing_index
 from kfp_users.diagnose.reason import LAST_RESORT, Reason, present, raised, setting
 from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.installation.changes import run_sql
 from kfp_users.results import checks
 from kfp_users.results.database import Database, DatabaseLoad, Statement

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from kfp_users.diagnose.case import Case
-from kfp_users.diagnose.locate import Symptom
 from kfp_users.diagnose.reason import Reason, raised, setting
+from kfp_users.diagnose.symptom import Symptom
 from kfp_users.results.installation import parse_quantity
 
 _QUOTA = re.compile(r"(?:exceeded|failed) quota: ([\w.-]+)(?:.*limited: ([\w./=,-]+))?")

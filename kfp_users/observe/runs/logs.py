@@ -41,6 +41,9 @@ def last_lines(log: str, *, failed: bool) -> list[str]:
         lines = [line for line in lines if not _ROUTINE.match(line)] or lines
     errors = [at for at, line in enumerate(lines[:-LAST_LINES]) if _ERROR.search(line)]
     kept = {*errors[:1], *errors[1 - EARLIER_ERRORS :], *range(len(lines))[-LAST_LINES:]}
+    if failed and not any(map(_ERROR.search, lines)):
+        # Such as an unknown flag, before the list of all flags.
+        kept.update(range(len(lines))[:1])
     # The launcher goes on after the command has failed, and its own errors would push out the command's last words.
     if ended := [at for at, line in enumerate(lines) if _COMMAND_EXIT.match(line)]:
         kept.update(range(max(0, ended[0] - _COMMAND_LINES), ended[0] + 1))

@@ -86,6 +86,7 @@ class Problems:
                 container=symptom.container,
                 image=text.one_line(symptom.image),
                 memory_limit=symptom.memory_limit,
+                limit_is_default=symptom.limit_is_default,
                 exit_code=symptom.exit_code,
                 source=symptom.source,
                 first_at=round(max(0.0, self._now() - seconds_ago), 3),

@@ -50,6 +50,7 @@ class Symptom(Struct, frozen=True):
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
+    limit_is_default: bool = False
     exit_code: int | None = None
     source: Source = "kubernetes"
     # Seconds for which it is no wait at all, such as a built-in step's own length.
@@ -201,10 +202,8 @@ def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str
     spec = pod.spec_of(container)
     step = run.step(pod.node_name).name if pod.node_name else pod.metadata.labels.get("tekton.dev/pipelineTask", "")
     driver = not pod.user_task and (not pod.node_name or run.step(pod.node_name).driver)
-    limit = spec.resources.limits.get("memory")
-    return Symptom(
-        kind, reason, message, step, driver, pod.metadata.name, pod.spec.node_name, container, spec.image, limit
-    )
+    place = (step, driver, pod.metadata.name, pod.spec.node_name, container)
+    return Symptom(kind, reason, message, *place, spec.image, *pod.memory_limit(container or "main"))
 
 
 def _of_node(run: RunState, node: Node, kind: Kind, state: str) -> Symptom:

@@ -13,7 +13,7 @@ from kfp_users.kube.client import Kube, KubeError
 from kfp_users.results.installation import MissingAccess
 
 T = TypeVar("T")
-Evidence = Literal["component logs", "events", "edits", "control plane", "webhooks", "volumes"]
+Evidence = Literal["component logs", "events", "edits", "control plane", "webhooks", "volumes", "policies"]
 
 _SUBJECTS: dict[Evidence, str] = {
     "component logs": "The components' own logs",
@@ -22,6 +22,7 @@ _SUBJECTS: dict[Evidence, str] = {
     "control plane": "The figures of Kubernetes' API server",
     "webhooks": "The admission webhooks",
     "volumes": "The volumes and the nodes' disks",
+    "policies": "The NetworkPolicies",
 }
 _MAX_PAGES = 4
 _MAX_COMMANDS = 4

@@ -12,9 +12,12 @@ from kfp_users.observe.signs.access import Access
 from kfp_users.observe.signs.control_plane import ControlPlane, Counts
 from kfp_users.observe.signs.edits import EARLIER_S, Edits
 from kfp_users.observe.signs.events import Events
+from kfp_users.observe.signs.handling import Handling
 from kfp_users.observe.signs.logs import Logs
 from kfp_users.observe.signs.messages import messages
 from kfp_users.observe.signs.paths import Paths
+from kfp_users.observe.signs.policies import Policies
+from kfp_users.observe.signs.selectors import Namespaces
 from kfp_users.observe.signs.volumes import Volumes
 from kfp_users.observe.signs.webhooks import Webhooks
 from kfp_users.results.signs import Signs
@@ -39,9 +42,12 @@ class Collector:
         self.control_plane = ControlPlane(access)
         self.logs = Logs(access, redact, began, unix_time)
         self.paths = Paths(in_a_pod=not kube.context)
+        self._handling = Handling(kube)
         self._events = Events(access, redact, began)
         self._edits = Edits(access, redact, began - EARLIER_S)
-        self._webhooks, self._volumes = Webhooks(access), Volumes(access)
+        namespaces = Namespaces(access)
+        self._webhooks, self._policies = Webhooks(access, namespaces), Policies(access, namespaces)
+        self._volumes = Volumes(access)
         self._began, self._unix_time = began, unix_time
         self._read_at = began
 
@@ -64,16 +70,23 @@ class Collector:
     def read_volumes(self) -> None:
         self._volumes.read(self._components, list(dict.fromkeys([*self._nodes, *sorted(self.run_nodes)]))[:MAX_NODES])
 
+    def read_policies(self) -> None:
+        self._policies.read(self._components, self.run_namespaces or [self.snapshot.namespace])
+
     def read_paths(self) -> None:
         self.paths.read(self.snapshot)
 
     def readings(self) -> list[Callable[[], None]]:
         """The readings that a last look makes, beside that of the counters."""
         reads = [self.read_logs, self.read_events, self.read_workloads, self.read_config_maps, self.read_webhooks]
-        return [*reads, self.read_volumes, self.read_paths]
+        return [*reads, self.read_volumes, self.read_paths, self.read_policies]
 
     def read_counters(self) -> None:
         self.control_plane.count(self._unix_time())
+
+    def read_handling(self) -> None:
+        for server in [each for each in self._components if each.role == "api-server"][:1]:
+            self._handling.count(server)
 
     def signs(self, zero: float, counts: Counts | None) -> Signs:
         """`zero` is the Unix time of 0 on the test's clock."""
@@ -86,6 +99,8 @@ class Collector:
             webhooks=self._webhooks.counted(counts),
             volumes=self._volumes.found,
             paths=self.paths.found,
+            blocks=self._policies.found,
+            handled=self._handling.between,
             failed_checks=None if checks is None else dict(checks),
         )
 

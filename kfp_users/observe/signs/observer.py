@@ -34,7 +34,7 @@ class SignObserver(Observer):
 
     def stop(self) -> None:
         if collector := self._renewed():
-            at_once([*collector.readings(), collector.read_counters], _LAST_S)
+            at_once([*collector.readings(), collector.read_counters, collector.read_handling], _LAST_S)
             if counts := collector.control_plane.between:
                 middle = max(self.context.now() - counts.seconds / 2, 0.0)
                 self.context.record(collector.control_plane.figures(), SERIES, middle)
@@ -65,6 +65,7 @@ class SignObserver(Observer):
         while (collector := self._renewed()) is None:
             gevent.sleep(INTERVAL)
         self.context.greenlets.spawn(collector.paths.check_resolver, collector.snapshot)
+        self.context.greenlets.spawn(collector.read_handling)
         repeat = self.context.repeat
         repeat("The components' logs", partial(self._follow, collector))
         repeat("The components' events", partial(self._every, _EVENTS_S, collector.read_events))

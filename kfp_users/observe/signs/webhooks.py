@@ -1,6 +1,6 @@
 """The admission webhooks that are asked about the runs' pods and Workflows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
@@ -9,32 +9,13 @@ from msgspec.structs import replace
 from kfp_users.installation.objects import EndpointSlice, Metadata
 from kfp_users.observe.signs.access import Access, Right
 from kfp_users.observe.signs.control_plane import Counts
+from kfp_users.observe.signs.selectors import Namespaces, Selector
 from kfp_users.results.signs import Webhook
 
 _MOST_WEBHOOKS, _MOST_NAMESPACES = 20, 5
 _GROUPS: dict[Literal["pods", "workflows"], str] = {"pods": "", "workflows": "argoproj.io"}
 # How the labels begin that KFP and Argo put on pods and Workflows.
 _LABELS_OF_RUNS = ("pipeline/", "pipelines.kubeflow.org/", "workflows.argoproj.io/", "scheduledworkflows.kubeflow.org/")
-_NAME_LABEL = "kubernetes.io/metadata.name"
-
-
-class _Term(Struct):
-    key: str
-    operator: str
-    values: list[str] = []
-
-    def holds(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if self.operator.endswith("In") else self.key in labels
-        return found == (self.operator in ("In", "Exists"))
-
-
-class _Selector(Struct, rename="camel"):
-    match_labels: dict[str, str] = {}
-    match_expressions: list[_Term] = []
-
-    @property
-    def terms(self) -> list[_Term]:
-        return self.match_expressions + [_Term(key, "In", [value]) for key, value in self.match_labels.items()]
 
 
 class _Rule(Struct, rename="camel"):
@@ -57,22 +38,19 @@ class _Hook(Struct, rename="camel"):
     rules: list[_Rule] = []
     failure_policy: Literal["Fail", "Ignore"] = "Fail"
     timeout_seconds: float = 10.0
-    namespace_selector: _Selector = field(default_factory=_Selector)
-    object_selector: _Selector = field(default_factory=_Selector)
+    namespace_selector: Selector = field(default_factory=Selector)
+    object_selector: Selector = field(default_factory=Selector)
 
 
-class _Object(Struct):
-    """A configuration of webhooks, or a namespace."""
-
+class _Configuration(Struct):
     metadata: Metadata
     webhooks: list[_Hook] = []
 
 
 class Webhooks:
-    def __init__(self, access: Access) -> None:
-        self._access = access
+    def __init__(self, access: Access, namespaces: Namespaces) -> None:
+        self._access, self._namespaces = access, namespaces
         self._found: dict[tuple[str, str], Webhook] | None = None
-        self._labels: dict[str, Mapping[str, str] | None] = {}
 
     def read(self, namespaces: Sequence[str]) -> None:
         """One that has since been removed or mended stays as it was at its worst."""
@@ -93,7 +71,8 @@ class Webhooks:
 
     def _matching(self, namespaces: Sequence[str]) -> Iterator[Webhook]:
         for kind in ("mutatingwebhookconfiguration", "validatingwebhookconfiguration"):
-            listed = self._access.items(Right("webhooks", "list", f"{kind}s.admissionregistration.k8s.io"), _Object)
+            right = Right("webhooks", "list", f"{kind}s.admissionregistration.k8s.io")
+            listed = self._access.items(right, _Configuration)
             if listed is not None and self._found is None:
                 self._found = {}
             for configuration, hook in ((each, hook) for each in listed or () for hook in each.webhooks):
@@ -101,7 +80,8 @@ class Webhooks:
                 may_select = all(
                     term.key.startswith(_LABELS_OF_RUNS) or term.holds({}) for term in hook.object_selector.terms
                 )
-                if resources and may_select and any(self._applies(hook, name) for name in namespaces):
+                applies = (self._namespaces.may_select(hook.namespace_selector, name) for name in namespaces)
+                if resources and may_select and any(applies):
                     service = hook.client_config.service
                     yield Webhook(
                         name=hook.name,
@@ -111,16 +91,6 @@ class Webhooks:
                         timeout_s=hook.timeout_seconds,
                         service=f"{service.namespace}/{service.name}" if service else None,
                     )
-
-    def _applies(self, hook: _Hook, namespace: str) -> bool:
-        """Or may apply, if the namespace's labels can't be read."""
-        terms = hook.namespace_selector.terms
-        if terms and namespace not in self._labels:
-            found = self._access.get(Right("webhooks", "get", "namespaces"), namespace, _Object)
-            self._labels[namespace] = found.metadata.labels if found else None
-        if (labels := self._labels.get(namespace)) is None:
-            labels, terms = {_NAME_LABEL: namespace}, [term for term in terms if term.key == _NAME_LABEL]
-        return all(term.holds(labels) for term in terms)
 
     def _is_serving(self, namespace: str, name: str) -> bool | None:
         right = Right("webhooks", "list", "endpointslices.discovery.k8s.io", namespace)

@@ -15,6 +15,7 @@ from kfp_users.observe.signs.lines import last_words, stamped, troubles
 from kfp_users.observe.signs.messages import MOST_PER_ROLE, TEXT_LENGTH
 from kfp_users.observe.signs.observer import SignObserver
 from kfp_users.redaction import without_secrets
+from kfp_users.results.signs import Handled
 from tests.installation.mock import SERVICE_IP, MockKube, deployment, env, no_metrics, thing
 from tests.installation.test_observer import SCENARIO, result_of
 from tests.observe.fakes import EPOCH, stamp
@@ -358,3 +359,17 @@ def test_a_test_reads_signs_to_its_end_and_only_from_the_servers_cluster(kube, m
     result = result_of(observers)
     assert [(each.text, each.last_at) for each in result.signs.messages] == [("mail [redacted]", 8)] * verified
     assert (LATENCY in result.series, any(path.endswith("/log") for path in kube.paths)) == (verified, verified)
+
+
+@pytest.mark.parametrize(
+    ("started", "expected"), [(5, Handled(calls=30, failed=2, seconds=1.5, unfinished=1)), (9, None)]
+)
+def test_the_api_servers_own_count_is_of_one_process_during_the_test(kube, started, expected):
+    path = f"/api/v1/namespaces/kubeflow/pods/{POD}:8888/proxy/metrics"
+    kube.pages[path] = "process_start_time_seconds 5"
+    assert kube.read(0, "handling").handled is None
+    counts = {"handling_seconds_count": 30, "handling_seconds_sum": 1.5, "started_total": 31}
+    counts |= {'handled_total{grpc_code="OK"}': 28, 'handled_total{grpc_code="Internal"}': 2}
+    page = "".join(f"grpc_server_{name} {count}\n" for name, count in counts.items())
+    kube.pages[path] = f"{page}process_start_time_seconds {started}"
+    assert kube.read(60, "handling").handled == expected
