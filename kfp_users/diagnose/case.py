@@ -11,13 +11,11 @@ from msgspec import structs
 from kfp_users.diagnose.stage import Stage
 from kfp_users.installation.table import OF_ROLE, PARTS
 from kfp_users.results.database import Database, DatabaseLoad
-from kfp_users.results.installation import Fault, Inspection, Installation, Workload
+from kfp_users.results.installation import SLOW_LIST_SECONDS, Fault, Inspection, Installation, Workload
 from kfp_users.results.model import Component, ErrorGroup
 from kfp_users.results.run_evidence import RunProblem
 from kfp_users.results.signs import Message, Signs
 
-# A list that takes longer is slow for someone at the UI.
-SLOW_LIST_SECONDS = 1.0
 # Seconds after which a message that was not repeated, and a restart, no longer count as going on.
 _LATELY, _SETTLED = 120.0, 60.0
 
@@ -36,6 +34,7 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
+    url: str
     installation: Installation
     faults: Sequence[Fault]
     signs: Signs
@@ -124,6 +123,7 @@ def case_of(stage: Stage) -> Case:
     messages = [each for each in result.signs.messages if each.last_at >= first and each.first_at <= last]
     slow = [figures.operations[line.name].measured for line in stage.slow_lines]
     return Case(
+        url=result.server.url,
         installation=result.installation or Installation(),
         faults=[each for each in result.faults if each.end >= first and each.start <= stage.end],
         signs=structs.replace(result.signs, messages=messages),
@@ -145,6 +145,7 @@ def case_now(inspection: Inspection) -> Case:
     failures = [("the first call", inspection.api_error), *((each.name, each.error) for each in inspection.lists)]
     going_on = [each for each in inspection.signs.messages if each.last_at >= -_LATELY or each.source == "previous log"]
     return Case(
+        url=inspection.url,
         installation=inspection.installation,
         faults=[each for each in inspection.faults if each.state != "restarted" or _is_unsettled(each, going_on)],
         signs=structs.replace(inspection.signs, messages=going_on),

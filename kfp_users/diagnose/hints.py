@@ -35,7 +35,7 @@ HINTS = [
     Hint("gateway", "^auth: HTTP 403", _LIMIT, "A policy in front of KFP refused the test's calls",
          "Let the mesh's AuthorizationPolicy, or the proxy, admit the test's account and namespace."),
     Hint("gateway", "^(redirect|login|auth)|login was refused", "unavailable",
-         "The login in front of KFP stopped accepting the test's credentials",
+         "The login in front of KFP did not accept kfp-load's credentials",
          "Use credentials that outlast the test, or that can be renewed: a token file, or a Dex password."),
     Hint("step", r"^memory(?:, limit (\S+))?$", "resources", "{0} needed too much memory",
          "Raise its memory limit (now {1}) with set_memory_limit(), or make it use less."),

@@ -26,6 +26,8 @@ _OF_THE_GATEWAY = re.compile(
     r"http 429: (?!.*larger than max)|http 4(?!0[0-49]|29|99)|redirect:|login page:|auth: HTTP 401"
     r"|auth: HTTP 403: (?!.*(Failed to|[Aa]uthoriz|PermissionDenied))"
 )
+# The error of a first call has the failure within a sentence.
+_BEFORE_THE_FAILURE = re.compile(r"^.*?\((?=(http \d+|auth|redirect|login page): )")
 _OF_A_PROXY = re.compile(r"http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
 # The time in a pod, or in a call, is that of several components. These parts have one owner.
 _ALONE = ("controller_wait", "scheduling", "image_pull", "user_code", "reporting")
@@ -67,23 +69,23 @@ def _runs(case: Case) -> Iterator[Symptom]:
 
 
 def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
-    said = f"{group.error_class}: {group.example}"
+    said = f"{group.error_class}: {group.example}" if group.error_class else _BEFORE_THE_FAILURE.sub("", group.example)
     symptom = Symptom(
         owner="api-server",
         severity=BROKEN,
         share=min(1.0, group.count / max(case.calls, 1)),
         waited=bool(OVERFLOW.search(said)),
-        words=[said if group.error_class else group.example],
+        words=[said],
         error=group,
     )
-    if not (stage := case.stage):
-        return replace(symptom, sure="http 500" in said)
     if _OF_THE_GATEWAY.match(said):
         return replace(symptom, owner="gateway", sure=True, waited=False)
     if _OF_A_PROXY.match(said):
         # It answers so when the server doesn't, so it is at fault only where the server was seen to be well.
         sure = bool(case.workload("api-server")) and group.error_class != "http 504" and not case.slow_seconds
         return replace(symptom, owner="gateway", calls=("api-server",), sure=sure)
+    if not (stage := case.stage):
+        return replace(symptom, sure="http 500" in said)
     if stage.figures.cut_off and group.error_class.startswith("connection re"):
         return replace(symptom, owner="gateway", sure=True)
     # An error that only some calls get, or no answer at all, may come from anything before or behind the server.
@@ -185,7 +187,8 @@ def _without_load(case: Case) -> Iterator[Symptom]:
     """Nothing may have gone wrong yet, so each component is asked."""
     if case.slow_seconds:
         calls: list[Component] = ["database", "dns"]
-        yield Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True, effect="lists are slow")
+        slow = Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True, effect="lists are slow")
+        yield _or_the_gateways(case, slow)
     for name in PARTS:
         yield Symptom(owner=name, severity=SLOW, share=0.0, calls=None, waited=True, stuck=name != "node")
 

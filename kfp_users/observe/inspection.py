@@ -30,7 +30,7 @@ from kfp_users.observe.signs.collector import Collector
 from kfp_users.observe.signs.control_plane import LATENCY
 from kfp_users.observe.threaded import ThreadedCluster
 from kfp_users.redaction import without_secrets
-from kfp_users.results.installation import Inspection, Installation, MissingAccess
+from kfp_users.results.installation import SLOW_LIST_SECONDS, Inspection, Installation, MissingAccess
 
 # For KFP's API to show that it works, and for each list.
 _TIMEOUT = 10.0
@@ -167,7 +167,13 @@ def _read_signs(
         gevent.sleep(_LISTS_START)
         at_once([read_runs, measure, count_twice, plane.check, *collector.readings()], _SIGNS_TIMEOUT)
 
-    at_once([time_lists, read_cluster], None)
+    def count_and_time_lists() -> None:
+        at_once([collector.read_handling], _SHORT_TIMEOUT)
+        time_lists()
+        if any(each.seconds >= SLOW_LIST_SECONDS for each in inspection.lists):
+            at_once([collector.read_handling], _SHORT_TIMEOUT)
+
+    at_once([count_and_time_lists, read_cluster], None)
     if inspection.api_error or any(each.error for each in inspection.lists):
         # Without load, our own call may be the first that the server has logged as failed.
         at_once([collector.read_logs], _SHORT_TIMEOUT)

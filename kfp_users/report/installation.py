@@ -10,12 +10,20 @@ from rich.table import Table
 from rich.text import Text
 
 from kfp_users import text
-from kfp_users.diagnose.case import SLOW_LIST_SECONDS
 from kfp_users.diagnose.ceilings import Ceiling
 from kfp_users.installation.table import PARTS, title
 from kfp_users.report import database
 from kfp_users.report.terminal import cause_lines, command_lines
-from kfp_users.results.installation import Fault, Inspection, Installation, Node, Setting, Workload, parse_quantity
+from kfp_users.results.installation import (
+    SLOW_LIST_SECONDS,
+    Fault,
+    Inspection,
+    Installation,
+    Node,
+    Setting,
+    Workload,
+    parse_quantity,
+)
 from kfp_users.results.model import Cause
 
 ROLE_NAMES: dict[str, str] = {part.role: title(name).removeprefix("The ") for name, part in PARTS.items() if part.role}

@@ -251,6 +251,10 @@ class MissingAccess(Struct, frozen=True, kw_only=True):
     undo: tuple[str, ...] = ()
 
 
+# A list that takes longer is slow for someone at the UI.
+SLOW_LIST_SECONDS = 1.0
+
+
 class Inspection(Struct, kw_only=True):
     """What `kfp-load inspect` found. Unlike a result, it may describe a cluster that isn't the server's."""
 

@@ -14,7 +14,7 @@ from kfp_users.results.database import Statement
 from kfp_users.results.fix import Change
 from kfp_users.results.installation import Fault, Inspection, Quota, Setting
 from kfp_users.results.model import Judgement, Series
-from kfp_users.results.signs import Message
+from kfp_users.results.signs import Block, Message
 from kfp_users.results.signs import Path as Way
 from kfp_users.results.store import load_result
 
@@ -72,6 +72,13 @@ PLANTED = {
 }
 # These have the components' own logs and events too.
 WITH_SIGNS = {
+    "slow-gateway": ("gateway", "was slow", "By its own count"),
+    "lossy-gateway": ("gateway", "504", "failed 0 of them"),
+    "network-policy": ("metadata-store", "NetworkPolicy"),
+    "driver-flag": ("api-server", "flag provided but not defined", "version"),
+    "large-metadata": ("metadata-store", "larger than max"),
+    "step-proxy": ("step", "NO_PROXY"),
+    "tiny-limit": ("admission", "LimitRange"),
     "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
     "distant-database": ("database", "between the API server and the database"),
     "dns-zone": ("dns", "did not resolve"),
@@ -400,3 +407,69 @@ def test_a_stray_error_settles_nothing():
     for message in result.signs.messages:
         message.count = 1
     assert causes_in(result) == []
+
+
+@pytest.mark.parametrize("name", ["slow-gateway", "lossy-gateway"])
+@pytest.mark.parametrize("counted", [{"seconds": 100.0}, {"unfinished": 3}])
+def test_the_gateway_is_not_blamed_for_time_that_the_server_spent(name, counted):
+    result = recorded(name)
+    result.signs.handled = msgspec.structs.replace(result.signs.handled, **counted)
+    assert causes_in(result) == []
+
+
+def test_no_gateway_is_blamed_where_calls_go_to_the_service():
+    result = recorded("slow-gateway")
+    result.server.url = "http://ml-pipeline.kubeflow:8888"
+    assert causes_in(result) == []
+
+
+def test_a_network_policy_is_put_down_to_the_first_hop_that_it_blocks_and_only_while_no_run_passes():
+    result = recorded("network-policy")
+    result.signs.blocks.append(Block(role="dns", namespace="kubeflow", policies=["deny-all"]))
+    assert causes_in(result) == ["dns"]
+    result.stages[0].runs.succeeded = 1
+    assert causes_in(result) == []
+
+
+@pytest.mark.parametrize(
+    ("state", "message", "built_in", "expected"),
+    [
+        ("Error", "invalid spec: templates.main failed to resolve {{inputs.parameters.a}}", False, ["step"]),
+        ("PodNotCreated", 'Pod "a" is invalid: metadata.labels: Invalid value', False, ["step"]),
+        ("PodNotCreated", 'Pod "a" is invalid: metadata.labels: Invalid value', True, ["workflow-controller"]),
+        ("Error", "workflows must use workflowTemplateRef to be executed", False, ["workflow-controller"]),
+        ("Failed", "Stopped with strategy 'Terminate'", False, []),
+    ],
+)
+def test_where_argo_gives_up_without_a_pod_its_reason_tells_whose_that_is(state, message, built_in, expected):
+    result = step_failed(state, message)
+    gone = {"pod": "", "node": "", "container": "", "exit_code": None, "built_in": built_in}
+    result.run_problems = [msgspec.structs.replace(result.run_problems[0], **gone)]
+    assert causes_in(result) == expected
+
+
+def test_a_container_that_its_node_has_no_room_to_start_is_the_nodes():
+    said = "failed to create containerd task: mkdir /var/lib/containerd/a: no space left on device"
+    assert causes_in(step_failed("StartError", said)) == ["node"]
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        ("http://a requires credentials (auth: HTTP 403: RBAC: access denied). Set KFP_TOKEN.", ["gateway"]),
+        ("http://a is not serving (http 503: upstream connect error). Look at its pod.", ["gateway"]),
+        ("http://a is unreachable (connection refused). Check the address.", []),
+    ],
+)
+def test_inspect_tells_the_gateways_answers_from_the_servers(error, expected):
+    inspection = msgspec.json.decode((RECORDED / "inspected/healthy.json").read_bytes(), type=Inspection)
+    inspection.api_error = error
+    assert [cause.component for cause in causes.causes_now(inspection)[0]] == expected
+
+
+@pytest.mark.parametrize(("last_at", "expected"), [(-5.0, ["scheduled-workflow-controller"]), (-100.0, [])])
+def test_inspect_names_a_component_while_it_keeps_logging_an_error(last_at, expected):
+    inspection = msgspec.json.decode((RECORDED / "inspected/healthy.json").read_bytes(), type=Inspection)
+    said = {"source": "log", "object": "pod/a", "text": "json: cannot unmarshal", "count": 9, "last_at": last_at}
+    inspection.signs.messages = [Message(role="schedule-controller", **said)]
+    assert [cause.component for cause in causes.causes_now(inspection)[0]] == expected
