@@ -62,6 +62,12 @@ class Case:
         """Those that answered us at their Services."""
         return [OF_ROLE[each.role] for each in self.signs.paths or () if each.at_service == "answered"]
 
+    @property
+    def pod_changing_webhooks(self) -> list[str]:
+        return [
+            each.name for each in self.signs.webhooks or () if "pods" in each.resources and "mutating" in each.object
+        ]
+
     def workload(self, component: Component) -> Workload | None:
         role = PARTS[component].role
         return self.installation.workload(role) if role else None

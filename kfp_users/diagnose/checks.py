@@ -169,7 +169,7 @@ def _paths(case: Case, component: Component, symptom: Symptom) -> Iterator[Reaso
     """A hop is at fault only where the next one works, since a NetworkPolicy may keep us from all of them."""
     paths = case.signs.paths or []
     if component == "dns" and (names := [each.service for each in paths if each.resolves is False]):
-        evidence = [f"The names of these Services did not resolve: {', '.join(names)}."]
+        evidence = [f"The names of these Services did not resolve, or not to their own addresses: {', '.join(names)}."]
         advice = "Check that CoreDNS is up, that its Corefile serves the cluster's zone, and that port 53 is open."
         yield Reason("dns", "unavailable", "The cluster's DNS doesn't resolve KFP's names", advice, 1.2, evidence)
     for path in (each for each in paths if each.role == PARTS[component].role):
@@ -207,13 +207,14 @@ def _hung(component: Component, evidence: str) -> Reason:
 
 
 def _node(case: Case, symptom: Symptom) -> Iterator[Reason]:
-    if symptom.owner in ("node", "scheduler"):
-        for fault in case.faults_of("node", "down", "degraded")[:1]:
-            if len(case.faults_of("node", "down", "degraded")) >= (case.installation.node_count or 1) / 2:
-                what = f"Node {fault.object.removeprefix('node/')} takes no pods ({fault.reason})"
-                advice = "Uncordon it." if fault.reason == "Cordoned" else PARTS["node"].advice
-                look = [kubectl_command(case.installation.context, "", "describe", fault.object)]
-                yield Reason("node", "unavailable", what, advice, 1.5, [fault_line(fault)], look=look)
+    faults = case.faults_of("node", "down", "degraded")
+    own = f"node/{symptom.problem.node}" if symptom.problem and symptom.waited else ""
+    are_most = symptom.owner in ("node", "scheduler") and len(faults) >= (case.installation.node_count or 1) / 2
+    for fault in [each for each in faults if are_most or (each.object, each.reason) == (own, "NotReady")][:1]:
+        what = f"Node {fault.object.removeprefix('node/')} takes no pods ({fault.reason})"
+        advice = "Uncordon it." if fault.reason == "Cordoned" else PARTS["node"].advice
+        look = [kubectl_command(case.installation.context, "", "describe", fault.object)]
+        yield Reason("node", "unavailable", what, advice, 1.5, [fault_line(fault)], look=look)
     if symptom.waited and not symptom.stuck:
         # Only the nodes under the API server and its database can slow a call.
         under: list[Component] = ["api-server", "database"] if symptom.owner == "api-server" else []

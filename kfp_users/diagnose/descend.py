@@ -14,8 +14,17 @@ from kfp_users.results.signs import Message
 NOT_ALLOWED = r'User \\*"([^"\\]+)\\*" cannot (\w+) resource \\*"([^"\\]+)'
 # A client's own limit names the server that it protects.
 OWN_LIMIT = re.compile(r"client-side throttling|client rate limiter")
-# A workload that is down for one of these reasons did not choose to be, so its log says nothing of it.
-_DOWN_FROM_OUTSIDE = ("ScaledToZero", "NotInstalled", "Deleted", "OOMKilled", "Unschedulable", "ImagePullBackOff")
+# A workload that is down for any other reason did not choose to be, so nothing that it calls is at fault.
+_BY_ITSELF = (
+    "CrashLoopBackOff",
+    "Error",
+    "Completed",
+    "Restarted",
+    "NotReady",
+    "NoEndpoints",
+    "ProgressDeadlineExceeded",
+)
+_BRIEF_S = 5.0
 
 
 class Trail(NamedTuple):
@@ -82,7 +91,7 @@ def _follow(case: Case, symptom: Symptom) -> Trail:
 
 
 def is_down_from_outside(case: Case, component: Component) -> bool:
-    return any(each.reason in _DOWN_FROM_OUTSIDE for each in case.faults_of(component, "down", "restarted"))
+    return any(each.reason not in _BY_ITSELF for each in case.faults_of(component, "down", "restarted"))
 
 
 def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:
@@ -92,7 +101,8 @@ def _tells(message: Message, symptom: Symptom, *, own: bool) -> bool:
         return message.source == "previous log" or keeps_recurring(message)
     held = symptom.problem is not None and not symptom.problem.has_failed and not symptom.waited
     about_it = own and symptom.severity >= BROKEN and message.new and message.level == "error"
-    return not held and (about_it or message.count > 1 or message.source == "previous log")
+    lasts = message.count > 1 and (symptom.severity >= BROKEN or message.last_at - message.first_at >= _BRIEF_S)
+    return not held and (about_it or lasts or message.source == "previous log")
 
 
 def _named(case: Case, words: Iterable[str], among: Sequence[Component], *, in_a_run: bool = False) -> Component | None:

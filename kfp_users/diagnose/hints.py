@@ -19,6 +19,7 @@ class Hint(NamedTuple):
 
 
 _LIMIT: Kind = "configured limit"
+_OWN_LIMIT = r"^(memory|cpu), limit (\S+)$"
 # fmt: off
 HINTS = [
     Hint("generator", r"(limits\.\w+)=(\d+)", "generator", "The scenario's own {1} was reached",
@@ -83,8 +84,15 @@ HINTS = [
     Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "A webhook or a policy refused objects", ""),
     Hint("admission", r'service ?account \\*"([^"\\]+)\\*" not found', _LIMIT, "The service account {1} doesn't exist",
          "Create it in the runs' namespace, or have the runs use another."),
-    Hint("admission", r"^memory, limit (\S+)$", _LIMIT, "The memory limit of {1} that was added to pods is too low",
-         "Raise it in the namespace's LimitRange, or in the defaults that KFP and Argo give to containers."),
+    Hint("admission", _OWN_LIMIT, _LIMIT, "A {1} limit of {2}, which was added to the pods, is too low",
+         "Raise it in the namespace's LimitRange, or in Argo's defaults for containers."),
+    Hint("workflow-controller", _OWN_LIMIT, _LIMIT, "The {1} limit of {2} that Argo gives to containers is too low",
+         "Raise it under `executor` or `mainContainer` in Argo's ConfigMap, or in its workflowDefaults."),
+    Hint("api-server", _OWN_LIMIT, _LIMIT, "The {1} limit of {2} for KFP's driver or launcher is too low",
+         "Raise it where it was set: in the API server's variables, or by a podSpecPatch in Argo's workflowDefaults."),
+    Hint("step", r"^cpu, limit (\S+)$", _LIMIT, "{0} has a CPU limit of only {1}", "Raise it with set_cpu_limit()."),
+    Hint(None, "^denied$", _LIMIT, "The pods' security context keeps KFP's containers from their files",
+         "Look for what sets it, such as a webhook or Argo's workflowDefaults, and exempt the runs' pods."),
     Hint("admission", r"(maximum|minimum) \w+ usage per", _LIMIT, "A limit doesn't fit the pods",
          "Change the namespace's LimitRange, or the defaults that KFP and Argo give to containers."),
     Hint("control-plane", "database space exceeded", "resources", "Kubernetes' etcd is full",

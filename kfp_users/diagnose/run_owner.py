@@ -8,6 +8,7 @@ from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.symptom import BROKEN, OVERFLOW, SLOW, Symptom
 from kfp_users.installation.table import OWNER_OF_STATE, PARTS, RUN_POD_CALLS
 from kfp_users.results import run_evidence as states
+from kfp_users.results.installation import parse_quantity
 from kfp_users.results.model import Component
 from kfp_users.results.run_evidence import RunProblem
 
@@ -18,6 +19,10 @@ _NOT_CONFIGURED = ("CreateContainerConfigError", "FailedMount")
 _NO_SUCH_COMMAND, _SIGNALLED, _TERMINATED = (126, 127), 128, 143
 # A pod's Secrets and its token are kept in its memory.
 _OUT_OF_MEMORY = re.compile(r"kubernetes\.io~(projected|secret)/.*no space left|OOM-killed|memory limit too low")
+# With fewer cores than this, even to start a program takes many seconds.
+_LEAST_CORES, _AT_WORK = 0.05, (states.CREATING, "PodInitializing", states.RUNNING)
+_DENIED = re.compile(r"read-only file system|permission denied|operation not permitted")
+_DECLARED = re.compile(r"(artifact|parameter) \S+ failed to load|no such file")
 _NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]+" not found')
 _MAIN = ("", "main", "step-main")
 _OF_ARGO = ("init", "wait")
@@ -52,17 +57,21 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
     if _NO_CLAIM.search(problem.message) and not (problem.driver or problem.built_in):
         return replace(symptom, owner="step", calls=())
     if problem.state == "OOMKilled" or _OUT_OF_MEMORY.search(problem.message):
-        return replace(symptom, owner=_limited_by(problem), calls=(), waited=False, part="memory")
+        return replace(symptom, owner=_limited_by(case, problem, "memory"), calls=(), waited=False, part="memory")
+    if problem.state in _AT_WORK and 0 < (parse_quantity(problem.cpu_limit) or 0) < _LEAST_CORES:
+        return replace(symptom, owner=_limited_by(case, problem, "cpu"), calls=(), waited=False, part="cpu")
     if problem.state in (states.RUNNING, "PodInitializing", "Error") and not _USUAL.fullmatch(problem.container):
         # A pipeline in Argo's format can have sidecars of its own.
-        has_webhooks = any("pods" in each.resources for each in case.signs.webhooks or ())
-        is_added = problem.driver or problem.built_in or has_webhooks
+        is_added = problem.driver or problem.built_in or case.pod_changing_webhooks
         return replace(symptom, owner="admission" if is_added else "step", calls=(), waited=False)
     if problem.state == states.POD_NOT_CREATED and " is invalid: " in problem.message:
         return _not_carried_out(problem, symptom)
     if problem.state == "Pending" and problem.node:
         # It has been placed, and the kubelet has not taken it up.
         return replace(symptom, owner="node")
+    if problem.state == "PodInitializing" and problem.container:
+        # The node has started it.
+        return replace(symptom, owner=None, sure=False, calls=("node", *RUN_POD_CALLS))
     if symptom.owner:
         return symptom
     if problem.state == states.NO_NEWS:
@@ -121,7 +130,7 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     symptom = replace(symptom, words=[*symptom.words, *errors], calls=RUN_POD_CALLS)
     of_others = (line for line in errors if _OF_A_CALL.search(line) or _COMMAND_FAILED.search(line))
     if errors and all(re.search(OWN_PROXY, line) for line in of_others):
-        return replace(symptom, owner=_instructed_by(problem, errors), waited=False, part="instructions")
+        return _failed_by_itself(case, problem, symptom, errors)
     if state == states.RUNNING and not errors and not is_main:
         # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
         silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
@@ -130,17 +139,37 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     return replace(symptom, sure=False, waited=symptom.waited or any(map(OVERFLOW.search, errors)))
 
 
-def _limited_by(problem: RunProblem) -> Component:
-    """Our own containers ask for no limit, so one that they have was added to them."""
-    if problem.container in _MAIN and not (problem.driver or problem.built_in or problem.limit_is_default):
+def _added_by(case: Case) -> Component:
+    """What KFP did not ask for in a pod comes from a webhook, if there is one, or else from Argo's defaults."""
+    return "admission" if case.signs.webhooks is None or case.pod_changing_webhooks else "workflow-controller"
+
+
+def _limited_by(case: Case, problem: RunProblem, resource: str) -> Component:
+    """Whoever gave the container that limit."""
+    is_default = resource in (problem.default_limits or ())
+    if problem.container in _MAIN and not (problem.driver or problem.built_in or is_default):
         return "step"
-    return "admission" if problem.memory_limit else "node"
+    if not getattr(problem, f"{resource}_limit"):
+        return "node"
+    if is_default or problem.default_limits is None:
+        return "admission"
+    if problem.container in _MAIN and not problem.driver:
+        # Our own steps ask for no limit.
+        return _added_by(case)
+    return "workflow-controller" if problem.container in _OF_ARGO else "api-server"
 
 
-def _instructed_by(problem: RunProblem, errors: Sequence[str]) -> Component:
-    """A container that fails without any call could not do as it was told."""
-    if problem.container in _OF_ARGO:
-        return "workflow-controller"
+def _failed_by_itself(case: Case, problem: RunProblem, symptom: Symptom, errors: Sequence[str]) -> Symptom:
+    """A container that fails without any call could not do as it was told, or wasn't allowed to."""
+    said, is_of_argo = " ".join(errors), problem.container in _OF_ARGO
+    symptom = replace(symptom, waited=False, part="instructions")
+    if _DENIED.search(said) and (problem.driver or problem.built_in):
+        # These work as KFP makes them.
+        return replace(symptom, owner=_added_by(case), part="denied")
+    if "no space left" in said and not is_of_argo:
+        return replace(symptom, owner="node", part="")
     is_of_a_step = problem.container in _MAIN and not (problem.driver and problem.step in ("", "root"))
-    is_the_pipelines = is_of_a_step and not problem.built_in and not any("config" in line.lower() for line in errors)
-    return "step" if is_the_pipelines else "api-server"
+    is_declared = is_of_argo and not problem.driver and _DECLARED.search(said)
+    if (is_of_a_step or is_declared) and not problem.built_in and "config" not in said.lower():
+        return replace(symptom, owner="step")
+    return replace(symptom, owner="workflow-controller" if is_of_argo else "api-server")

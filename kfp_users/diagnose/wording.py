@@ -32,10 +32,8 @@ def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Seque
     evidence += [_edit(case, each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
     if component == "control-plane" and (hooks := [each.name for each in case.signs.webhooks or () if not each.calls]):
         evidence.append(f"New objects also wait for these webhooks, whose time is not known: {', '.join(hooks[:5])}.")
-    changing = [
-        each.name for each in case.signs.webhooks or () if "pods" in each.resources and "mutating" in each.object
-    ]
-    if component in ("image", "scheduler") and changing:
+    changing = case.pod_changing_webhooks
+    if changing and (component in ("image", "scheduler") or any(each.part == "denied" for each in symptoms)):
         evidence.append(f"These webhooks may have changed the pods: {', '.join(changing[:5])}.")
     if not messages and not reason.evidence:
         flood = (each for name in behind(component) for each in case.said_by(name) if each.new and each.count >= _FLOOD)
@@ -103,7 +101,8 @@ def state_words(symptom: Symptom) -> str:
     if not (problem := symptom.problem):
         return symptom.part
     if symptom.part:
-        return f"{symptom.part}{f', limit {problem.memory_limit}' * bool(problem.memory_limit)}"
+        limit = {"memory": problem.memory_limit, "cpu": problem.cpu_limit}.get(symptom.part)
+        return f"{symptom.part}, limit {limit}" if limit else symptom.part
     return f"{problem.state}{f', exit code {problem.exit_code}' * bool(problem.exit_code)}"
 
 

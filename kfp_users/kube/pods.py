@@ -85,11 +85,11 @@ class Pod(Struct, gc=False):
         specs = self.spec.init_containers + self.spec.containers
         return next((each for each in specs if each.name == container), ContainerSpec(container))
 
-    def memory_limit(self, container: str) -> tuple[str | None, bool]:
-        """Also whether a LimitRange set it."""
+    def default_limits(self, container: str) -> list[str]:
+        """The resources whose limit a LimitRange has set."""
         added = self.metadata.annotations.get("kubernetes.io/limit-ranger", "")
-        is_added = re.search(rf"memory limit for (init )?container {re.escape(container)}(;|$)", added)
-        return self.spec_of(container).resources.limits.get("memory"), bool(is_added)
+        found = re.search(rf"[:;] ([^:;]+) limit for (?:init )?container {re.escape(container)}(?:;|$)", added)
+        return found[1].split(", ") if found else []
 
     @property
     def user_task(self) -> bool:

@@ -81,8 +81,9 @@ class RunProblem(Struct, kw_only=True):
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
-    # Whether that is a LimitRange's default.
-    limit_is_default: bool = False
+    cpu_limit: str | None = None
+    # Which of "memory" and "cpu" have their limit from a LimitRange. None if that is not known.
+    default_limits: list[str] | None = None
     # A v2 step's command's, if its log tells. Otherwise the container's, which KFP's launcher makes 1 for any failure.
     exit_code: int | None = None
     # The last lines of the container's log; None when it could not be read.

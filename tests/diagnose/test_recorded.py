@@ -79,6 +79,10 @@ WITH_SIGNS = {
     "large-metadata": ("metadata-store", "larger than max"),
     "step-proxy": ("step", "NO_PROXY"),
     "tiny-limit": ("admission", "LimitRange"),
+    "read-only-root": ("admission", "security context", "require-ro-rootfs"),
+    "own-account": ("scheduled-workflow-controller", "serviceaccount"),
+    "missing-input": ("step", "key does not exist"),
+    "no-network": ("node", "cni plugin not initialized"),
     "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
     "distant-database": ("database", "between the API server and the database"),
     "dns-zone": ("dns", "did not resolve"),
@@ -473,3 +477,22 @@ def test_inspect_names_a_component_while_it_keeps_logging_an_error(last_at, expe
     said = {"source": "log", "object": "pod/a", "text": "json: cannot unmarshal", "count": 9, "last_at": last_at}
     inspection.signs.messages = [Message(role="schedule-controller", **said)]
     assert [cause.component for cause in causes.causes_now(inspection)[0]] == expected
+
+
+@pytest.mark.parametrize(("state", "resource"), [("OOMKilled", "memory"), ("Running", "cpu")])
+@pytest.mark.parametrize(
+    ("place", "is_default", "component"),
+    [
+        ({}, False, "step"),
+        ({}, True, "admission"),
+        ({"container": "wait"}, False, "workflow-controller"),
+        ({"driver": True}, False, "api-server"),
+        ({"built_in": True}, False, "workflow-controller"),
+    ],
+)
+def test_a_limit_that_is_too_low_is_put_down_to_whoever_set_it(state, resource, place, is_default, component):
+    result = step_failed(state, "")
+    limits = {"memory_limit": "8Mi", "cpu_limit": "10m", "default_limits": [resource] * is_default}
+    result.run_problems = [msgspec.structs.replace(result.run_problems[0], **place, **limits)]
+    result.signs.webhooks = []
+    assert_first_cause(result, component, limits[f"{resource}_limit"])

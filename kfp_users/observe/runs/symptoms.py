@@ -50,7 +50,8 @@ class Symptom(Struct, frozen=True):
     container: str = ""
     image: str = ""
     memory_limit: str | None = None
-    limit_is_default: bool = False
+    cpu_limit: str | None = None
+    default_limits: list[str] | None = None
     exit_code: int | None = None
     source: Source = "kubernetes"
     # Seconds for which it is no wait at all, such as a built-in step's own length.
@@ -203,7 +204,8 @@ def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str
     step = run.step(pod.node_name).name if pod.node_name else pod.metadata.labels.get("tekton.dev/pipelineTask", "")
     driver = not pod.user_task and (not pod.node_name or run.step(pod.node_name).driver)
     place = (step, driver, pod.metadata.name, pod.spec.node_name, container)
-    return Symptom(kind, reason, message, *place, spec.image, *pod.memory_limit(container or "main"))
+    limits, defaults = pod.spec_of(container or "main").resources.limits, pod.default_limits(container or "main")
+    return Symptom(kind, reason, message, *place, spec.image, limits.get("memory"), limits.get("cpu"), defaults)
 
 
 def _of_node(run: RunState, node: Node, kind: Kind, state: str) -> Symptom:
