@@ -28,7 +28,7 @@ _OF_THE_GATEWAY = re.compile(
 )
 # The error of a first call has the failure within a sentence.
 _BEFORE_THE_FAILURE = re.compile(r"^.*?\((?=(http \d+|auth|redirect|login page): )")
-_OF_A_PROXY = re.compile(r"http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
+_OF_A_PROXY = re.compile(r"tls: |http 502|http 50[34].*(nginx|upstream|[Gg]ateway|Service (Temporarily )?Unavailable)")
 # The time in a pod, or in a call, is that of several components. These parts have one owner.
 _ALONE = ("controller_wait", "scheduling", "image_pull", "user_code", "reporting")
 _RUN_PATH: tuple[Component, ...] = ("workflow-controller", "persistence-agent", "scheduler", *RUN_POD_CALLS)

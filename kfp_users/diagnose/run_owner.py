@@ -21,8 +21,12 @@ _NO_SUCH_COMMAND, _SIGNALLED, _TERMINATED = (126, 127), 128, 143
 _OUT_OF_MEMORY = re.compile(r"kubernetes\.io~(projected|secret)/.*no space left|OOM-killed|memory limit too low")
 # With fewer cores than this, even to start a program takes many seconds.
 _LEAST_CORES, _AT_WORK = 0.05, (states.CREATING, "PodInitializing", states.RUNNING)
-_DENIED = re.compile(r"read-only file system|permission denied|operation not permitted")
-_DECLARED = re.compile(r"(artifact|parameter) \S+ failed to load|no such file")
+# The operating system's errors tell of the pod's surroundings.
+_DENIED = re.compile(r"read-only file system|permission denied|operation not permitted|serviceaccount/\S+: no such")
+_RAN_OUT = re.compile(r"no space left|too many open files|cannot allocate memory|input/output error")
+_NO_PROGRAM = re.compile(r"\bexec: |exec format error|no command specified|no users found|chdir to cwd")
+_NO_OBJECT = re.compile(r'(secret|configmap) "[^"]+" not found|non-existent \w+ key')
+_DECLARED = re.compile(r"(artifact|parameter) \S+ failed to load|no such file|argument list too long")
 _NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]+" not found')
 _MAIN = ("", "main", "step-main")
 _OF_ARGO = ("init", "wait")
@@ -34,7 +38,9 @@ _NO_REASON = re.compile(r"Stopped with strategy|workflow shutdown|^child '|No mo
 _OF_THE_DEFINITION = re.compile(r"invalid spec| is invalid: |(?i:failed|unable) to resolve|[Pp]odSpecPatch")
 _ROUTINE = re.compile(r"[IW]\d{4} \d\d:|time=\S+ level=")
 _ONLY_FOLLOWS = re.compile(r"cannot save (parameter|artifact)|^Error: exit status \d+$|sub-process exited")
-_OF_A_CALL = re.compile(r'rpc error|dial |"https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden')
+_OF_A_CALL = re.compile(
+    r'rpc error|dial |"https?://|[Tt]ime(d )?out|deadline|connection|EOF|x509|forbidden|Unauthorized'
+)
 # Go gives only the status with which a proxy refused to connect.
 OWN_PROXY = r'proxyconnect |"https://\S+": (Forbidden|Proxy Authentication Required|Bad Gateway|Service Unavailable)$'
 _COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
@@ -109,12 +115,11 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     log, state = problem.log or [], problem.state
     is_main = problem.container in _MAIN and not problem.driver
     users = is_main and not problem.built_in
-    if state in _NOT_STARTED or (problem.exit_code in _NO_SUCH_COMMAND and not users):
-        return replace(symptom, owner="step" if users else "image", calls=("admission",), waited=False)
-    if state in _NOT_CONFIGURED:
-        own = users and (state != "FailedMount" or "not found" in problem.message)
-        calls: list[Component] = ["admission", "object-store"]
-        return replace(symptom, owner="step" if own else "node", sure=users, calls=calls, waited=False)
+    if problem.exit_code in _NO_SUCH_COMMAND and not users:
+        return replace(symptom, owner="image", calls=(), waited=False)
+    if state in (*_NOT_STARTED, *_NOT_CONFIGURED):
+        calls: list[Component] = ["admission", "object-store", "control-plane"]
+        return replace(symptom, owner=_kept_from_starting(case, problem, users=users), calls=calls, waited=False)
     launcher_failed = any(map(_LAUNCHER_FAILED.match, log)) and not any(map(_COMMAND_FAILED.search, log))
     if users and not launcher_failed:
         own_lines = [line for line in log if not _BY_THE_LAUNCHER.match(line)]
@@ -137,6 +142,15 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
         # Where that store is seen to be up, the way to it is as likely to be at fault.
         return replace(symptom, owner=silent, sure=case.workload(silent) is None)
     return replace(symptom, sure=False, waited=symptom.waited or any(map(OVERFLOW.search, errors)))
+
+
+def _kept_from_starting(case: Case, problem: RunProblem, *, users: bool) -> Component:
+    """The kubelet names what the pod asks for and lacks. Any other reason is its own."""
+    if _NO_PROGRAM.search(problem.message):
+        return "step" if users else "image"
+    if problem.state == "CreateContainerConfigError" or _NO_OBJECT.search(problem.message):
+        return _added_by(case) if problem.driver or problem.built_in else "step"
+    return "node"
 
 
 def _added_by(case: Case) -> Component:
@@ -166,10 +180,12 @@ def _failed_by_itself(case: Case, problem: RunProblem, symptom: Symptom, errors:
     if _DENIED.search(said) and (problem.driver or problem.built_in):
         # These work as KFP makes them.
         return replace(symptom, owner=_added_by(case), part="denied")
-    if "no space left" in said and not is_of_argo:
+    if _RAN_OUT.search(said):
         return replace(symptom, owner="node", part="")
+    if _NO_PROGRAM.search(said) and (problem.driver or problem.built_in or is_of_argo):
+        return replace(symptom, owner="image", part="")
     is_of_a_step = problem.container in _MAIN and not (problem.driver and problem.step in ("", "root"))
-    is_declared = is_of_argo and not problem.driver and _DECLARED.search(said)
+    is_declared = is_of_argo and _DECLARED.search(said)
     if (is_of_a_step or is_declared) and not problem.built_in and "config" not in said.lower():
         return replace(symptom, owner="step")
     return replace(symptom, owner="workflow-controller" if is_of_argo else "api-server")

@@ -12,7 +12,7 @@ from kfp_users.scenario.operations import Trait
 _SERVERS_SHARE, _OUTSIDE_S = 0.2, 0.1
 # Whoever gives up on a slow server fails calls that it completes, so only a prompt failure tells.
 _PROMPT_S = 0.3
-_BROKEN_OFF = re.compile(r"http 5|connection reset|bad reply")
+_BROKEN_OFF = re.compile(r"http 5|http 404|tls|connection reset|bad reply")
 # It counts neither these calls, nor the CPU that it needs to write large replies.
 _UNCOUNTED = Trait.UPLOADS | Trait.CUSTOM | Trait.READS_PIPELINE_METRICS | Trait.LISTS_METRICS
 _BUSY_CORES = 0.5

@@ -77,7 +77,7 @@ PARTS: dict[Component, Part] = {
         calls=("admission", "quota"),
         errors=r"etcdserver: |the server (has received too many|was unable to|is currently unable|could not find the)"
         r'|request did not complete within|apiserver (not ready|is shutting)|https://[^/ "]+:6?443/apis?/'
-        r"|Waited for K8S request",
+        r"|Waited for K8S request|kube-root-ca",
     ),
     "image": Part(
         "the image's registry",
@@ -86,7 +86,7 @@ PARTS: dict[Component, Part] = {
         "For the built-in pipelines, the scenario's `image` names another.",
         states=("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError", runs.PULLING),
         times=("image_pull", pods.PULLING),
-        errors="failed to look-up entrypoint",
+        errors="failed to look-up entrypoint.*",
     ),
     "database": Part(
         "the database",
@@ -96,9 +96,9 @@ PARTS: dict[Component, Part] = {
         names=r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy",
         services=r"mysql|mariadb[\w-]*",
         port=3306,
-        # A statement that doesn't fit the schema or the data (SQLSTATE 42S, 22 and 23) is its sender's.
-        errors=r"Error \d{4}(:| \((?!42S|2[23]))|mysql_\w+ (failed|aborted)|MySQL server|:3306\b"
-        r"|driver: bad connection|invalid connection",
+        # A statement that doesn't fit the schema or the data (SQLSTATE 42S and 23) is its sender's.
+        errors=r"Error \d{4}(:| \((?!42S|23))|mysql_\w+ (failed|aborted)|MySQL server|:3306\b"
+        r"|driver: bad connection|invalid connection|authentication plugin|packet for query is too large",
     ),
     "object-store": Part(
         "the object store",
@@ -125,7 +125,7 @@ PARTS: dict[Component, Part] = {
         images=r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
         services=r"[\w-]*metadata-grpc[\w-]*",
         port=8080,
-        errors=r"(MLMD|(Get|Put)(Context|Execution|Artifact|Parent|Events)\w*).*rpc error",
+        errors=r"^(?!.*[Cc]ache).*(MLMD|[Ee]xecution|Context|Artifact|(Get|Put)Events).*rpc error",
     ),
     "api-server": Part(
         "the API server",
@@ -139,7 +139,8 @@ PARTS: dict[Component, Part] = {
         images=r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
         services=r"ml-pipeline",
         port=8887,
-        errors=r":888[78]\b",
+        # The driver and the launcher call it only for the cache.
+        errors=r":888[78]\b|(executionCache|cache entry).*rpc error",
     ),
     "scheduler": Part(
         "the scheduler",

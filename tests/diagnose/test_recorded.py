@@ -496,3 +496,32 @@ def test_a_limit_that_is_too_low_is_put_down_to_whoever_set_it(state, resource, 
     result.run_problems = [msgspec.structs.replace(result.run_problems[0], **place, **limits)]
     result.signs.webhooks = []
     assert_first_cause(result, component, limits[f"{resource}_limit"])
+
+
+@pytest.mark.parametrize(
+    ("state", "said", "component"),
+    [
+        ("Error", "Error: fork/exec /bin/driver: exec format error", "image"),
+        ("Error", "Error: write /tmp/a: no space left on device", "node"),
+        (
+            "Error",
+            "Error: open /var/run/secrets/kubernetes.io/serviceaccount/token: no such file",
+            "workflow-controller",
+        ),
+        ("Error", "Error: failed to create execution: rpc error: code = AlreadyExists", "metadata-store"),
+        ("Error", "Error: failure while getting executionCache: rpc error: code = Unauthenticated", "api-server"),
+        ("StartError", 'runc create failed: exec: "driver": executable file not found', "image"),
+        ("StartError", "runc create failed: error setting cgroup config", "node"),
+        ("FailedMount", 'MountVolume.SetUp failed for volume "a" : configmap "b" not found', "workflow-controller"),
+        (
+            "FailedMount",
+            'MountVolume.SetUp failed for volume "a" : configmap "kube-root-ca.crt" not found',
+            "control-plane",
+        ),
+    ],
+)
+def test_what_a_driver_fails_at_tells_whose_that_is(state, said, component):
+    result = recorded("driver-flag")
+    (problem,) = result.run_problems
+    problem.state, problem.message, problem.log = (state, "", [said]) if state == "Error" else (state, said, None)
+    assert causes_in(result) == [component]
