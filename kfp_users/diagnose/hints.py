@@ -19,6 +19,7 @@ class Hint(NamedTuple):
 
 
 _LIMIT: Kind = "configured limit"
+_OWN_LIMIT = r"^(memory|cpu), limit (\S+)$"
 # fmt: off
 HINTS = [
     Hint("generator", r"(limits\.\w+)=(\d+)", "generator", "The scenario's own {1} was reached",
@@ -50,7 +51,8 @@ HINTS = [
     Hint("step", r"exit code (\d+)$", "bug", "{0} ended with exit code {1}", ""),
     Hint("image", "^(Pulling|image.pull)", "resources", "Pods waited for their images to be pulled",
          "Put the image on the nodes beforehand, use a nearer registry, or use a smaller image."),
-    Hint("image", "^(StartError|(Create|Run)ContainerError)|code 12[67]$", "bug", "{0} lacks what KFP runs in it",
+    Hint("image", r"\bexec: |exec format|^(StartError|(Create|Run)ContainerError)|code 12[67]$", "bug",
+         "{0} lacks what KFP runs in it",
          "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
     Hint("image", "", "unavailable", "{0} can't be pulled", ""),
     Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
@@ -83,8 +85,15 @@ HINTS = [
     Hint("admission", "admission webhook|AdmissionPolicy", _LIMIT, "A webhook or a policy refused objects", ""),
     Hint("admission", r'service ?account \\*"([^"\\]+)\\*" not found', _LIMIT, "The service account {1} doesn't exist",
          "Create it in the runs' namespace, or have the runs use another."),
-    Hint("admission", r"^memory, limit (\S+)$", _LIMIT, "The memory limit of {1} that was added to pods is too low",
-         "Raise it in the namespace's LimitRange, or in the defaults that KFP and Argo give to containers."),
+    Hint("admission", _OWN_LIMIT, _LIMIT, "A {1} limit of {2}, which was added to the pods, is too low",
+         "Raise it in the namespace's LimitRange, or in Argo's defaults for containers."),
+    Hint("workflow-controller", _OWN_LIMIT, _LIMIT, "The {1} limit of {2} that Argo gives to containers is too low",
+         "Raise it under `executor` or `mainContainer` in Argo's ConfigMap, or in its workflowDefaults."),
+    Hint("api-server", _OWN_LIMIT, _LIMIT, "The {1} limit of {2} for KFP's driver or launcher is too low",
+         "Raise it where it was set: in the API server's variables, or by a podSpecPatch in Argo's workflowDefaults."),
+    Hint("step", r"^cpu, limit (\S+)$", _LIMIT, "{0} has a CPU limit of only {1}", "Raise it with set_cpu_limit()."),
+    Hint(None, "^denied$", _LIMIT, "The pods' security context keeps KFP's containers from their files or their token",
+         "Look for what sets it, such as a webhook or Argo's workflowDefaults, and exempt the runs' pods."),
     Hint("admission", r"(maximum|minimum) \w+ usage per", _LIMIT, "A limit doesn't fit the pods",
          "Change the namespace's LimitRange, or the defaults that KFP and Argo give to containers."),
     Hint("control-plane", "database space exceeded", "resources", "Kubernetes' etcd is full",
@@ -136,6 +145,9 @@ HINTS = [
          "Exempt the runs' pods from the webhook that adds it, such as Istio's injector."),
     Hint("api-server", "^(http 400|auth): ", _LIMIT, "The API server refused the test's calls",
          "Change the calls, the test's account or the server's settings, as the message says."),
+    Hint(None, r'^(?:MountVolume.* )?(secret|configmap) "[^"]+" not found', "bug",
+         "Something adds a {1} to the pods that doesn't exist",
+         "Create it in the runs' namespace, or take it out of the webhook or Argo's workflowDefaults."),
     Hint("step", "^instructions", "bug", "{0} can't be carried out as it is defined",
          "Fix what the message names in the pipeline, such as a command, an input, an output or a field of its pod."),
     Hint("api-server", "^instructions", "bug", "KFP's driver or launcher can't work with its settings",
