@@ -36,6 +36,10 @@ class RunCost(Struct, kw_only=True):
         return sum(each.core_seconds for each in self.parts.values()) if OWN_PODS in self.parts else None
 
     @property
+    def core_seconds_of_components(self) -> float:
+        return sum(each.core_seconds for name, each in self.parts.items() if name != OWN_PODS)
+
+    @property
     def cpu_allows(self) -> float | None:
         """Runs a second."""
         if self.cores and self.cores_at_rest is not None and self.core_seconds:

@@ -253,7 +253,12 @@ def _cost(changes: list[Change], before: Figures | None, after: Figures) -> str:
     """What such a change is known to cost, and what was measured."""
     known = text.capitalised("; ".join(dict.fromkeys(cost_of(each.setting) for each in changes)))
     old, new = before and before.cost, after.cost
-    pairs = {"core-seconds": "core_seconds", "calls to Kubernetes": "kubernetes_calls"} if old and new else {}
-    amounts = ((noun, getattr(old, name), getattr(new, name)) for noun, name in pairs.items())
+    if not (old and new):
+        return f"{known}."
+    # The nodes' CPU has other work in it too, which would pass for the change's cost.
+    amounts = [
+        ("core-seconds in KFP's components", old.core_seconds_of_components, new.core_seconds_of_components),
+        ("calls to Kubernetes", old.kubernetes_calls, new.kubernetes_calls),
+    ]
     measured = [f"{text.number(a)} to {text.number(b)} {noun}" for noun, a, b in amounts if a and b]
     return f"{known}. A run went from {', and from '.join(measured)}." if measured else f"{known}."
