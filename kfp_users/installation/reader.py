@@ -42,8 +42,10 @@ class Reader:
         self._quotas: dict[str, list[QuotaObject]] = {}
         self._nodes: tuple[list[NodeObject] | None, int | None] = None, None
 
-    def read(self, run_namespaces: Sequence[str]) -> Snapshot:
-        """Raises KubeError."""
+    def read(self, run_namespaces: Sequence[str], *, anew: bool = False) -> Snapshot:
+        """ConfigMaps are read only once, unless `anew`. Raises KubeError."""
+        if anew:
+            self._source.forget_config_maps()
         if not self._searches:
             self._version = self._source.version()
         # Where the runs execute may tell which KFP is the server's.

@@ -55,6 +55,9 @@ class Source:
             self._config_maps[key] = found or (None if self.refused("configmaps", namespace) else ConfigMap())
         return self._config_maps.get(key)
 
+    def forget_config_maps(self) -> None:
+        self._config_maps.clear()
+
     def version(self) -> str | None:
         try:
             return self._decode(self.kube.get("/version"), Version).git_version

@@ -54,6 +54,9 @@ def ideas(result: Result, goal: Goal) -> Iterator[Idea]:
         yield Idea({bound.name: to}, bound.arithmetic, lifts_limit=True)
     for at, cause in enumerate(causes(result, goal)):
         changes = cause.fix.changes if cause.fix else []
+        if goal == "capacity" and not changes:
+            # What lies behind a limit that stays can't raise the rate.
+            break
         values = {c.setting: c.to if c.setting.startswith(INDEX) else within(c.setting, c.to) for c in changes}
         if values and None not in values.values():
             yield Idea(values, cause.summary, lifts_limit=not (at or bound))
@@ -123,14 +126,20 @@ def _capacity(before: Result, after: Result, idea: Idea) -> Verdict:
     change = capacity_change([before], [after], Effect().share)
     gain = round((_scale(after) or 0.0) / (_scale(before) or 1.0), 2)
     loads = "From " + " to ".join(figures(each, "", "capacity").load for each in (before, after))
+    found = search_figures(after)
+    failed_at = found.get("failing_rate") or found.get("failed_once_rate") or 0.0
+    # A rough search may leave so wide a range that its lower end says nothing of the change.
+    is_open = gain < 1 and failed_at >= (figures(before, "", "capacity").sustained_rate or 0.0)
+    if is_open and change.verdict != "slower":
+        loads = f"{loads} at least, with no failure below the earlier rate"
     if change.verdict in ("faster", "slower"):
         return Verdict("gain" if change.verdict == "faster" else "worse", f"{loads}.", gain)
     left = list(ideas(after, "capacity"))
     is_gone = not any(each.values.keys() & idea.values.keys() for each in left)
     # Only to a limit that was named: a cause that merely went unnamed shows nothing.
-    if idea.lifts_limit and is_gone and (left or after.causes) and gain >= 1 - Effect().share:
+    if idea.lifts_limit and is_gone and (left or after.causes) and (is_open or gain >= 1 - Effect().share):
         now = left[0].why if left and left[0].lifts_limit else after.causes[0].summary
-        return Verdict("limit moved", f"{loads}, and the limit is now another. {now}", gain)
+        return Verdict("limit moved", f"{loads}, and the limit is now another. {now}", None if is_open else gain)
     return Verdict("no gain", f"{loads}, which is within the noise.", gain)
 
 

@@ -26,7 +26,7 @@ class Site:
         self.snapshot = self.read()
 
     def read(self) -> Snapshot:
-        self.snapshot = self.reader.read(list(filter(None, self.session.server.namespaces)))
+        self.snapshot = self.reader.read(list(filter(None, self.session.server.namespaces)), anew=True)
         return self.snapshot
 
     def others_runs(self) -> list[str]:

@@ -69,6 +69,24 @@ def test_without_a_gain_a_change_is_kept_only_if_the_limit_is_now_another(tmp_pa
     assert (verdict.outcome, verdict.gain) == (outcome, 1)
 
 
+@pytest.mark.parametrize(("failed_at", "outcome"), [(1.2, "limit moved"), (0.7, "no gain")])
+def test_a_low_lower_end_counts_against_a_change_only_if_a_lower_rate_failed(tmp_path, failed_at, outcome):
+    result, _ = rough_search(0, tmp_path)
+    rate, (finding, *_) = decisions.figures(result, "", "capacity").sustained_rate, result.findings
+    found = {name: finding.figures[name] * 0.6 for name in ("scale", "sustained_rate")}
+    found |= {"stage": finding.figures["stage"], "failed_once_rate": rate * failed_at}
+    after = limited_by(replace(result, findings=[replace(finding, figures=found)]), None)
+    idea = ANY._replace(lifts_limit=True)
+    assert decisions.judge(limited_by(result, f"{ARGO}/parallelism"), after, "capacity", idea).outcome == outcome
+
+
+def test_nothing_is_tried_behind_a_limit_that_no_setting_lifts():
+    result = recorded("healthy-smoke")
+    causes = [*limited_by(result, None).causes, *limited_by(result, f"{ARGO}/parallelism").causes]
+    assert list(decisions.ideas(replace(result, causes=causes), "capacity")) == []
+    assert len(list(decisions.ideas(replace(result, causes=causes[::-1]), "capacity"))) == 1
+
+
 @pytest.mark.parametrize(
     ("server", "outcome"),
     [

@@ -107,9 +107,11 @@ def said(command, words):
 
 
 def test_it_keeps_what_helps_and_undoes_what_crashes_or_does_nothing(site):
-    assert site.tune(CRASHES, HELPS, DOES_NOTHING).wait() == 0
-    assert site.outcomes() == [("unhealthy", False), ("gain", True), ("no gain", False)]
+    assert site.tune(CRASHES, HELPS, DOES_NOTHING, "api-server/CLIENTQPS=60").wait() == 0
+    assert site.outcomes() == [("unhealthy", False), ("gain", True), ("no gain", False), ("worse", False)]
     tuning = site.tuning()
+    # A second change of a setting begins from the first.
+    assert str(tuning["changes"][-1]["from"]) == "50"
     assert tuning["before"]["run_s"] > tuning["after"]["run_s"] + 2 and tuning["installation"] == "restored"
     assert site.objects() == site.originals
     component = (site.folder / "out/component/kustomization.yaml").read_text()

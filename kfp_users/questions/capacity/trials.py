@@ -143,7 +143,8 @@ def has_met_a_limit(outcomes: Sequence[Outcome]) -> bool:
     """Enough for a rough answer: a lower end, and either a count of ends behind a queue or a failure near it."""
     found = range_of(outcomes)
     lower = found.lower or (found.best_effort and found.best_effort.surely)
-    return bool(lower and found.suspect and (found.throughput or found.suspect <= _ROUGH * lower))
+    is_counted = found.throughput and found.failed and found.failed.error
+    return bool(lower and found.suspect and (is_counted or found.suspect <= _ROUGH * lower))
 
 
 def _going_up(outcomes: Sequence[Outcome], found: Range, start: float, top: float, can_rise: bool) -> Step | None:
