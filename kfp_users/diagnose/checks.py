@@ -18,8 +18,8 @@ from kfp_users.results.run_evidence import RUNNING
 _THROTTLED, _AT_LIMIT, _DISK_FULL = 0.4, 0.85, 0.98
 # The samples in which the pods of a burst start.
 _BRIEF = 4
-# Kubernetes' own objective for a request.
-_SLOW_REQUEST_S = 1.0
+# Kubernetes' own objective for a request. A run waits for some forty writes, so those tell sooner.
+_SLOW_REQUEST_S, _SLOW_WRITE_S = 1.0, 0.25
 _MISSED_PROBES = ("NotReady", "NoEndpoints")
 _BUSY_NODE, _AFTER_NODE = 0.6, 0.55
 
@@ -256,11 +256,13 @@ def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
     if failed := case.signs.failed_checks:
         evidence = [f"Its health check {check} failed: {why}" for check, why in list(failed.items())[:3]]
         yield Reason("control-plane", "unavailable", f"{name} is unhealthy", advice, 1.5, evidence)
-    slowest = max(case.busiest("control-plane", each) or 0.0 for each in ("latency", "write_latency"))
-    if symptom.waited and slowest >= _SLOW_REQUEST_S:
+    ours, writes = (case.busiest("control-plane", each) or 0.0 for each in ("latency", "write_latency"))
+    # Only our own requests include the way to the cluster.
+    if symptom.waited and (ours >= _SLOW_REQUEST_S or writes >= _SLOW_WRITE_S):
         # A saturated node under it, or a webhook, would cause this too.
-        evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]
-        yield Reason("control-plane", "resources", f"{name} was slow", advice, _AFTER_NODE, evidence)
+        evidence = [f"Requests to Kubernetes took {text.duration(slowest := max(ours, writes))}."]
+        strength = _AFTER_NODE * min(1.0, slowest / _SLOW_REQUEST_S)
+        yield Reason("control-plane", "resources", f"{name} was slow", advice, strength, evidence)
 
 
 def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:
@@ -271,12 +273,13 @@ def _webhooks(case: Case, symptom: Symptom) -> Iterator[Reason]:
         evidence += [f"Its Service {hook.service} has no ready endpoint."] * (hook.serving is False)
         advice = "Bring the webhook's service back or speed it up, or exempt the runs' namespace from it."
         look = [kubectl_command(case.installation.context, "", "describe", hook.object)]
-        if symptom.waited and hook.calls and (hook.mean_s or 0) >= _SLOW_REQUEST_S:
+        if symptom.waited and hook.calls and hook.mean_s and hook.mean_s >= _SLOW_WRITE_S:
             calls = f"In {text.duration(hook.counted_s)}, {text.plural(hook.calls, 'call')}"
             took = f"{calls} took {text.duration(hook.mean_s)} each"
             evidence.insert(0, f"{took}, and {hook.failures or 0} failed. It may take {text.duration(hook.timeout_s)}.")
+            strength = 0.85 * min(1.0, hook.mean_s / _SLOW_REQUEST_S)
             what = f"New {' and '.join(hook.resources)} waited for the admission webhook {hook.name}"
-            yield Reason("admission", "unavailable", what, advice, 0.85, evidence, look=look)
+            yield Reason("admission", "unavailable", what, advice, strength, evidence, look=look)
         elif hook.serving is False and hook.failure_policy == "Fail":
             what = f"The admission webhook {hook.name} is down"
             yield Reason("admission", "unavailable", what, advice, 1.5, evidence, look=look)

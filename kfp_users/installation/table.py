@@ -155,7 +155,8 @@ PARTS: dict[Component, Part] = {
     "workflow-controller": Part(
         "Argo's controller",
         "move runs on",
-        "Look for these Workflows in its log. Check that it watches their namespace, and has no other instanceID.",
+        "Look for these Workflows in its log. Check that it watches their namespace, and has no other instanceID. "
+        "If its log is silent, restart it.",
         calls=("control-plane",),
         states=(runs.NOT_STARTED, runs.NOT_ADVANCED, runs.POSTPONED, runs.POD_NOT_CREATED, "DeadlineExceeded"),
         times=("controller_wait",),
@@ -177,7 +178,8 @@ PARTS: dict[Component, Part] = {
     "scheduled-workflow-controller": Part(
         "the schedule controller",
         "start one run for each slot",
-        "Read why in its log. Check that it watches the schedules' namespace, and can reach the API server.",
+        "Read why in its log. Check that it watches the schedules' namespace, and can reach the API server. "
+        "If its log is silent, restart it.",
         calls=("api-server", "control-plane", "dns"),
         role="schedule-controller",
         names=r"(.+-)?ml-pipeline-scheduledworkflow|ds-pipeline-scheduledworkflow-.+",

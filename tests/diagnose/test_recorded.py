@@ -83,6 +83,8 @@ WITH_SIGNS = {
     "own-account": ("scheduled-workflow-controller", "serviceaccount"),
     "missing-input": ("step", "key does not exist"),
     "no-network": ("node", "cni plugin not initialized"),
+    "slow-etcd": ("control-plane", "was slow", "etcd"),
+    "stale-token": ("api-server", "Unauthorized", "Restart it"),
     "agent-role": ("persistence-agent", "cannot list resource", "workflows"),
     "distant-database": ("database", "between the API server and the database"),
     "dns-zone": ("dns", "did not resolve"),

@@ -199,7 +199,8 @@ class ProgressMonitor:
                 progress.seconds[cause] = seconds + max(0.0, now - max(counted, since)), now
                 if now - since < symptom.expected + delayed_after(symptom, self.requeue):
                     progress.cut_short.add(cause)
-                if now - since >= symptom.expected:
+                # Only its log tells a long step of the user's from one that hangs.
+                if now - since >= symptom.expected or (symptom.pod and run.step_seconds is None):
                     self._problems.announce(cause, None, symptom, run)
 
     def _check_wait(self, progress: _Progress, wait: _Wait, now: float) -> None:
