@@ -440,3 +440,13 @@ def test_a_pod_that_was_ended_from_outside_says_so(seen, status, deleted, expect
     seen.see(document, workflow(phase="Failed", nodes=[node(STEP, "Failed", message="main: Error (exit code 143)")]))
     seen.close(outcome="failed")
     assert [(each.state, each.container, each.message) for each in seen.found] == [expected]
+
+
+@pytest.mark.parametrize(("seconds", "read"), [(None, ["main"]), (600, [])])
+def test_the_log_of_a_step_that_still_runs_is_read_unless_its_length_is_known(seconds, read):
+    seen = Observed()
+    seen.follow(seconds=seconds)
+    seen.see(*running())
+    seen.wait(3)
+    seen.close(outcome="unfinished")
+    assert [each.container for each, _ in seen.problems.unread_logs] == read
