@@ -142,7 +142,7 @@ def owned(form, index, **metadata):
     ],
 )
 def test_an_owner_is_named_and_gets_no_command_that_it_would_revert(form, index, metadata, has_fix):
-    fix, note = remedy_of(owned(form, index, **metadata))
+    fix, note, _ = remedy_of(owned(form, index, **metadata))
     assert (fix is not None, "theirs" in note) == (has_fix, True)
 
 
@@ -183,14 +183,14 @@ FROM_ONE_KEY = env(CLIENTQPS=from_map("c", "k"), CLIENTBURST=from_map("c", "k"))
     ],
 )
 def test_what_is_not_known_to_work_gets_a_note_that_names_the_setting(form):
-    fix, note = remedy_of(form)
+    fix, note, _ = remedy_of(form)
     assert fix is None and all(name in note for name in form.values)
 
 
 def test_a_result_that_does_not_say_where_a_setting_is_gets_no_command():
     settings = {"parallelism": Setting("1", source="configmap/c")}
     installation = Installation(workloads=[Workload(role=ARGO, namespace="a", name="b", settings=settings)])
-    fix, note = change(installation, {f"{ARGO}/parallelism": 9})
+    fix, note, _ = change(installation, {f"{ARGO}/parallelism": 9})
     assert fix is None and "parallelism" in note
 
 
@@ -204,9 +204,9 @@ def test_a_result_that_does_not_say_where_a_setting_is_gets_no_command():
 )
 def test_sql_is_run_only_in_a_real_mysql(image, persists, runs_sql):
     installation = MockKube(database(image, {}).objects).installation()
-    fix, note = change(installation, {"database/max_connections": 600}, {"database/max_connections": 151})
+    fix, note, _ = change(installation, {"database/max_connections": 600}, {"database/max_connections": 151})
     assert (fix is not None) == persists and "SET PERSIST max_connections = 600" in (fix.commands[1] if fix else note)
-    fix, note = run_sql(installation, ("database/index", None, "i"), "CREATE INDEX `it's`", "DROP INDEX `it's`")
+    fix, note, _ = run_sql(installation, ("database/index", None, "i"), "CREATE INDEX `it's`", "DROP INDEX `it's`")
     assert (shlex.split(fix.undo[0])[2] if runs_sql else note).count("DROP INDEX `it's`") == 1
 
 

@@ -21,6 +21,7 @@ from kfp_users.observe.components.sources import Cost
 from kfp_users.results.installation import Installation, Replica, Workload
 from kfp_users.scenario.model import Scenario
 from tests.observe.test_cluster import namespace, wait  # noqa: F401
+from tests.support.results import make_result
 
 PAGES = Path(__file__).parent / "pages"
 RESOURCE = (PAGES / "kubelet-resource.txt").read_text()
@@ -102,7 +103,7 @@ class Observed:
         return [(round(at, 1), round(value, 3)) for at, value in self.seen.readings[name].values]
 
     def notes(self):
-        result = type("Result", (), {"notes": []})
+        result = make_result(1)
         self.observer.add_to(result)
         return result.notes
 
