@@ -87,6 +87,9 @@ class Site:
     def tuning(self):
         return json.loads((self.folder / "out/tuning.json").read_text())
 
+    def readiness(self):
+        return [pod.ready for pod in self.namespace.installation().workload("api-server").pods]
+
     def outcomes(self):
         return [(each["outcome"], each["kept"]) for each in self.tuning()["changes"]]
 
@@ -146,7 +149,8 @@ def test_killed_at_any_step_the_undo_restores_it(site, idea, moment):
     if "kfp-load-tune" in site.objects():
         assert site.tune(idea).wait() == 2
     assert (site.undo(), site.objects()) == (0, site.originals)
-    assert [pod.ready for pod in site.namespace.installation().workload("api-server").pods] == [True]
+    # Killed after its own undo, it leaves a rollout that ends by itself.
+    until(lambda: site.readiness() == [True], "one pod is ready")
 
 
 def test_ctrl_c_restores_it(site):
