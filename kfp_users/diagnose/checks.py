@@ -260,7 +260,8 @@ def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
     # Only our own requests include the way to the cluster.
     if symptom.waited and (ours >= _SLOW_REQUEST_S or writes >= _SLOW_WRITE_S):
         # A saturated node under it, or a webhook, would cause this too.
-        evidence = [f"Requests to Kubernetes took {text.duration(slowest := max(ours, writes))}."]
+        slowest = max(ours, writes)
+        evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]
         strength = _AFTER_NODE * min(1.0, slowest / _SLOW_REQUEST_S)
         yield Reason("control-plane", "resources", f"{name} was slow", advice, strength, evidence)
 

@@ -23,8 +23,12 @@ Key = tuple[str, str]
 
 # Unlike `kubectl rollout restart`, this leaves nothing once it is undone.
 RESTART = ("spec", "template", "metadata", "annotations", "kfp-load/tuned")
-_ROOTS = {"deployment": "/apis/apps/v1", "statefulset": "/apis/apps/v1", "configmap": "/api/v1"}
-_ROOTS["resourcequota"] = "/api/v1"
+_ROOTS = {
+    "deployment": "/apis/apps/v1",
+    "statefulset": "/apis/apps/v1",
+    "configmap": "/api/v1",
+    "resourcequota": "/api/v1",
+}
 # Controllers write an object's status at any time.
 _ATTEMPTS = 5
 

@@ -125,11 +125,12 @@ def judge(before: Result, after: Result, goal: Goal, idea: Idea) -> Verdict:
 def _capacity(before: Result, after: Result, idea: Idea) -> Verdict:
     change = capacity_change([before], [after], Effect().share)
     gain = round((_scale(after) or 0.0) / (_scale(before) or 1.0), 2)
-    loads = "From " + " to ".join(figures(each, "", "capacity").load for each in (before, after))
+    old, new = (figures(each, "", "capacity") for each in (before, after))
+    loads = f"From {old.load} to {new.load}"
     found = search_figures(after)
     failed_at = found.get("failing_rate") or found.get("failed_once_rate") or 0.0
     # A rough search may leave so wide a range that its lower end says nothing of the change.
-    is_open = gain < 1 and failed_at >= (figures(before, "", "capacity").sustained_rate or 0.0)
+    is_open = gain < 1 and failed_at >= (old.sustained_rate or 0.0)
     if is_open and change.verdict != "slower":
         loads = f"{loads} at least, with no failure below the earlier rate"
     if change.verdict in ("faster", "slower"):

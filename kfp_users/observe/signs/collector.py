@@ -65,13 +65,13 @@ class Collector:
         self._edits.read_config_maps([each for each in self._components if each.role != "dns"], self._unix_time())
 
     def read_webhooks(self) -> None:
-        self._webhooks.read(self.run_namespaces or [self.snapshot.namespace])
+        self._webhooks.read(self._where_runs_are)
 
     def read_volumes(self) -> None:
         self._volumes.read(self._components, list(dict.fromkeys([*self._nodes, *sorted(self.run_nodes)]))[:MAX_NODES])
 
     def read_policies(self) -> None:
-        self._policies.read(self._components, self.run_namespaces or [self.snapshot.namespace])
+        self._policies.read(self._components, self._where_runs_are)
 
     def read_paths(self) -> None:
         self.paths.read(self.snapshot)
@@ -107,6 +107,10 @@ class Collector:
     @property
     def _components(self) -> list[Component]:
         return [each for each in self.snapshot.components or () if each.role not in ("other", "ui")]
+
+    @property
+    def _where_runs_are(self) -> Sequence[str]:
+        return self.run_namespaces or [self.snapshot.namespace]
 
     @property
     def _nodes(self) -> list[str]:
