@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kfp_users.diagnose.activity import runs_of, waits
 from kfp_users.diagnose.room import Room, room
 from kfp_users.installation.table import OF_ROLE
-from kfp_users.results.cost import OWN_PODS, USABLE, Need, Sizing
+from kfp_users.results.cost import OWN_PODS, Need, Sizing
 from kfp_users.results.installation import parse_quantity
 from kfp_users.results.model import Result
 from kfp_users.scenario.model import Pipeline, RecordedRun
@@ -40,7 +40,7 @@ def size_for(result: Result, rate: float) -> Sizing | None:
     active = multiple * sum(each.per_second * (each.seconds or 0.0) for each in runs)
     needs, unknown = [], list(limits.unread)
     if cost and cost.core_seconds:
-        cores = ((cost.cores_at_rest or 0.0) + MARGIN * rate * cost.core_seconds) / USABLE
+        cores = (cost.cores_at_rest or 0.0) + MARGIN * rate * cost.core_seconds
         needs.append(Need(name="cores", needs=round(cores, 1), has=cost.cores))
         if cost.parts[OWN_PODS].memory_bytes:
             memory = active * sum(each.memory_bytes or 0 for each in cost.parts.values())

@@ -4,8 +4,6 @@ from msgspec import Struct
 
 # What the nodes did beyond KFP's components.
 OWN_PODS = "own pods"
-# At this share of its CPU, a node counts as used up.
-USABLE = 0.85
 
 
 class Use(Struct, kw_only=True):
@@ -43,7 +41,7 @@ class RunCost(Struct, kw_only=True):
     def cpu_allows(self) -> float | None:
         """Runs a second."""
         if self.cores and self.cores_at_rest is not None and self.core_seconds:
-            return max(0.0, USABLE * self.cores - self.cores_at_rest) / self.core_seconds
+            return max(0.0, self.cores - self.cores_at_rest) / self.core_seconds
         return None
 
 

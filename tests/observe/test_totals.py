@@ -39,7 +39,7 @@ def test_a_run_costs_what_was_used_beyond_rest_however_far_the_figures_reach(unt
     found = cost(until)
     assert {name: use.core_seconds for name, use in found.parts.items()} == {"database": 1, OWN_PODS: 5}
     assert found.parts[OWN_PODS].memory_bytes == 50e6
-    assert (found.rate, found.cpu_allows) == (0.1, pytest.approx((0.85 * 4 - 0.5) / 6))
+    assert (found.rate, found.cpu_allows) == (0.1, pytest.approx((4 - 0.5) / 6))
 
 
 def test_a_busy_moment_before_the_load_is_not_taken_for_rest():
@@ -56,7 +56,7 @@ def test_a_rate_needs_cores_by_its_cost_and_slots_by_littles_law():
     result.runs_by_pipeline = {"noop": result.runs}
     sizing, seconds = size_for(result, 2.0), result.runs.end_to_end_s.min
     needs = {each.name: (each.needs, each.has) for each in sizing.needs}
-    assert needs["cores"] == (round((0.5 + 1.25 * 2 * 6) / 0.85, 1), 4)
+    assert needs["cores"] == (0.5 + 1.25 * 2 * 6, 4)
     assert needs["workflow-controller/parallelism"] == (pytest.approx(1.25 * 2 * seconds, abs=1), 2)
     assert needs["api-server/CLIENTQPS"] == (8, 5)
     assert sizing.measured_rate < 0.5 and needs["nodes/pods"][0] > 0
