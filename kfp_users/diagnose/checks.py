@@ -6,13 +6,13 @@ from dataclasses import replace
 from kfp_users import text
 from kfp_users.diagnose.case import Case, Samples
 from kfp_users.diagnose.descend import is_down_from_outside
-from kfp_users.diagnose.reason import CERTAIN, Reason, raised, setting
+from kfp_users.diagnose.reason import AFTER_NODE, CERTAIN, Reason, hung, raised, setting
 from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_the_database, statement_line
 from kfp_users.diagnose.symptom import Symptom
+from kfp_users.diagnose.ways import check_ways
 from kfp_users.installation.table import PARTS, title
 from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
 from kfp_users.results.model import Component
-from kfp_users.results.run_evidence import RUNNING
 
 # The shares of scheduling periods in which a container was throttled, and of a limit that counts as used up.
 _THROTTLED, _AT_LIMIT, _DISK_FULL = 0.4, 0.85, 0.98
@@ -21,7 +21,7 @@ _BRIEF = 4
 # Kubernetes' own objective for a request. A run waits for some forty writes, so those tell sooner.
 _SLOW_REQUEST_S, _SLOW_WRITE_S = 1.0, 0.25
 _MISSED_PROBES = ("NotReady", "NoEndpoints")
-_BUSY_NODE, _AFTER_NODE = 0.6, 0.55
+_BUSY_NODE = 0.6
 
 
 def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
@@ -33,8 +33,7 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
         for reason in _outage(case, component, lookups_failed=any("lookup " in line for line in symptom.words)):
             yield replace(reason, strength=reason.strength + is_own)
     yield from _full_disks(case, component)
-    yield from _paths(case, component, symptom)
-    yield from _blocks(case, component, symptom)
+    yield from check_ways(case, component, symptom)
     if component == "control-plane":
         yield from _control_plane(case, symptom)
     if component == "admission":
@@ -165,47 +164,6 @@ def _full_disks(case: Case, component: Component) -> Iterator[Reason]:
             yield Reason(component, "resources", f"{title(component)} ran out of disk", advice, 1.5, evidence)
 
 
-def _paths(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
-    """A hop is at fault only where the next one works, since a NetworkPolicy may keep us from all of them."""
-    paths = case.signs.paths or []
-    if component == "dns" and (names := [each.service for each in paths if each.resolves is False]):
-        evidence = [f"The names of these Services did not resolve, or not to their own addresses: {', '.join(names)}."]
-        advice = "Check that CoreDNS is up, that its Corefile serves the cluster's zone, and that port 53 is open."
-        yield Reason("dns", "unavailable", "The cluster's DNS doesn't resolve KFP's names", advice, 1.2, evidence)
-    for path in (each for each in paths if each.role == PARTS[component].role):
-        service, name = f"Service {path.service}", PARTS[component].title
-        look = [kubectl_command(case.installation.context, path.namespace, "describe", f"service/{path.service}")]
-        if path.at_pod == "answered" and path.at_service in ("refused", "unreachable"):
-            evidence = [f"Its port {path.port} was {path.at_service}, while the pod of {name} answered."]
-            advice = "Look at kube-proxy, or what replaces it, on the nodes: its rules may be stale. Restart it."
-            yield Reason("node", "unavailable", f"The {service} doesn't lead to its pod", advice, 1.2, evidence)
-        elif path.other_port:
-            what = f"The {service} leads to port {path.target_port}, where {name} doesn't listen"
-            evidence = [f"Its pod refused that port, and answered on port {path.other_port}."]
-            yield Reason(component, "unavailable", what, "Correct the Service's targetPort.", 1.2, evidence, look=look)
-        elif path.at_pod == "silent" and symptom.waited:
-            yield _hung(component, f"Its pod accepted a connection to port {path.target_port}, and then said nothing.")
-
-
-def _blocks(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
-    """A run that succeeded shows that the cluster doesn't enforce them."""
-    problem, succeeded = symptom.problem, case.stage and case.stage.figures.runs.succeeded
-    in_vain = problem and problem.container and (problem.state == RUNNING or "dial " in " ".join(symptom.words))
-    for block in case.signs.blocks if in_vain and not succeeded else ():
-        if block.role == PARTS[component].role:
-            what = f"A NetworkPolicy keeps the runs' pods from {PARTS[component].title}"
-            evidence = [f"None of these in namespace {block.namespace} allows that way: {', '.join(block.policies)}."]
-            name = f"networkpolicy/{block.policies[0]}"
-            look = [kubectl_command(case.installation.context, block.namespace, "describe", name)]
-            yield Reason(component, "configured limit", what, "Add a rule that allows it.", 1.1, evidence, look=look)
-
-
-def _hung(component: Component, evidence: str) -> Reason:
-    """A saturated node would cause this too."""
-    advice = "Look at its process and at its volume, and restart it if it hangs."
-    return Reason(component, "unavailable", f"{title(component)} stopped answering", advice, _AFTER_NODE, [evidence])
-
-
 def _node(case: Case, symptom: Symptom) -> Iterator[Reason]:
     faults = case.faults_of("node", "down", "degraded")
     own = f"node/{symptom.problem.node}" if symptom.problem and symptom.waited else ""
@@ -236,7 +194,7 @@ def _out_of_cpu(busy: list[Samples]) -> Reason | None:
 def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
     """Whatever slows the database's machine slows its statements, so that comes first."""
     if symptom.waited and (waits := case.series.get("database.unanswered")):
-        yield _hung("database", f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}.")
+        yield hung("database", f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}.")
     between = (case.database_load and case.database_load.between_statements_s) or 0.0
     is_idle = (cpu := case.busiest("api-server", "cpu")) is not None and cpu < _AT_LIMIT / 2
     if is_idle and not symptom.problem and between >= database_share(case, symptom) > 0:
@@ -262,7 +220,7 @@ def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
         # A saturated node under it, or a webhook, would cause this too.
         slowest = max(ours, writes)
         evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]
-        strength = _AFTER_NODE * min(1.0, slowest / _SLOW_REQUEST_S)
+        strength = AFTER_NODE * min(1.0, slowest / _SLOW_REQUEST_S)
         yield Reason("control-plane", "resources", f"{name} was slow", advice, strength, evidence)
 
 

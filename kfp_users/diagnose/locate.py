@@ -41,6 +41,7 @@ def locate(case: Case) -> list[Symptom]:
         found += [*_generator(case, stage), *_checks(stage)]
         found += [_or_the_gateways(case, each) for each in _slow_calls(stage)]
         found += _slow_runs(stage) if stage.slow_runs else ()
+        found += _too_little_time(case, stage)
     else:
         found += _without_load(case)
     return found
@@ -119,6 +120,15 @@ def _generator(case: Case, stage: Stage) -> Iterator[Symptom]:
                 yield Symptom(
                     owner="generator", severity=SLOW, share=0.0, sure=True, effect=effect, words=words, evidence=level
                 )
+
+
+def _too_little_time(case: Case, stage: Stage) -> Iterator[Symptom]:
+    result, runs = stage.result, stage.figures.runs
+    had = result.duration_s + result.scenario.drain - min((run.start for run in stage.runs), default=0.0)
+    only_cut_short = case.problems and all(each.cut_short == each.runs for each in case.problems)
+    if only_cut_short and runs.unfinished == runs.accepted and had < _LONG_WAIT_S:
+        effect, words = f"{text.plural(runs.unfinished, 'run')} could not end", [f"drain, {text.duration(round(had))}"]
+        yield Symptom(owner="generator", severity=SLOW, share=0.0, sure=True, effect=effect, words=words)
 
 
 def _checks(stage: Stage) -> Iterator[Symptom]:

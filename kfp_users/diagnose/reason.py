@@ -7,11 +7,14 @@ from math import ceil
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.symptom import Symptom
 from kfp_users.installation.changes import Remedy, change
+from kfp_users.installation.table import title
 from kfp_users.results.fix import Value
 from kfp_users.results.model import Component, Kind
 
 # Of several reasons for one symptom, the strongest is the cause. From LIKELY on, a second one is worth telling.
 CERTAIN, LIKELY, LAST_RESORT = 2.0, 0.5, 0.1
+# Of what a saturated node would cause too.
+AFTER_NODE = 0.55
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Reason:
 
 
 Specialist = Callable[[Case, Symptom], Iterable[Reason]]
+
+
+def hung(component: Component, evidence: str) -> Reason:
+    advice = "Look at its process and at its volume, and restart it if it hangs."
+    return Reason(component, "unavailable", f"{title(component)} stopped answering", advice, AFTER_NODE, [evidence])
 
 
 def present(case: Case, component: Component, name: str) -> str:

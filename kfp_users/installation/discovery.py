@@ -4,6 +4,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from uuid import uuid4
 
 from msgspec import Struct
 
@@ -22,7 +23,7 @@ from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import Role
 
 _MAX_PAGES = 4
-_MAX_NAMESPACES = 5
+_MAX_NAMESPACES = _MAX_REPLICAS = 5
 # Kubernetes and the kernel each round a start time down to a second.
 _SAME_START_S = 2.5
 _BY_SERVICE = "the host is its Service"
@@ -166,7 +167,24 @@ def _prove(
             with suppress(CallFailed):
                 if owner and server.has_run and server.has_run(pod.metadata.labels.get(RUN_LABEL, "")):
                     return owner, "the cluster has a pod of one of the server's runs"
+    if name := _logs_our_call(source, server, [each for each in fronts if each.metadata.namespace in checked]):
+        return name, "its API server logged a call of kfp-load's"
     return "", None
+
+
+def _logs_our_call(source: Source, server: KfpServer, workloads: list[WorkloadObject]) -> str:
+    """KFP logs a call that fails, so this asks for a run that can't exist. It works through any gateway."""
+    if not server.has_run:
+        return ""
+    run_id = str(uuid4())
+    with suppress(CallFailed):
+        server.has_run(run_id)
+    for workload in (each for each in workloads if role_of(each) == "api-server"):
+        namespace, container = workload.metadata.namespace, main_container(workload).name
+        pods = pods_of(workload, source.items("pods", namespace, Pod, labelSelector=NOT_OF_RUNS) or [])
+        if any(run_id in source.logged_lately(pod, container) for pod in pods[:_MAX_REPLICAS]):
+            return namespace
+    return ""
 
 
 def namespace_in(host: str) -> str:

@@ -1,12 +1,13 @@
 """Typed requests to Kubernetes. What the account may not read is asked for once, and then reported with the fix."""
 
+from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from kfp_users.installation.grants import grant, missing_rights
-from kfp_users.installation.objects import ConfigMap, Page, Version
+from kfp_users.installation.objects import ConfigMap, Page, Pod, Version
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import MissingAccess
@@ -29,6 +30,7 @@ _ROOTS = {
 }
 _MAX_CONFIG_MAPS = 10
 _MAX_COMMANDS = 4
+_LATELY_S, _LATELY_LINES = 30, 2000
 
 
 class Source:
@@ -57,6 +59,13 @@ class Source:
 
     def forget_config_maps(self) -> None:
         self._config_maps.clear()
+
+    def logged_lately(self, pod: Pod, container: str) -> str:
+        """Empty if it can't be read."""
+        path = f"/api/v1/namespaces/{quote(pod.metadata.namespace, '')}/pods/{quote(pod.metadata.name, '')}/log"
+        with suppress(KubeError):
+            return self.kube.get_text(path, container=container, sinceSeconds=_LATELY_S, tailLines=_LATELY_LINES)
+        return ""
 
     def version(self) -> str | None:
         try:

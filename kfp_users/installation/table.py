@@ -125,7 +125,7 @@ PARTS: dict[Component, Part] = {
         images=r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
         services=r"[\w-]*metadata-grpc[\w-]*",
         port=8080,
-        errors=r"^(?!.*[Cc]ache).*(MLMD|[Ee]xecution|Context|Artifact|(Get|Put)Events).*rpc error",
+        errors=r"^(?!.*[Cc]ache).*(KFP driver|MLMD|[Ee]xecution|Context|Artifact|(Get|Put)Events).*rpc error",
     ),
     "api-server": Part(
         "the API server",

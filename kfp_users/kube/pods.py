@@ -39,8 +39,20 @@ class ContainerSpec(Struct, gc=False):
     resources: _Resources = field(default_factory=_Resources)
 
 
+class _DnsConfig(Struct, gc=False):
+    searches: list[str] = []
+
+
+class _HostAlias(Struct, gc=False):
+    hostnames: list[str] = []
+
+
 class _Spec(Struct, rename="camel", gc=False):
     node_name: str = ""
+    dns_policy: str = "ClusterFirst"
+    dns_config: _DnsConfig | None = None
+    host_network: bool = False
+    host_aliases: list[_HostAlias] | None = None
     init_containers: list[ContainerSpec] = []
     containers: list[ContainerSpec] = []
 
@@ -90,6 +102,18 @@ class Pod(Struct, gc=False):
         added = self.metadata.annotations.get("kubernetes.io/limit-ranger", "")
         found = re.search(rf"[:;] ([^:;]+) limit for (?:init )?container {re.escape(container)}(?:;|$)", added)
         return found[1].split(", ") if found else []
+
+    @property
+    def own_dns(self) -> dict[str, str]:
+        """The fields that make it resolve names otherwise than other pods do."""
+        spec = self.spec
+        fields = {
+            "dnsPolicy": spec.dns_policy * (not spec.dns_policy.startswith("ClusterFirst")),
+            "hostNetwork": "true" * (spec.host_network and spec.dns_policy == "ClusterFirst"),
+            "dnsConfig.searches": ", ".join(spec.dns_config.searches if spec.dns_config else ()),
+            "hostAliases": ", ".join(name for each in spec.host_aliases or () for name in each.hostnames),
+        }
+        return {name: one_line(value, 200) for name, value in fields.items() if value}
 
     @property
     def user_task(self) -> bool:

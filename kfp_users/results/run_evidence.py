@@ -84,6 +84,8 @@ class RunProblem(Struct, kw_only=True):
     cpu_limit: str | None = None
     # Which of "memory" and "cpu" have their limit from a LimitRange. None if that is not known.
     default_limits: list[str] | None = None
+    # The fields of the pod that make it resolve names otherwise than other pods do.
+    own_dns: dict[str, str] = {}
     # A v2 step's command's, if its log tells. Otherwise the container's, which KFP's launcher makes 1 for any failure.
     exit_code: int | None = None
     # The last lines of the container's log; None when it could not be read.

@@ -72,6 +72,9 @@ PLANTED = {
 }
 # These have the components' own logs and events too.
 WITH_SIGNS = {
+    "node-firewall": ("node", "no route", "firewall"),
+    "old-store": ("metadata-store", "Unimplemented", "version"),
+    "short-drain": ("generator", "only 12 s", "`drain`"),
     "slow-gateway": ("gateway", "was slow", "By its own count"),
     "lossy-gateway": ("gateway", "504", "failed 0 of them"),
     "network-policy": ("metadata-store", "NetworkPolicy"),

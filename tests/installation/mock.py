@@ -59,6 +59,7 @@ class MockKube:
     def __init__(self, objects, allow=lambda namespace, resource: True, context="test"):
         self.objects, self.allow, self.context = objects, allow, context
         self.paths = []
+        self.log = ""
 
     def find(self, kind, name):
         """A pod by its `app` label, anything else by its name."""
@@ -73,6 +74,9 @@ class MockKube:
 
     def installation(self, namespaces=()):
         return describe(self.reader("localhost").read(namespaces))
+
+    def get_text(self, path, **query):
+        return self.log
 
     def get(self, path, **query):
         self.paths.append(path)

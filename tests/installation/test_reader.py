@@ -40,6 +40,14 @@ def test_a_pod_of_one_of_the_servers_runs_is_proof_through_a_gateway(two):
     assert located(two, "kfp.example.com", has_run="r2".__eq__) == ("", False)
 
 
+def test_our_own_call_in_the_api_servers_log_is_proof_through_a_gateway(two):
+    def logs_it(run_id):
+        two.log += f"GetRun call failed: Run {run_id} not found\n"
+
+    assert located(two, "kfp.example.com", has_run=logs_it) == ("kubeflow", True)
+    assert located(two, "kfp.example.com", has_run=lambda run_id: False) == ("", False)
+
+
 def test_the_clusters_dns_is_proof_only_in_a_pod(two):
     two.namespace = "another"
     assert located(two, "ml-pipeline") == ("", False)

@@ -88,6 +88,7 @@ class Problems:
                 memory_limit=symptom.memory_limit,
                 cpu_limit=symptom.cpu_limit,
                 default_limits=symptom.default_limits,
+                own_dns=symptom.own_dns,
                 exit_code=symptom.exit_code,
                 source=symptom.source,
                 first_at=round(max(0.0, self._now() - seconds_ago), 3),

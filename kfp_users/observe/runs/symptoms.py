@@ -52,6 +52,7 @@ class Symptom(Struct, frozen=True):
     memory_limit: str | None = None
     cpu_limit: str | None = None
     default_limits: list[str] | None = None
+    own_dns: dict[str, str] = {}
     exit_code: int | None = None
     source: Source = "kubernetes"
     # Seconds for which it is no wait at all, such as a built-in step's own length.
@@ -205,7 +206,8 @@ def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str
     driver = not pod.user_task and (not pod.node_name or run.step(pod.node_name).driver)
     place = (step, driver, pod.metadata.name, pod.spec.node_name, container)
     limits, defaults = pod.spec_of(container or "main").resources.limits, pod.default_limits(container or "main")
-    return Symptom(kind, reason, message, *place, spec.image, limits.get("memory"), limits.get("cpu"), defaults)
+    memory, cpu = limits.get("memory"), limits.get("cpu")
+    return Symptom(kind, reason, message, *place, spec.image, memory, cpu, defaults, pod.own_dns)
 
 
 def _of_node(run: RunState, node: Node, kind: Kind, state: str) -> Symptom:
