@@ -109,6 +109,11 @@ def works(result: Result, goal: Goal) -> bool:
     return bool(_scale(result) if goal == "capacity" else result.runs.end_to_end_s)
 
 
+def needs_repeat(goal: Goal, idea: Idea) -> bool:
+    """Other work during the earlier test passes for a gain, unless that test showed this very limit to be reached."""
+    return goal == "run-time" or not idea.lifts_limit
+
+
 def judge(before: Result, after: Result, goal: Goal, idea: Idea) -> Verdict:
     if why := flaw(after):
         return Verdict("not measured", f"Its test {why}.")

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 
 from kfp_users import text
 from kfp_users.compare.likeness import flaw
@@ -78,7 +79,7 @@ class Tuner:
             raise Ended("can't tell", f"The first test {why}.")
         while not tuning.target_met:
             idea, patch = self._next(best)
-            if self._left() < self._longest_s + _CHANGE_S:
+            if self._left() < (self._longest_s + _CHANGE_S) * (1 + decisions.needs_repeat(tuning.goal, idea)):
                 raise Ended("time spent", f"The time is spent. The next change would be {described(patch.changes)}.")
             best = self._try(idea, patch, best)
         raise Ended("target met", "The target is met.")
@@ -110,14 +111,24 @@ class Tuner:
 
     def _try(self, idea: Idea, patch: Patch, best: Result) -> Result:
         """Returns the result of the installation as it is afterwards."""
-        watcher, after, figures = self.watcher, None, None
+        watcher, goal, after, figures = self.watcher, self.tuning.goal, None, None
         watcher.say(f"Changing {described(patch.changes)}. {idea.why}".strip())
         verdict, in_force = Verdict("not measured", "The tune ended first."), len(watcher.journal.steps)
         try:
             self._apply(patch, best)
             watcher.say("Measuring with it.")
             after, figures = self._measure(patch.changes[0].setting.rpartition("/")[2])
-            verdict = decisions.judge(best, after, self.tuning.goal, idea)
+            verdict = decisions.judge(best, after, goal, idea)
+            if verdict.kept and decisions.needs_repeat(goal, idea):
+                first, verdict = verdict, Verdict("not measured", "The tune ended before its gain was checked.")
+                watcher.say("Checking that the gain goes with the change, by measuring without it again.")
+                watcher.health, watcher.steps = None, watcher.steps[: len(self.kept)]
+                self._put_back(watcher.journal.steps[in_force:])
+                checked, best = self._without(best, after, idea, first)
+                if checked.kept:
+                    watcher.say(f"Changing {described(patch.changes)} again.")
+                    self._apply(patch, best)
+                verdict = checked
         except StepFailed as failure:
             verdict = Verdict(failure.outcome, str(failure))
         finally:
@@ -129,6 +140,18 @@ class Tuner:
             return after
         self._put_back(watcher.journal.steps[in_force:])
         return best
+
+    def _without(self, best: Result, after: Result, idea: Idea, first: Verdict) -> tuple[Verdict, Result]:
+        """Of the two tests without the change, the one counts that leaves it the smaller gain."""
+        again, figures = self._measure("without it")
+        if why := flaw(again):
+            return Verdict("not measured", f"The second test without it {why}."), best
+        second = decisions.judge(again, after, self.tuning.goal, idea)
+        if second.kept and (second.gain or inf) >= (first.gain or inf):
+            return first, best
+        self.tuning.before = self.tuning.before if self.kept else figures
+        self._accept(again, figures)
+        return second, again
 
     def _apply(self, patch: Patch, best: Result) -> None:
         """Until KFP advances a run again. Raises StepFailed."""
@@ -161,6 +184,11 @@ class Tuner:
         if late := await_pods(watcher.site.kube, steps, watcher.interrupts, watcher.say):
             watcher.look()
             raise Ended("broken", f"KFP did not recover from that change. {late[0]}")
+        try:
+            for step in steps[-1:]:
+                watcher.await_effect(step)
+        except StepFailed as failure:
+            raise Ended("broken", f"KFP did not recover from that change. {failure}") from None
 
     def _measure(self, name: str, *, confirm: bool = False) -> tuple[Result, Figures]:
         """While limits are being lifted, a search need only meet the next. The user's idea may change little."""

@@ -73,6 +73,7 @@ PLANTED = {
 # These have the components' own logs and events too.
 WITH_SIGNS = {
     "node-firewall": ("node", "no route", "firewall"),
+    "own-dns": ("dns", "dnsPolicy: Default"),
     "old-store": ("metadata-store", "Unimplemented", "version"),
     "short-drain": ("generator", "only 12 s", "`drain`"),
     "slow-gateway": ("gateway", "was slow", "By its own count"),

@@ -20,7 +20,7 @@ from tests.tune.test_changer import Writer, begin, make
 pytestmark = pytest.mark.cluster
 
 # CLIENTQPS 50 shortens its runs, and 13 crashes it.
-SERVER = """[ $CLIENTQPS = 13 ] && exit 3; [ $CLIENTQPS = 50 ] && seconds=2 || seconds=7
+SERVER = """[ $CLIENTQPS = 13 ] && exit 3; [ $CLIENTQPS = 50 ] && seconds=2 || seconds=$USUAL
 exec kfp-load sim --port 8888 --bind 0.0.0.0 --set run_seconds=$seconds"""
 SCENARIO = "duration: 4s\nusers: 1\nload: {start_run: 7/s}\n"
 HELPS, DOES_NOTHING, CRASHES = "api-server/CLIENTQPS=50", "api-server/CLIENTBURST=99", "api-server/CLIENTQPS=13"
@@ -46,12 +46,13 @@ class Site:
             "ml-pipeline",
             image,
             command=["sh", "-c", SERVER],
-            env=env(CLIENTQPS=from_map("c", "qps")),
+            env=env(CLIENTQPS=from_map("c", "qps"), USUAL=from_map("usual", "seconds")),
             imagePullPolicy="Never",
             readinessProbe={"tcpSocket": {"port": 8888}, "periodSeconds": 1},
         )
         server["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 0
-        namespace.create([server, thing("ConfigMap", "c", data={"qps": "5"})])
+        usual = thing("ConfigMap", "usual", data={"seconds": "7"})
+        namespace.create([server, usual, thing("ConfigMap", "c", data={"qps": "5"})])
         self.kubectl("rollout status deployment/ml-pipeline --timeout=120s")
         self.url = f"http://{self.kubectl('get service ml-pipeline -o jsonpath={.spec.clusterIP}')}:8888"
         context = self.kubectl("config current-context").strip()
@@ -121,6 +122,13 @@ def test_it_keeps_what_helps_and_undoes_what_crashes_or_does_nothing(site):
     assert "qps: '50'" in component and "CLIENTBURST" not in component
 
 
+def test_a_gain_that_stays_without_the_change_is_none(site):
+    site.kubectl("""patch configmap usual -p '{"data": {"seconds": "2"}}'""")
+    originals = site.objects()
+    assert (site.tune(DOES_NOTHING).wait(), site.outcomes(), site.objects()) == (0, [("no gain", False)], originals)
+    assert site.tuning()["before"]["test"].endswith("without-it")
+
+
 def test_without_leave_it_changes_nothing_and_with_keep_the_undo_still_works(site):
     preview = site.tune(HELPS, options=())
     assert (preview.wait(), site.objects()) == (2, site.originals) and "from 5 to 50" in preview.output
@@ -136,6 +144,7 @@ def test_without_leave_it_changes_nothing_and_with_keep_the_undo_still_works(sit
         (HELPS, "Changing "),
         (HELPS, "Waiting until KFP works"),
         (HELPS, "Measuring with it"),
+        (HELPS, "Checking that the gain"),
         (HELPS, "Kept "),
         (DOES_NOTHING, "Undoing "),
         (CRASHES, "Waiting until KFP works"),
