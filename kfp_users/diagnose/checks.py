@@ -13,6 +13,7 @@ from kfp_users.diagnose.ways import check_ways
 from kfp_users.installation.table import PARTS, title
 from kfp_users.results.installation import Fault, kubectl_command, parse_quantity
 from kfp_users.results.model import Component
+from kfp_users.scenario.operations import Trait
 
 # The shares of scheduling periods in which a container was throttled, and of a limit that counts as used up.
 _THROTTLED, _AT_LIMIT, _DISK_FULL = 0.4, 0.85, 0.98
@@ -22,6 +23,8 @@ _BRIEF = 4
 _SLOW_REQUEST_S, _SLOW_WRITE_S = 1.0, 0.25
 _MISSED_PROBES = ("NotReady", "NoEndpoints")
 _BUSY_NODE = 0.6
+# Two readings of the installation.
+_RECOVERED_S = 20.0
 
 
 def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason]:
@@ -99,6 +102,9 @@ def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterat
         yield replace(down, advice=advice, look=look("describe"))
     elif fault.state == "restarted" or fault.reason in ("CrashLoopBackOff", "Error"):
         yield replace(down, advice="Mend what its last lines say.", look=look("logs", "--previous"))
+    elif case.stage and all(each.end + _RECOVERED_S < case.stage.figures.end for each in faults):
+        advice = "It came back by itself. Look for an eviction, a drain or a rollout at that time."
+        yield replace(down, what=f"{name} was down for a while", advice=advice, look=look("describe"))
     else:
         yield replace(down, advice="Mend what keeps its pod from being ready.", look=look("describe"))
 
@@ -203,10 +209,26 @@ def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
         evidence = [f"MySQL waited {text.duration(between)} for the next statement of open transactions."]
         evidence += [f"The API server used only {text.number(cpu)} cores meanwhile."]
         yield Reason("database", "resources", what, advice, 0.15, evidence)
+    if is_idle and (unfinished := _calls_that_wait_for_the_database(case, symptom)):
+        what = "The API server got no answer from the database"
+        advice = "If MySQL is well, look for a firewall, a NetworkPolicy or a proxy that drops what is sent to it."
+        evidence = [f"It was idle, with {text.plural(unfinished, 'call')} unfinished. These need only the database."]
+        yield Reason("database", "unavailable", what, advice, 0.15, evidence)
     for slowest in slow_in_the_database(case, symptom)[:1]:
         advice = "Look at the CPU and the disk of the database's machine, or store fewer runs."
         evidence = [statement_line(slowest), *plan_lines(slowest)]
         yield Reason("database", "resources", "The database was slow at one statement", advice, 0.2, evidence)
+
+
+def _calls_that_wait_for_the_database(case: Case, symptom: Symptom) -> int:
+    """In multi-user mode, every call asks Kubernetes too."""
+    group, handled, result = symptom.error, case.signs.handled, case.stage.result if case.stage else None
+    if not (group and handled and result and group.error_class == "timeout") or result.server.multi_user:
+        return 0
+    others = Trait.USES_KUBERNETES | Trait.UPLOADS | Trait.CUSTOM | Trait.READS_PIPELINE_METRICS
+    return handled.unfinished * any(
+        each.name == group.operation and not each.has(others) for each in result.scenario.load
+    )
 
 
 def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:

@@ -133,8 +133,11 @@ def _too_little_time(case: Case, stage: Stage) -> Iterator[Symptom]:
 
 def _checks(stage: Stage) -> Iterator[Symptom]:
     for check in stage.result.checks:
+        slots = check.name == checks.SLOTS
+        if slots and check.status == "not available" and check.checked and stage.missed:
+            owner: Component = "scheduled-workflow-controller"
+            yield Symptom(owner=owner, severity=SLOW, effect="schedules' runs were late", evidence=[f"{check.detail}."])
         if check.violations:
-            slots = check.name == checks.SLOTS
             yield Symptom(
                 owner="scheduled-workflow-controller" if slots else "api-server",
                 severity=BROKEN,

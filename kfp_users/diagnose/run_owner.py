@@ -44,6 +44,7 @@ _OF_A_CALL = re.compile(
 # Go gives only the status with which a proxy refused to connect.
 OWN_PROXY = r'proxyconnect |"https://\S+": (Forbidden|Proxy Authentication Required|Bad Gateway|Service Unavailable)$'
 _COMMAND_FAILED = re.compile(r"failed to execute component: (exit status|signal:) ")
+_SIGNAL = re.compile(r"(?<=failed to execute component: )signal: .+")
 _BY_THE_LAUNCHER = re.compile(r"[IWEF]\d{4} \d\d:\S+ +\d+ \w+\.go:\d+\] ")
 _LAUNCHER_FAILED = re.compile(r"F\d{4} \d\d:\S+ +\d+ main\.go:")
 
@@ -69,7 +70,8 @@ def of_problem(case: Case, problem: RunProblem) -> Symptom:
     if problem.state in (states.RUNNING, "PodInitializing", "Error") and not _USUAL.fullmatch(problem.container):
         # A pipeline in Argo's format can have sidecars of its own.
         is_added = problem.driver or problem.built_in or case.pod_changing_webhooks
-        return replace(symptom, owner="admission" if is_added else "step", calls=(), waited=False)
+        owner: Component = "admission" if is_added else "step"
+        return replace(symptom, owner=owner, calls=(), waited=False, users_words=problem.log or ())
     if problem.state == states.POD_NOT_CREATED and " is invalid: " in problem.message:
         return _not_carried_out(problem, symptom)
     if problem.state == "Pending" and problem.node:
@@ -117,12 +119,16 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     users = is_main and not problem.built_in
     if problem.exit_code in _NO_SUCH_COMMAND and not users:
         return replace(symptom, owner="image", calls=(), waited=False)
+    if state == "CreateContainerConfigError" and problem.container in _OF_ARGO:
+        # Argo's settings make these, whatever rule they then break.
+        return replace(symptom, owner="workflow-controller", calls=("object-store",), waited=False)
     if state in (*_NOT_STARTED, *_NOT_CONFIGURED):
         calls: list[Component] = ["admission", "object-store", "control-plane"]
         return replace(symptom, owner=_kept_from_starting(case, problem, users=users), calls=calls, waited=False)
     launcher_failed = any(map(_LAUNCHER_FAILED.match, log)) and not any(map(_COMMAND_FAILED.search, log))
     if users and not launcher_failed:
         own_lines = [line for line in log if not _BY_THE_LAUNCHER.match(line)]
+        own_lines += [found[0] for line in log if (found := _SIGNAL.search(line))][-1:]
         # The launcher exits with 1 for its own errors too, so that code needs the log.
         # And SIGTERM comes from outside, as when its pod is deleted.
         sure = (problem.exit_code != 1 or problem.log is not None) and problem.exit_code != _TERMINATED

@@ -74,6 +74,12 @@ PLANTED = {
 WITH_SIGNS = {
     "node-firewall": ("node", "no route", "firewall"),
     "own-dns": ("dns", "dnsPolicy: Default"),
+    "dropped-packets": ("database", "no answer", "firewall"),
+    "schedule-role": ("scheduled-workflow-controller", "update scheduledworkflows"),
+    "executor-user": ("workflow-controller", "runAsNonRoot", "`executor`"),
+    "no-runtime": ("node", "container runtime", "nvidia"),
+    "signal": ("step", "signal: illegal instruction"),
+    "evicted-server": ("api-server", "down for a while"),
     "old-store": ("metadata-store", "Unimplemented", "version"),
     "short-drain": ("generator", "only 12 s", "`drain`"),
     "slow-gateway": ("gateway", "was slow", "By its own count"),

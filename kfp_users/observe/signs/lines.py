@@ -58,6 +58,9 @@ def troubles(lines: list[Line]) -> Iterator[tuple[Level, Line]]:
     for index, line in enumerate(lines):
         if level := _level(line.text):
             said, has_fields = _plain(line.text)
+            if said.endswith("=<") and index + 1 < len(lines):
+                # klog puts a value with several lines below its key.
+                said = said[:-1] + lines[index + 1].text.strip()
             said = ": ".join([*_wrappers(lines, index), said])
             # Argo warns of much that it does for every run.
             is_remark = level == "warning" and (_GOES_ON.search(said) or (has_fields and not _FAILURE.search(said)))

@@ -118,6 +118,11 @@ def test_an_error_with_stacks_becomes_one_line_with_its_root_last():
     assert [line.text for _, line in troubles(said)] == ["outer call failed: inner: root", "next"]
 
 
+def test_a_value_below_its_key_belongs_to_the_error():
+    said = lines(f'{ERROR}"Unhandled Error" err=<', "\tis forbidden", " >")
+    assert [line.text for _, line in troubles(said)] == ['"Unhandled Error" err=is forbidden']
+
+
 def test_the_order_of_fields_makes_no_difference():
     said = lines(r'level=ERROR msg="can not" a=1 error="no \"b\""', r'level=ERROR error="no \"b\"" a=2 msg="can not"')
     assert [line.text for _, line in troubles(said)] == ['can not: no "b"'] * 2
