@@ -58,7 +58,8 @@ HINTS = [
          "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
     Hint("image", "", "unavailable", "{0} can't be pulled", ""),
     Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
-         "Add nodes with what the message says is missing, or lower the requests of the steps and of other pods."),
+         "Add nodes with what the message says is missing, or lower the requests: the steps', other pods', or the "
+         "default that a LimitRange gives to each container."),
     Hint("scheduler", "preempting", "resources", "The scheduler removed pods to make room for others",
          "Add nodes, or give the runs' pods a PriorityClass as high as those others have."),
     Hint("scheduler", "^Pending", "unavailable", "No scheduler looked at the pods",
@@ -139,6 +140,8 @@ HINTS = [
          "A deadline passed", "Raise or remove activeDeadlineSeconds, in the pipeline or in Argo's workflowDefaults."),
     Hint("workflow-controller", "^fan-out", _LIMIT, "Argo created too few pods, or created them too slowly",
          "Look at `parallelism` in the Workflow, and at Argo's --qps and resourceRateLimit. Longer tasks help too."),
+    Hint(None, "RBAC: access denied", _LIMIT, "{0} is behind a mesh's policy that refuses its caller",
+         "Let the AuthorizationPolicy admit that caller. No Role of Kubernetes is involved."),
     Hint(None, NOT_ALLOWED, _LIMIT, "Kubernetes doesn't let {1} {2} {3}",
          "Give that account's role the right that the message names."),
     Hint(None, "[Ww]orkflow.*: Unauthorized$", "unavailable", "{0} has a token that Kubernetes no longer accepts",

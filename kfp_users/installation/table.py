@@ -139,8 +139,8 @@ PARTS: dict[Component, Part] = {
         images=r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
         services=r"ml-pipeline",
         port=8887,
-        # The driver and the launcher call it only for the cache.
-        errors=r":888[78]\b|(executionCache|cache entry).*rpc error",
+        # The driver and the launcher call it only for the cache. The agent quotes its answer's code.
+        errors=r":888[78]\b|(executionCache|cache entry).*rpc error|\(code: Internal",
     ),
     "scheduler": Part(
         "the scheduler",

@@ -80,6 +80,7 @@ WITH_SIGNS = {
     "no-runtime": ("node", "container runtime", "nvidia"),
     "signal": ("step", "signal: illegal instruction"),
     "evicted-server": ("api-server", "down for a while"),
+    "server-role": ("api-server", "ml-pipeline get workflows"),
     "old-store": ("metadata-store", "Unimplemented", "version"),
     "short-drain": ("generator", "only 12 s", "`drain`"),
     "slow-gateway": ("gateway", "was slow", "By its own count"),

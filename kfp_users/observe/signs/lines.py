@@ -25,6 +25,8 @@ _BARE_ERROR = re.compile(r"panic: |fatal error: |[\w.]*(?:Error|Exception)(?::|$
 _FAILED_CALL = " call failed"
 _THROTTLED = "client-side throttling"
 _FRAME = re.compile(r"\s|goroutine \d|created by |Traceback |[\w./@-]+\.\S+(?:\(.*\))?$|$")
+# In an error that was passed on as one line, the stack would push out the root.
+_QUOTED_FRAME = re.compile(r"\\+n[^\s\\]+\\+n\\+t[^\s\\]+:\d+")
 _TIME = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[T ] ?[\d:.,]+Z? (?:\d+ )?")
 _FIELD = re.compile(r'(?<!\S)([\w.-]+)=("(?:[^"\\]|\\.)*+"|\S*)')
 # What a controller meets when it races with another, what says only that software is old, and a caller's mistakes.
@@ -57,7 +59,7 @@ def stamped(log: str) -> list[Line]:
 def troubles(lines: list[Line]) -> Iterator[tuple[Level, Line]]:
     for index, line in enumerate(lines):
         if level := _level(line.text):
-            said, has_fields = _plain(line.text)
+            said, has_fields = _plain(_QUOTED_FRAME.sub("", line.text))
             if said.endswith("=<") and index + 1 < len(lines):
                 # klog puts a value with several lines below its key.
                 said = said[:-1] + lines[index + 1].text.strip()

@@ -123,6 +123,11 @@ def test_a_value_below_its_key_belongs_to_the_error():
     assert [line.text for _, line in troubles(said)] == ['"Unhandled Error" err=is forbidden']
 
 
+def test_a_stack_inside_a_line_is_left_out():
+    said = lines(ERROR + r"a: root\ngrpc.(*Server).serve\n\t/go/server.go:14\nruntime.goexit\n\t/go/asm_amd64.s:17")
+    assert [line.text for _, line in troubles(said)] == ["a: root"]
+
+
 def test_the_order_of_fields_makes_no_difference():
     said = lines(r'level=ERROR msg="can not" a=1 error="no \"b\""', r'level=ERROR error="no \"b\"" a=2 msg="can not"')
     assert [line.text for _, line in troubles(said)] == ['can not: no "b"'] * 2
