@@ -76,7 +76,9 @@ def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterat
             evidence, advice = ["Its /metrics showed a new process."], "Read why in its previous container's log."
             yield Reason(component, "unavailable", f"{name} restarted", advice, CERTAIN, evidence)
         return
-    fault, workload = min(faults, key=lambda each: each.state != "down"), case.workload(component)
+    # The latest state of the workload is what has to be mended.
+    faults.sort(key=lambda each: (each.state != "down", each.object.startswith("service/"), -each.end))
+    fault, workload = faults[0], case.workload(component)
     what = f"{name} {'is down' if fault.state == 'down' else 'restarted'}"
     down = Reason(component, "unavailable", what, "", CERTAIN, [fault_line(each) for each in faults[:2]])
 
@@ -97,6 +99,8 @@ def _outage(case: Case, component: Component, *, lookups_failed: bool) -> Iterat
         yield replace(starved, strength=CERTAIN, evidence=evidence)
     elif fault.reason == "ScaledToZero":
         yield replace(down, advice="Start it again.", remedy=setting(case, component, {"replicas": 1}, 0))
+    elif fault.reason == "NoService":
+        yield replace(down, what=f"{name} has no Service", advice="Create its Service again, from KFP's manifests.")
     elif fault.object.startswith("service/"):
         advice = "Start what should answer behind that Service, or correct its selector."
         yield replace(down, advice=advice, look=look("describe"))
@@ -237,8 +241,9 @@ def _control_plane(case: Case, symptom: Symptom) -> Iterator[Reason]:
         evidence = [f"Its health check {check} failed: {why}" for check, why in list(failed.items())[:3]]
         yield Reason("control-plane", "unavailable", f"{name} is unhealthy", advice, 1.5, evidence)
     ours, writes = (case.busiest("control-plane", each) or 0.0 for each in ("latency", "write_latency"))
-    # Only our own requests include the way to the cluster.
-    if symptom.waited and (ours >= _SLOW_REQUEST_S or writes >= _SLOW_WRITE_S):
+    is_stuck = symptom.stuck and symptom.problem is not None
+    # Only our own requests include the way to the cluster. Writes that are a little slow keep no run stuck.
+    if symptom.waited and (ours >= _SLOW_REQUEST_S or writes >= (_SLOW_REQUEST_S if is_stuck else _SLOW_WRITE_S)):
         # A saturated node under it, or a webhook, would cause this too.
         slowest = max(ours, writes)
         evidence = [f"Requests to Kubernetes took {text.duration(slowest)}."]

@@ -28,6 +28,8 @@ def cause(case: Case, reason: Reason, symptoms: Sequence[Symptom], trails: Seque
     # Programs warn of this and that as they start.
     own = [each for each in case.said_by(component) if (each.source, each.level, each.count) != ("log", "warning", 1)]
     messages = [*(each for trail in trails for each in trail.messages), *(own if reason.kind != "resources" else ())]
+    # Why it ended tells more than what its callers met.
+    messages.sort(key=lambda each: not (each.source == "previous log" and each in own))
     evidence = [*reason.evidence, *_quoted(case, symptoms), *map(_message, messages[:_LOG_LINES])]
     evidence += [_edit(case, each) for each in case.signs.edits if OF_ROLE.get(each.role) == component][:_MOST_QUOTED]
     if component == "control-plane" and (hooks := [each.name for each in case.signs.webhooks or () if not each.calls]):

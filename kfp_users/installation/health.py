@@ -16,6 +16,7 @@ _USUAL_NAMES: dict[Role, str] = {
     "persistence-agent": "ml-pipeline-persistenceagent",
     "workflow-controller": "workflow-controller",
 }
+_BACKENDS: tuple[Role, ...] = ("database", "object-store", "metadata-store")
 _NOT_READY = "NotReady"
 # While other replicas serve, a new one may take this long to become ready.
 _START_UP = timedelta(minutes=2)
@@ -181,6 +182,10 @@ def _is_overdue(pod: Pod, now: datetime) -> bool:
 
 
 def _service_faults(snapshot: Snapshot) -> Iterator[Fault]:
+    for each in (snapshot.components or ()) if snapshot.services else ():
+        is_backend = each.role in _BACKENDS and each.role not in snapshot.backends and each.workload.spec.replicas
+        if is_backend and not any(service.selects(each.workload) for service in snapshot.services):
+            yield _fault(each, "down", "NoService", "No Service selects its pods")
     if snapshot.endpoint_slices is None:
         return
     serving = {each.service for each in snapshot.endpoint_slices if each.ready}

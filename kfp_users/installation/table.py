@@ -83,7 +83,8 @@ PARTS: dict[Component, Part] = {
         "the image's registry",
         "deliver it",
         "Check the image's name, and that the nodes can reach its registry and have its pull secret. "
-        "For the built-in pipelines, the scenario's `image` names another.",
+        "The scenario's `image` sets that of the built-in steps, and the API server's V2_DRIVER_IMAGE and "
+        "V2_LAUNCHER_IMAGE those of KFP's own containers.",
         states=("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError", runs.PULLING),
         times=("image_pull", pods.PULLING),
         errors="failed to look-up entrypoint.*",

@@ -81,6 +81,7 @@ WITH_SIGNS = {
     "signal": ("step", "signal: illegal instruction"),
     "evicted-server": ("api-server", "down for a while"),
     "server-role": ("api-server", "ml-pipeline get workflows"),
+    "database-option": ("database", "unknown variable", "last lines"),
     "old-store": ("metadata-store", "Unimplemented", "version"),
     "short-drain": ("generator", "only 12 s", "`drain`"),
     "slow-gateway": ("gateway", "was slow", "By its own count"),
@@ -417,6 +418,13 @@ def test_inspect_names_each_component_that_was_stopped_from_outside():
     roles = ["object-store", "persistence-agent"]
     inspection.faults = [Fault(role=role, object="deployment/a", state="down", reason="ScaledToZero") for role in roles]
     assert sorted(cause.component for cause in causes.causes_now(inspection)[0]) == roles
+
+
+def test_writes_that_are_a_little_slow_explain_no_stuck_run():
+    inspection = msgspec.json.decode((RECORDED / "inspected/healthy.json").read_bytes(), type=Inspection)
+    inspection.run_problems = [msgspec.structs.replace(recorded("own-dns").run_problems[0], effect="stuck", own_dns={})]
+    inspection.figures["control-plane/all/write_latency"] = 0.3
+    assert [cause.summary for cause in causes.causes_now(inspection)[0] if "stuck" in cause.summary] == []
 
 
 def test_a_stray_error_settles_nothing():

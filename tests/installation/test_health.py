@@ -135,3 +135,9 @@ def test_what_is_deleted_or_evicted_during_the_test(kube):
         ("database", "service/mysql", "down", "Deleted"),
         ("api-server", "deployment/ml-pipeline", "restarted", "Evicted"),
     ]
+
+
+def test_a_backend_that_no_service_selects_is_down():
+    store = deployment("metadata-grpc-deployment") | {"status": {"readyReplicas": 1}}
+    kube = MockKube([*(each for each in recorded() if "metadata-grpc" not in each["metadata"]["name"]), store])
+    assert brief(faults_of(kube)) == [("metadata-store", "deployment/metadata-grpc-deployment", "down", "NoService")]
