@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kfp_users import text
 from kfp_users.installation.objects import NodeObject, Pod, Service
-from kfp_users.installation.snapshot import Component, Snapshot
+from kfp_users.installation.snapshot import BACKENDS, Component, Snapshot
 from kfp_users.kube.pod_status import STARTING, ContainerStatus
 from kfp_users.results.installation import Fault, Role
 
@@ -16,7 +16,6 @@ _USUAL_NAMES: dict[Role, str] = {
     "persistence-agent": "ml-pipeline-persistenceagent",
     "workflow-controller": "workflow-controller",
 }
-_BACKENDS: tuple[Role, ...] = ("database", "object-store", "metadata-store")
 _NOT_READY = "NotReady"
 # While other replicas serve, a new one may take this long to become ready.
 _START_UP = timedelta(minutes=2)
@@ -183,7 +182,7 @@ def _is_overdue(pod: Pod, now: datetime) -> bool:
 
 def _service_faults(snapshot: Snapshot) -> Iterator[Fault]:
     for each in (snapshot.components or ()) if snapshot.services else ():
-        is_backend = each.role in _BACKENDS and each.role not in snapshot.backends and each.workload.spec.replicas
+        is_backend = each.role in BACKENDS and each.role not in snapshot.backends and each.workload.spec.replicas
         if is_backend and not any(service.selects(each.workload) for service in snapshot.services):
             yield _fault(each, "down", "NoService", "No Service selects its pods")
     if snapshot.endpoint_slices is None:

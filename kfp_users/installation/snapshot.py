@@ -19,6 +19,7 @@ _HOST_VARIABLES: dict[Role, tuple[str, ...]] = {
     "object-store": ("OBJECTSTORECONFIG_HOST",),
     "metadata-store": (),
 }
+BACKENDS = tuple(_HOST_VARIABLES)
 _DATA_FOLDERS = ("/var/lib/mysql", "/var/lib/postgresql", "/bitnami", "/data")
 _ORDER: list[Role] = ["api-server", "persistence-agent", "workflow-controller", "schedule-controller"]
 _ORDER += ["metadata-store", "database", "object-store", "ui", "other"]
