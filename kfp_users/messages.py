@@ -100,13 +100,20 @@ class TakeFinishedRun(_Message):
     failed: bool = False
 
 
+class TakeStepRun(_Message):
+    """Answered with a StepRun as JSON, if one can be had. No other worker gets it."""
+
+    namespace: str
+    pipeline: str
+
+
 class Report(_Message):
     delta: Delta
     final: bool = False
 
 
 ToWorker = Plan | Go | Finish | Answer
-ToMaster = Ready | Admit | Created | NotCreated | Terminating | Reserve | Scheduled | TakeFinishedRun | Report
+ToMaster = Ready | Admit | Created | NotCreated | Terminating | Reserve | Scheduled | TakeFinishedRun | TakeStepRun | Report
 
 # Each is sent as the test's ID, a request ID that pairs it with its Answer (0 if it needs none), and the message.
 encode = msgspec.msgpack.Encoder().encode

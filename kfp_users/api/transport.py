@@ -26,6 +26,8 @@ T = TypeVar("T")
 # The user is waiting for the preflight's first output, so a long timeout is not retried.
 _PREFLIGHT_PATIENCE = 30.0
 GRPC_WEB = "application/grpc-web+proto"
+# How the message of a failed call to the metadata store begins.
+OF_THE_STORE = "metadata store: "
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,6 +55,8 @@ class Request(msgspec.Struct, Generic[T], gc=False):
     repeatable: bool = True
     # What `path` is relative to, if not the KFP server.
     base: str = ""
+    # The kind of request, in an operation that times each kind.
+    part: str = ""
 
 
 class GrpcError(Exception):
@@ -108,7 +112,10 @@ class Transport:
             pool = self._other_hosts[host.origin] = self._new_pool(self._new_route(host))
         else:
             pool = known
-        reply = self._checked(pool.request("POST", host.prefix + request.path, headers, request.body, timeout))
+        try:
+            reply = self._checked(pool.request("POST", host.prefix + request.path, headers, request.body, timeout))
+        except CallFailed as failure:
+            raise CallFailed(failure.error_class, f"{OF_THE_STORE}{failure.message}", failure.status) from None
         if (status := reply.value(b"grpc-status")) not in ("", "0"):
             raise self._grpc_failure(GrpcError(status, reply.value(b"grpc-message")))
         return reply
@@ -116,7 +123,7 @@ class Transport:
     def _grpc_failure(self, error: GrpcError) -> CallFailed:
         status, message = error.args
         said = self.credentials.redact(unquote(message))
-        return CallFailed(f"grpc {status if status.isdecimal() else 2}", f"metadata store: {said}")
+        return CallFailed(f"grpc {status if status.isdecimal() else 2}", f"{OF_THE_STORE}{said}")
 
     def _checked(self, reply: Reply) -> Reply:
         if not 200 <= reply.status < 300:

@@ -36,6 +36,7 @@ def plan(name: str, run_time: str | None, **given: Any) -> None:
     # isort: split
     from kfp_users.provision.metadata_address import find_metadata_store
     from kfp_users.provision.requirements import load_packages, refuse_what_it_lacks
+    from kfp_users.provision.steps import check_step_store
     from kfp_users.report.plan import demand
     from kfp_users.scenario.quantities import time_option
 
@@ -50,7 +51,8 @@ def plan(name: str, run_time: str | None, **given: Any) -> None:
         packages = packages if session.server.api == "v2beta1" else load_packages(scenario, session.server)
         refuse_what_it_lacks(scenario, session.server)
         find_metadata_store(scenario, session)
-    lines = [*demand(scenario, packages), "", *_server(scenario, session)]
+        check_step_store(scenario, session)
+    lines = [*demand(scenario, packages, server=session.server if session else None), "", *_server(scenario, session)]
     for line in (*lines, *(_limits(scenario, session, options) if session else ())):
         click.echo(text.one_line(line, 1000) if not line.startswith(" ") else f"  {text.one_line(line, 1000)}")
 

@@ -184,8 +184,9 @@ def _node(case: Case, symptom: Symptom) -> Iterator[Reason]:
         look = [kubectl_command(case.installation.context, "", "describe", fault.object)]
         yield Reason("node", "unavailable", what, advice, 1.5, [fault_line(fault)], look=look)
     if symptom.waited and not symptom.stuck:
-        # Only the nodes under the API server and its database can slow a call.
-        under: list[Component] = ["api-server", "database"] if symptom.owner == "api-server" else []
+        # Only the nodes under what was called, and under its database, can slow a call.
+        is_call = symptom.owner == "api-server" or symptom.seconds or (symptom.error and symptom.owner != "gateway")
+        under: list[Component] = [symptom.owner, "database"] if symptom.owner and is_call else []
         briefly = bool(case.stage and case.stage.slow_pods and not under)
         yield from filter(None, [_out_of_cpu(busy_nodes(case, *under, briefly=briefly))])
 
@@ -207,6 +208,7 @@ def _statements(case: Case, symptom: Symptom) -> Iterator[Reason]:
         yield hung("database", f"kfp-load's own query of its counters got no answer in {text.duration(max(waits))}.")
     between = (case.database_load and case.database_load.between_statements_s) or 0.0
     is_idle = (cpu := case.busiest("api-server", "cpu")) is not None and cpu < _AT_LIMIT / 2
+    is_idle &= symptom.owner != "metadata-store"
     if is_idle and not symptom.problem and between >= database_share(case, symptom) > 0:
         what = "Statements were slow on their way between the API server and the database"
         advice = "Bring the two closer on the network, or speed up the proxy between them."
@@ -230,6 +232,7 @@ def _calls_that_wait_for_the_database(case: Case, symptom: Symptom) -> int:
     if not (group and handled and result and group.error_class == "timeout") or result.server.multi_user:
         return 0
     others = Trait.USES_KUBERNETES | Trait.UPLOADS | Trait.CUSTOM | Trait.READS_PIPELINE_METRICS
+    others |= Trait.WRITES_STEPS if result.server.metadata_store else Trait.NONE
     return handled.unfinished * any(
         each.name == group.operation and not each.has(others) for each in result.scenario.load
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kfp_users import text
+from kfp_users.api.transport import OF_THE_STORE
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.run_owner import of_problem
 from kfp_users.diagnose.servers_count import lost_on_the_way
@@ -16,7 +17,7 @@ from kfp_users.results import checks
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Component, ErrorGroup
 from kfp_users.results.run_evidence import PART_NAMES
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT
-from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.operations import CACHE_PARTS, Trait, split_subject
 
 # The shares of a delay from which a wait or a part is looked into, and from which its owner answers for it.
 _NOTABLE, _DOMINANT = 0.2, 0.4
@@ -79,6 +80,9 @@ def _failed_calls(case: Case, group: ErrorGroup) -> Symptom:
         words=[said],
         error=group,
     )
+    if group.example.startswith(OF_THE_STORE):
+        # Only a status of gRPC's has come through the proxy in front of it.
+        return replace(symptom, owner="metadata-store", sure=group.error_class.startswith("grpc"))
     if _OF_THE_GATEWAY.match(said):
         return replace(symptom, owner="gateway", sure=True, waited=False)
     if _OF_A_PROXY.match(said):
@@ -152,11 +156,42 @@ def _checks(stage: Stage) -> Iterator[Symptom]:
 
 
 def _slow_calls(stage: Stage) -> Iterator[Symptom]:
-    if lines := stage.slow_lines:
+    lines, has_store = stage.slow_lines, stage.result.server.metadata_store
+    steps = [load for load in lines if has_store and load.has(Trait.WRITES_STEPS)]
+    for load in steps:
+        yield from _slow_steps(stage, load.name)
+    if lines := [load for load in lines if load not in steps]:
         uses_kubernetes = stage.result.server.multi_user or any(load.has(Trait.USES_KUBERNETES) for load in lines)
         names = ", ".join(load.name for load in lines[:3]) + " and others" * (len(lines) > 3)
         calls = [name for name in PARTS["api-server"].calls if uses_kubernetes or name != "control-plane"]
         yield Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True, effect=f"calls of {names} were slow")
+
+
+def _slow_steps(stage: Stage, line: str) -> Iterator[Symptom]:
+    """A step calls two components. One counts if a limit on its requests was missed, or if it took most of the time."""
+    parts = stage.figures.operations[line].measured.parts
+    missed = {part for name, part in (split_subject(each.subject) for each in stage.missed) if name == line and part}
+    whole = sum(times.sum for times in parts.values())
+    owners: dict[Component, set[str]] = {
+        "api-server": parts.keys() & CACHE_PARTS,
+        "metadata-store": parts.keys() - CACHE_PARTS,
+    }
+    for owner, own in owners.items():
+        seconds = sum(parts[part].sum for part in own)
+        if seconds and (missed & own or seconds >= whole / 2):
+            spent = f"Steps spent {text.percent(seconds / whole)} of their time on calls to {PARTS[owner].title}."
+            yield Symptom(
+                owner=owner,
+                severity=SLOW,
+                share=seconds / whole,
+                sure=owner == "metadata-store",
+                calls=("database", "dns"),
+                waited=True,
+                seconds=seconds,
+                effect=f"calls of {line} were slow",
+                evidence=[spent],
+                part="steps",
+            )
 
 
 def _slow_runs(stage: Stage) -> Iterator[Symptom]:

@@ -12,6 +12,7 @@ from kfp_users.results.model import Judgement, Result, RunRecord, StageResult
 from kfp_users.results.run_evidence import RunProblem
 from kfp_users.results.tally import ACTIVE_RUNS, IN_FLIGHT, LINE_IN_FLIGHT, STILL_WAITING
 from kfp_users.scenario.model import Load
+from kfp_users.scenario.operations import split_subject
 
 # A fan-out whose peak is within this share of its width has reached it.
 REACHED = 0.9
@@ -48,7 +49,7 @@ class Stage:
     @cached_property
     def slow_lines(self) -> list[Load]:
         """The lines of `load` whose calls were too slow, queued or timed out."""
-        subjects = {each.subject for each in self.missed if not _COUNTS.match(each.text)}
+        subjects = {split_subject(each.subject)[0] for each in self.missed if not _COUNTS.match(each.text)}
         subjects |= set(self.figures.backlog_growth_s) if "backlog" in subjects else set()
         return [
             load

@@ -11,7 +11,7 @@ _SHARE = 0.3
 
 def database_share(case: Case, symptom: Symptom) -> float:
     """The seconds that a statement, or its locks, must have taken to explain the symptom. 0 if none could."""
-    of_calls = case.slow_seconds if symptom.owner == "api-server" else 0.0
+    of_calls = symptom.seconds or (case.slow_seconds if symptom.owner == "api-server" else 0.0)
     seconds = symptom.problem.seconds_by_stage.get(case.index, 0.0) if symptom.problem else of_calls
     return _SHARE * seconds * symptom.waited
 

@@ -28,6 +28,8 @@ class Symptom:
     # Whether it is a wait that a busy component could cause, and whether that wait would have ended by itself.
     waited: bool = False
     stuck: bool = False
+    # Of slow calls: the time that they spent with the owner.
+    seconds: float = 0.0
     # What the platform said of it, and what the user's own container did.
     words: Sequence[str] = ()
     users_words: Sequence[str] = ()

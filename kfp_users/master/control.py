@@ -40,6 +40,7 @@ class QuestionControl:
         windows, lines = self._test.prepared.measurements.stages, self._test.prepared.scenario.load
         if windows and not trial.probe:
             self._setup.before_later_stage(None)
+        self._setup.stock_up(trial.periods(len(windows), 0.0))
         start = self._stage_runner.next_start()
         periods = trial.periods(len(windows), start)
         window = StageWindow(

@@ -1,5 +1,7 @@
 """What the master does with the workers' messages during a test."""
 
+from collections.abc import Callable
+
 from kfp_users import text
 from kfp_users.clock import Clock
 from kfp_users.messages import (
@@ -10,6 +12,7 @@ from kfp_users.messages import (
     Reserve,
     Scheduled,
     TakeFinishedRun,
+    TakeStepRun,
     Terminating,
     ToMaster,
 )
@@ -28,6 +31,8 @@ class Inbox:
         self._abort = abort
         self._watch = FailureWatch(abort) if abort else None
         self._failing = False
+        # Set-up gives it, by namespace and pipeline.
+        self.take_step_run: Callable[[str, str], str | None] = lambda namespace, pipeline: None
 
     @property
     def why_abort(self) -> str | None:
@@ -72,4 +77,6 @@ class Inbox:
                 self._tracker.schedules.add(schedule)
             case TakeFinishedRun(namespace, failed_run):
                 return self._tracker.take_ended_run(namespace, failed=failed_run)
+            case TakeStepRun(namespace, pipeline):
+                return self.take_step_run(namespace, pipeline)
         return None

@@ -158,6 +158,7 @@ class LoadTest:
                 setup.before_later_stage(stages[group.start].preload)
                 if self.stop.requested.is_set():
                     return "stopped"
+            setup.stock_up(periods_of(scenario, stages, group, 0.0))
             self._test.show("load")
             periods = periods_of(scenario, stages, group, self._stage_runner.next_start())
             if not self._stage_runner.run(periods, setup.fixtures, setup.stored):

@@ -25,10 +25,12 @@ from kfp_users.pipelines.package import Package
 from kfp_users.provision.copies import writable_database
 from kfp_users.provision.metadata_address import find_metadata_store
 from kfp_users.provision.requirements import load_packages, refuse_what_it_lacks
+from kfp_users.provision.steps import check_step_store, require_consent
 from kfp_users.questions import Question, question_of
 from kfp_users.results.measurements import Measurements
 from kfp_users.scenario.loader import load_scenario, shipped_scenarios
 from kfp_users.scenario.model import Scenario, Stage
+from kfp_users.scenario.operations import Trait
 from kfp_users.scenario.scaling import scaled
 from kfp_users.scenario.words import quote, suggest
 from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of, with_time_limit
@@ -121,7 +123,7 @@ def prepare(environment: Environment, options: TestOptions, request: TestRequest
     # Before the server is asked anything, so that a mistake in a file is reported even when it is down.
     packages = load_packages(scenario, None)
     measurements, database = Measurements(), address_from()
-    target = _target(options, request.host)
+    target = _target(options, request.host, scenario)
     with diagnosed(target, scenario.namespaces, options):
         session = Session.open(
             target, scenario.namespaces, scenario.limits.timeout, measurements.other_requests, options.api
@@ -131,7 +133,12 @@ def prepare(environment: Environment, options: TestOptions, request: TestRequest
         packages = load_packages(scenario, session.server)
     refuse_what_it_lacks(scenario, session.server)
     find_metadata_store(scenario, session)
-    writes = writable_database(scenario, session, allowed=options.allow_database_writes) is not None
+    allowed = options.allow_database_writes
+    require_consent(scenario, session.server, allowed=allowed)
+    check_step_store(scenario, session)
+    # Steps are written through KFP, so only their cleanup wants the database.
+    only_steps = scenario.lines_with(Trait.WRITES_STEPS) and not any(each.copy for each in scenario.preloads)
+    writes = bool(database or not only_steps) and writable_database(scenario, session, allowed=allowed) is not None
     if request.test_id:
         _refuse_id_in_use(session, request.test_id)
     test_id = request.test_id or new_test_id()
@@ -215,9 +222,11 @@ def _overridden(scenario: Scenario, options: TestOptions, request: TestRequest) 
     return with_time_limit(scenario, request.run_time) if request.run_time else scenario
 
 
-def _target(options: TestOptions, host: str | None) -> Target:
+def _target(options: TestOptions, host: str | None, scenario: Scenario) -> Target:
     if host is None or (options.host is None and host.strip() in ("", SIMULATED)):
-        return Target(url=simulator_url(), simulated=True)
+        # The simulator has no metadata store.
+        url = simulator_url("next") if scenario.lines_with(Trait.WRITES_STEPS) else simulator_url()
+        return Target(url=url, simulated=True)
     address = parse_host(host, "The host")
     trusted = options.host is not None and parse_host(options.host).origin == address.origin
     return Target(url=address.url, trusted=trusted, insecure=options.insecure)

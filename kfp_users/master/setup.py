@@ -1,6 +1,9 @@
 """The set-up phase, and the preloads between stages."""
 
+from collections.abc import Sequence
 from functools import partial
+
+import msgspec
 
 from kfp_users.api.failures import REFUSED, RESET, UNREACHABLE
 from kfp_users.master.inbox import Inbox
@@ -10,9 +13,12 @@ from kfp_users.messages import Plan
 from kfp_users.provision.fixtures import Fixture, prepare_fixture
 from kfp_users.provision.heartbeat import Heartbeat
 from kfp_users.provision.preload import Preloader
+from kfp_users.provision.steps import StepRuns
 from kfp_users.provision.workloads import wait_for_workloads
 from kfp_users.results.model import Stored
 from kfp_users.scenario.model import Preload
+from kfp_users.scenario.operations import Trait
+from kfp_users.schedule.periods import Period
 
 _OUTAGE = {REFUSED, RESET, UNREACHABLE, "http 502", "http 503"}
 
@@ -41,6 +47,8 @@ class Setup:
             database=prepared.database,
             test_id=prepared.test_id,
         )
+        self._step_runs = StepRuns(prepared.session, prepared.scenario, self._preloader.make_step_runs)
+        inbox.take_step_run = self._take_step_run
 
     def run(self) -> None:
         """Creates what the load needs, and sends the workers their plan. Raises KfpLoadError."""
@@ -65,6 +73,8 @@ class Setup:
         preloads = [preload for preload in (scenario.preload, prepared.stages[0].preload) if preload]
         for number, preload in enumerate(preloads or [Preload()]):
             self._preload(preload, first=number == 0)
+        for fixture in self.fixtures:
+            self._step_runs.try_one(fixture)
         test.builder.head.server.stored_runs = self.stored.runs
         plan = Plan(
             test_id=prepared.test_id,
@@ -85,6 +95,21 @@ class Setup:
             unless(self._test.stop.requested, partial(self._preload, preload, first=False), clock=self._test.clock)
         else:
             self.stored = self._preloader.count_stored(self.fixtures, self.stored.metrics_per_run)
+
+    def stock_up(self, periods: Sequence[Period]) -> None:
+        """Creates the runs that the steps of these periods go under. Raises KfpLoadError."""
+        test, scenario = self._test, self._test.prepared.scenario
+        if scenario.lines_with(Trait.WRITES_STEPS):
+            phase, detail = test.status.phase, test.status.detail
+            users, workers = max(scenario.users, test.users.count()), max(1, len(test.workers.working))
+            test.show("preload")
+            fill = partial(self._step_runs.stock_up, self.fixtures, periods, users, workers)
+            unless(test.stop.requested, fill, clock=test.clock)
+            test.show(phase, detail)
+
+    def _take_step_run(self, namespace: str, pipeline: str) -> str | None:
+        run = self._step_runs.take(next(each for each in self.fixtures if each.namespace == namespace), pipeline)
+        return run and msgspec.json.encode(run).decode()
 
     def narrow_metrics_limit(self) -> None:
         narrow = partial(self._preloader.narrow_metrics_limit, self.fixtures[0])

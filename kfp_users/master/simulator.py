@@ -12,10 +12,10 @@ SIMULATED = "simulated"
 
 
 @cache
-def simulator_url() -> str:
+def simulator_url(flavour: str = "2.17") -> str:
     """Starts the simulator on first use. It exits when its standard input closes, so it never outlives this process."""
     process = subprocess.Popen(
-        [sys.executable, "-m", "kfp_users.sim", "--port", "0", "--exit-with-stdin"],
+        [sys.executable, "-m", "kfp_users.sim", "--port", "0", "--exit-with-stdin", "--set", f"flavour={flavour}"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

@@ -11,7 +11,7 @@ from msgspec import structs
 from kfp_users import __version__, messages
 from kfp_users.errors import InputError
 from kfp_users.master.state import MessageHandler, WorkerState
-from kfp_users.messages import Admit, Answer, Finish, Go, Plan, Ready, Report, ToMaster, ToWorker
+from kfp_users.messages import Admit, Answer, Finish, Go, Plan, Ready, Report, TakeStepRun, ToMaster, ToWorker
 from kfp_users.text import one_line
 from kfp_users.users.discovery import PlannedUsers
 from kfp_users.worker.controller import WorkerController
@@ -137,8 +137,8 @@ class Workers:
             if number:
                 self._send(msg.node_id, Answer(value), number)
 
-        # Only a wait for a slot under the run limit may block. Other messages are handled in order.
-        if isinstance(message, Admit) and message.wait:
+        # Only a wait for a slot under the run limit, or for a new run, may block. Other messages are handled in order.
+        if (isinstance(message, Admit) and message.wait) or isinstance(message, TakeStepRun):
             gevent.spawn(answer)
         else:
             answer()

@@ -4,7 +4,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.master.events import run_finished, test_judged
 from kfp_users.plugin import hooks
 from kfp_users.users.base import KfpUser, operation
-from kfp_users.users.built_in import MetricsReader, PipelineAuthor, RunBrowser, RunSubmitter, ScheduleOwner
+from kfp_users.users.built_in import MetricsReader, PipelineAuthor, RunBrowser, RunSubmitter, ScheduleOwner, StepRunner
 
 __all__ = [
     "CallFailed",
@@ -14,6 +14,7 @@ __all__ = [
     "RunBrowser",
     "RunSubmitter",
     "ScheduleOwner",
+    "StepRunner",
     "operation",
     "run_finished",
     "test_judged",

@@ -242,6 +242,8 @@ class Cleaner:
         except DatabaseError as error:
             self._problems.append(f"ended runs were kept, to remove their metadata later. {error}".rstrip("."))
             runs = [run for run in runs if not run.ended]
+        if self._database and not self._dry_run and not self._session.server.simulated:
+            self._database.note_artifacts([run.id for run in runs])
         self._deletions.delete("runs", runs, kfp.delete_run)
 
     def _end(self, kfp: Kfp, run: Run) -> None:
@@ -306,7 +308,11 @@ class Cleaner:
     def _remove_copies(self, search: LeftoverSearch, experiment: Named) -> bool:
         """Whether it has none left. Through the API it would take hours, and leave their metadata."""
         test_id, counts = owner_of(experiment) or "", self._deletions.counts
-        if experiment.name != history_experiment(test_id) or not (count := search.count_runs(experiment.id)):
+        if experiment.name != history_experiment(test_id):
+            return True
+        count = search.count_runs(experiment.id)
+        # Copies that someone else has deleted still have their metadata.
+        if not count and (self._dry_run or not (self._database and self._database.may_write)):
             return True
         if self._dry_run:
             if experiment.id not in self._counted_copies:

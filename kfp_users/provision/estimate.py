@@ -24,7 +24,8 @@ class Estimate(Struct):
 
     def pods(self, packages: Mapping[str, Package]) -> int | None:
         """None when a pipeline's width is known only as it runs."""
-        each = [(count, packages[name].pods) for name, count in (self.runs + self.other_runs).items()]
+        runs = (self.runs + self.other_runs).items()
+        each = [(count, packages[name].pods) for name, count in runs if name in packages]
         return None if any(pods is None for _, pods in each) else sum(count * (pods or 0) for count, pods in each)
 
 
@@ -51,6 +52,8 @@ def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
             totals = [round(runs * weight / whole) for weight in accumulate(load.pipeline.values(), initial=0.0)]
             for name, (before, after) in zip(load.pipeline, pairwise(totals), strict=True):
                 found.runs[name] += after - before
+        elif load.has(Trait.WRITES_STEPS):
+            found.other_runs[load.options["runs_of"]] += ceil(count / load.options["steps_per_run"])
         elif operation and operation.acts_on and load.has(Trait.STARTS_TARGETS):
             found.other_runs[operation.acts_on] += count * load.options.get("runs", 1)
     found.other_runs.update(_set_up_runs(scenario))
@@ -79,6 +82,8 @@ def _set_up_runs(scenario: Scenario) -> Counter[str]:
     namespaces = max(1, len(scenario.namespaces))
     runs = Counter({"fail": namespaces * runs_to_retry(scenario, namespaces)})
     runs["metrics"] += namespaces * runs_with_metrics(scenario)
+    for load in scenario.lines_with(Trait.WRITES_STEPS)[:1]:
+        runs[load.options["runs_of"]] += namespaces
     preloads = scenario.preloads
     # Set-up stores what the operations need, even if the first preload comes in a later stage.
     at_first = bool(scenario.preload or (scenario.stages and scenario.stages[0].preload))

@@ -1,4 +1,4 @@
-"""Where the metadata store answers gRPC-web, for the operations that read it."""
+"""Where the metadata store answers gRPC-web, for the operations that call it."""
 
 import os
 import re
@@ -15,24 +15,26 @@ from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.operations import Trait
 
 VARIABLE = "KFP_METADATA_URL"
-_FIX = f"Point -H at KFP's UI, or set {VARIABLE} to the address of the Service metadata-envoy-service, port 9090."
+_ADDRESS = f"{VARIABLE} to the address of the Service metadata-envoy-service, port 9090."
 
 
 def find_metadata_store(scenario: Scenario, session: Session) -> None:
     """Sets the server's `metadata_url`, if the scenario needs it. Raises KfpLoadError."""
-    server, lines = session.server, scenario.lines_with(Trait.READS_PIPELINE_METRICS)
+    server, lines = session.server, scenario.lines_with(Trait.READS_PIPELINE_METRICS | Trait.WRITES_STEPS)
     if not lines or server.artifact_api or server.target.simulated:
         return
+    # The UI doesn't pass on a step's calls to the cache.
+    fix = f"Set {_ADDRESS}" if scenario.lines_with(Trait.WRITES_STEPS) else f"Point -H at KFP's UI, or set {_ADDRESS}"
     if given := os.environ.get(VARIABLE, "").strip():
         url = parse_host(given, VARIABLE).url
     elif server.simulated:
         return
     elif not (url := usual_address(server.target.url, through_ui=server.through_ui)):
-        raise ServerError(f"{lines[0].name} reads the metadata store, whose address isn't known. {_FIX}")
+        raise ServerError(f"{lines[0].name} needs the metadata store, whose address isn't known. {fix}")
     try:
         MetadataStore(UnmeasuredCaller(session.transport, session.counts, "preflight", 2), url).count_artifact_types()
     except CallFailed as failure:
-        raise ServerError(f"{lines[0].name} reads the metadata store, but {url} failed ({failure}). {_FIX}") from None
+        raise ServerError(f"{lines[0].name} needs the metadata store, but {url} failed ({failure}). {fix}") from None
     session.server = structs.replace(server, metadata_url=url)
 
 

@@ -22,10 +22,11 @@ from kfp_users.pipelines.package import Package
 from kfp_users.provision.copies import copy_runs, count_copies
 from kfp_users.provision.fixtures import Fixture, launch_of, store_pipeline
 from kfp_users.provision.retries import create_with_retries
+from kfp_users.provision.steps import EMPTY_RUN
 from kfp_users.results.model import Stored
 from kfp_users.results.observations import Observations
 from kfp_users.scenario.model import Preload, Scenario
-from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.operations import EMPTY, Trait
 from kfp_users.scenario.requirements import last_preloaded_pipeline, runs_to_act_on, runs_to_retry, runs_with_metrics
 from kfp_users.tracking.run_request import RunRequest
 from kfp_users.tracking.tracker import RunTracker
@@ -107,6 +108,23 @@ class Preloader:
             stored.runs = sum(kfp.count_runs() for kfp in clients)
             stored.pipelines = sum(kfp.list_pipelines(page_size=1).total_size for kfp in clients)
         return stored
+
+    def make_step_runs(self, fixture: Fixture, pipeline: str, total: int, wait: bool) -> list[str]:
+        """Fewer if a search may start no more. Also raises CallFailed."""
+        run_ids: list[str] = []
+        launch = EMPTY_RUN if pipeline == EMPTY else launch_of(self._packages[pipeline], fixture.versions.get(pipeline))
+
+        def add(_: int) -> None:
+            while not (run_id := self._try_run(fixture, pipeline, launch, "setup", "steps")):
+                continue
+            run_ids.append(run_id)
+            if wait:
+                self._progress(f"{len(run_ids):,} of {text.plural(total, 'run')} for steps")
+
+        for_each(range(int(min(total, self._tracker.poller.run_limit.left))), add)
+        if wait:
+            self._wait_while(lambda: self._tracker.poller.count("setup"), "waiting for {} to end", ("setup",))
+        return run_ids
 
     def narrow_metrics_limit(self, fixture: Fixture) -> None:
         pipeline = last_preloaded_pipeline(self._scenario)

@@ -40,9 +40,10 @@ def _lacks(scenario: Scenario, server: Server) -> Iterator[str]:
     if server.metrics is None:
         for load in scenario.lines_with(Trait.LISTS_METRICS):
             yield f"{load.name}: {url} lists no metrics, having neither v1beta1 nor artifacts. Remove the line."
-    for load in scenario.lines_with(Trait.READS_PIPELINE_METRICS):
+    for load in scenario.lines_with(Trait.READS_PIPELINE_METRICS | Trait.WRITES_STEPS):
         if server.api != "v2beta1":
             yield f"{load.name} needs the API of KFP 2, and {url} is used through v1beta1. Remove the line."
+    for load in scenario.lines_with(Trait.READS_PIPELINE_METRICS):
         if scenario.pipelines["metrics"].source != "metrics":
             yield f"{load.name} runs the built-in `metrics`. Give the scenario's pipeline of that name another."
     if why := server.why_no_metric_writes:

@@ -76,6 +76,7 @@ def report_page(result: Result) -> bytes:
         plan_lines=plan_lines,
         unread_parts=_unread_parts(result),
         pod_charts=charts.pod_charts(result),
+        step_requests=words.step_requests(result),
         stage_calls=[CallTally.total(op.measured for op in stage.operations.values()) for stage in result.stages],
         run_link=lambda run_id: run_link(result.server.ui_url, run_id),
     )

@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from kfp_users import text
+from kfp_users.api.server import Server
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.estimate import describe_ramp, estimate
 from kfp_users.provision.history_cost import copied_size
+from kfp_users.provision.steps import what_stays
 from kfp_users.questions import question_of
 from kfp_users.scenario.model import Scenario
 from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of
 
 
-def demand(scenario: Scenario, packages: Mapping[str, Package], *, attended: bool = False) -> Iterator[str]:
+def demand(scenario: Scenario, packages: Mapping[str, Package], *, attended: bool = False, server: Server | None = None) -> Iterator[str]:
     """An indented line is a row of a table. An `attended` test with no length goes on until it is stopped."""
     question = question_of(scenario)
     scenario = question.scenario
@@ -51,6 +53,7 @@ def demand(scenario: Scenario, packages: Mapping[str, Package], *, attended: boo
                 f"The runs are copies, written straight into the database: {copied_size(preload, packages)}. InnoDB "
                 "keeps that space after cleanup, for reuse. This needs KFP_DB_URL and --allow-database-writes."
             )
+    yield from what_stays(scenario, found.calls, server)
     by_pipeline = ", ".join(f"{count:,} of {name}" for name, count in found.runs.items())
     others = f", and up to {found.other_runs.total():,} for preload and set-up" if found.other_runs.total() else ""
     yield f"Runs: {found.runs.total():,}{f' ({by_pipeline})' if by_pipeline else ''}{others}."

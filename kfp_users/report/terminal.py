@@ -77,6 +77,12 @@ def tables(result: Result) -> list[RenderableType]:
         ]
         first = "all trials" if is_search(result) else "operation"
         parts += [Text(), table((first, "achieved", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
+    if requests := words.step_requests(result):
+        rows = [
+            [name, text.number(count), text.duration(times.mean / 1000), *_times(times, 1000)]
+            for name, count, times in requests
+        ]
+        parts += [Text(), table(("a step's requests", "per step", "mean", "p50", "p95", "p99"), rows)]
     if result.runs.accepted:
         rows = [
             [

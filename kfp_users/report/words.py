@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kfp_users import text
 from kfp_users.api.failures import BROKEN_OFF
 from kfp_users.results import tally
+from kfp_users.results.histogram import Summary
 from kfp_users.results.model import Judgement, Leftovers, Result
 from kfp_users.results.run_evidence import PARTS
 
@@ -66,6 +67,15 @@ def defaults_met(judgements: Sequence[Judgement]) -> str:
         for subjects, rules in by_subjects.items()
     )
     return f"{text.plural(len(met), 'default expectation')} met" + (f" ({named})" if named else "")
+
+
+def step_requests(result: Result) -> list[tuple[str, float, Summary]]:
+    """Each kind's name in `expect`, how many of them a step made, and their times."""
+    return [
+        (f"{name}.{part}", calls.measured.parts[part].count / max(1, calls.measured.ok + calls.measured.failed), times)
+        for name, calls in result.operations.items()
+        for part, times in calls.parts_ms.items()
+    ]
 
 
 def leftovers(left: Leftovers | None) -> str:

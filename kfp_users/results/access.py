@@ -11,6 +11,7 @@ from kfp_users.results.installation import Fault
 from kfp_users.results.judge import Evidence, is_run
 from kfp_users.results.model import Judgement, StageResult
 from kfp_users.results.tally import SETUP_FAILED, CallTally
+from kfp_users.scenario.operations import split_subject
 
 CONNECTION_LOST = "The connection to KFP was lost"
 
@@ -103,7 +104,7 @@ def _caused(loss: Loss, missed: Judgement, stage: StageResult, evidence: Evidenc
         # The ends of runs were seen late.
         longest = stage.runs.end_to_end_s.max if stage.runs.end_to_end_s else 0.0
         return not on_counts and loss.start <= stage.end + longest and loss.end - loss.start >= _NOTICEABLE_SECONDS
-    calls = CallTally.total(calls for name, calls in evidence.all_calls.items() if missed.subject in ("api", name))
+    calls = CallTally.total(calls for name, calls in evidence.all_calls.items() if split_subject(missed.subject)[0] in ("api", name))
     return on_counts and 2 * _refused(loss, calls) > calls.failed + calls.dropped
 
 

@@ -9,6 +9,7 @@ from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import OperationResult, RunsResult
 from kfp_users.results.run_evidence import PARTS
 from kfp_users.results.tally import CallTally, Mergeable, RunTally
+from kfp_users.scenario.operations import STEP_PARTS
 
 M = TypeVar("M", bound=Mergeable)
 Selection = Callable[[TallyKey], bool]
@@ -39,6 +40,11 @@ def operations(
             service_ms=measured.service.summary(1000),
             failed_latency_ms=measured.failed_latency.summary(1000),
             reply_bytes=measured.reply_bytes.summary(),
+            parts_ms={
+                part: times
+                for part in STEP_PARTS
+                if part in measured.parts and (times := measured.parts[part].summary(1000))
+            },
             measured=measured,
         )
     return results

@@ -13,6 +13,7 @@ from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Judgement, PodsResult
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation
+from kfp_users.scenario.operations import split_subject
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _COUNTS = ("ok", "failed", "dropped", "succeeded", "unfinished", "lost")
@@ -71,7 +72,7 @@ def concerns(expectation: Expectation, evidence: Evidence) -> bool:
     subject = expectation.subject
     if is_run(subject):
         return _runs(expectation, evidence).accepted > 0
-    return _calls(subject, evidence).scheduled > 0
+    return _calls(split_subject(subject)[0], evidence).scheduled > 0
 
 
 def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
@@ -95,6 +96,9 @@ def _measure(expectation: Expectation, evidence: Evidence) -> _Measure:
         if metric in _COUNTS:
             return _count(expectation, getattr(calls, "ok" if metric == "succeeded" else metric), calls.scheduled)
         return _time(metric, calls.latency, 0, "")
+    line, part = split_subject(subject)
+    if line in evidence.calls:
+        return _time(metric, evidence.calls[line].parts.get(part, Histogram()), 0, "")
     return _reading(metric, sorted(evidence.readings.get(subject, ())))
 
 

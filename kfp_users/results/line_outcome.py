@@ -8,7 +8,7 @@ from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.judge import TOLERATED, Evidence, judge
 from kfp_users.results.model import Judgement, Result
 from kfp_users.scenario.model import Expectation, Load
-from kfp_users.scenario.operations import ADDS_RUNS
+from kfp_users.scenario.operations import ADDS_RUNS, split_subject
 
 _FEWEST_FOR_A_MEDIAN = 3
 
@@ -68,7 +68,7 @@ def _symptom(result: Result, index: int, load: Load, missed: list[Judgement]) ->
 def _is_about(judgement: Judgement, load: Load) -> bool:
     """A line answers for the runs that it starts."""
     runs = ("run", "pod_startup", *(f"run.{name}" for name in load.pipeline)) if load.has(ADDS_RUNS) else ()
-    return judgement.subject in (load.name, *runs)
+    return split_subject(judgement.subject)[0] in (load.name, *runs)
 
 
 def _evidence(result: Result, index: int, load: Load) -> Evidence:
@@ -80,7 +80,7 @@ def _judged_alone(result: Result, index: int, load: Load) -> list[tuple[Expectat
     own = [
         each
         for each in result.scenario.expect
-        if each.subject == load.name or (each.subject == "api" and (each.unit != "number" or each.metric != "ok"))
+        if split_subject(each.subject)[0] == load.name or (each.subject == "api" and (each.unit != "number" or each.metric != "ok"))
     ]
     return [(each, judge(each, _evidence(result, index, load))) for each in own]
 

@@ -59,6 +59,8 @@ class ServerInfo(Struct, kw_only=True):
     ui_url: str | None = None
     # In the test's namespaces, after the first preload.
     stored_runs: int | None = None
+    # Whether the load called a metadata store.
+    metadata_store: bool = False
 
 
 class OperationResult(Struct, kw_only=True):
@@ -77,6 +79,8 @@ class OperationResult(Struct, kw_only=True):
     service_ms: Summary | None = None
     failed_latency_ms: Summary | None = None
     reply_bytes: Summary | None = None
+    # Of a step's requests, by their kind.
+    parts_ms: dict[str, Summary] = {}
     # Everything after the warm-up, in mergeable form.
     measured: CallTally = field(default_factory=CallTally)
 

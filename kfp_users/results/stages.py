@@ -17,7 +17,7 @@ from kfp_users.results.readings import Readings
 from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import CallTally, RunTally
 from kfp_users.scenario.model import Expectation, Scenario
-from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.operations import Trait, split_subject
 
 
 class Observed(Struct, kw_only=True):
@@ -126,7 +126,7 @@ def _applies(
 
 def _is_reading(expectation: Expectation, evidence: Evidence) -> bool:
     """Whether its subject is something observed, and neither calls nor runs."""
-    subject = expectation.subject
+    subject, _ = split_subject(expectation.subject)
     return subject.partition(".")[0] not in ("api", "run") and subject not in evidence.calls
 
 

@@ -20,7 +20,7 @@ SETUP_FAILED = "its set-up failed"
 
 
 class Mergeable(Struct):
-    """A struct of counts, dicts of counts and histograms."""
+    """A struct of counts, histograms and dicts of either."""
 
     def merge(self, other: Self) -> None:
         for name, theirs in zip(other.__struct_fields__, structs.astuple(other), strict=True):
@@ -29,7 +29,10 @@ class Mergeable(Struct):
             elif isinstance(theirs, dict):
                 ours = getattr(self, name)
                 for key, count in theirs.items():
-                    ours[key] = ours.get(key, 0) + count
+                    if isinstance(count, Histogram):
+                        ours.setdefault(key, Histogram()).merge(count)
+                    else:
+                        ours[key] = ours.get(key, 0) + count
             elif theirs:
                 setattr(self, name, getattr(self, name) + theirs)
 
@@ -57,6 +60,13 @@ class CallTally(Mergeable):
     service: Histogram = field(default_factory=Histogram)
     reply_bytes: Histogram = field(default_factory=Histogram)
     failed_latency: Histogram = field(default_factory=Histogram)
+    # Of a step's successful requests, by their kind.
+    parts: dict[str, Histogram] = {}
+
+    def part(self, name: str) -> Histogram:
+        if name not in self.parts:
+            self.parts[name] = Histogram()
+        return self.parts[name]
 
 
 class RunTally(Mergeable):

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from kfp_users.scenario import quantities
 from kfp_users.scenario.fields import attempt, entries, report_duplicate, separated, text
 from kfp_users.scenario.model import Expectation, Observe, Pipeline
+from kfp_users.scenario.operations import STEP_PARTS
 from kfp_users.scenario.pipelines_section import requested_tasks
 from kfp_users.scenario.scaling import read_scale
 from kfp_users.scenario.tree import Node
@@ -58,9 +59,11 @@ _BETWEEN = r"(?i)[;\n]|,(?![0-9])|\sand\s(?![0-9])"
 
 
 def read_expectations(
-    node: Node, loads: Collection[str], pipelines: Mapping[str, Pipeline], observe: Observe
+    node: Node, loads: Collection[str], pipelines: Mapping[str, Pipeline], observe: Observe, steps: Collection[str] = ()
 ) -> list[Expectation]:
+    """`steps` are those of the `loads` that time each kind of request."""
     subjects = dict.fromkeys(loads, _CALLS) | _FIXED
+    subjects |= {f"{name}.{part}": Subject("seconds") for name in steps for part in STEP_PARTS}
     subjects |= {f"run.{name}": _RUNS._replace(pipeline=pipeline) for name, pipeline in pipelines.items()}
     subjects |= dict.fromkeys(observe.queries, Subject("number"))
     seen: dict[str, Node] = {}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from kfp_users.scenario import fields, quantities
@@ -15,6 +16,7 @@ from kfp_users.scenario.operations import (
     Name,
     Operation,
     Option,
+    Size,
     WholeNumber,
     WholeSeconds,
 )
@@ -41,6 +43,8 @@ def _reader(option: Option) -> Callable[[Node], Any]:
             return fields.whole(option.low, option.high)
         case WholeSeconds():
             return fields.scalar(_whole_seconds)
+        case Size():
+            return fields.scalar(partial(_size, option.high))
         case Choice():
             return fields.one_of(*option.choices)
         case Name():
@@ -51,6 +55,12 @@ def _whole_seconds(typed: str) -> float:
     if not (value := quantities.positive_seconds(typed)).is_integer():
         raise Invalid(f"{quote(typed)} can't be used, as KFP schedules in whole seconds. Write it like `10s`.")
     return value
+
+
+def _size(most: int, typed: str) -> int:
+    if (count := quantities.spelled_size(typed)[0]) > most:
+        raise Invalid(f"{quote(typed)} is more than every store takes. Write `{most // 1000}kB` or less.")
+    return count
 
 
 def subject_name(typed: str) -> str:

@@ -5,6 +5,11 @@ from enum import Flag, auto
 from typing import Any, NamedTuple
 
 BUILT_IN_PIPELINES = ("noop", "sleep", "chain", "fanout", "fail", "metrics")
+# In place of a pipeline, for runs that start no pod.
+EMPTY = "empty"
+# The kinds of request in a step, which are timed apart. With a metadata store, only the cache's go to the API server.
+CACHE_PARTS = ("cache_lookup", "cache_entry")
+STEP_PARTS = ("cache_lookup", "create_task", "update_task", "create_artifact", "cache_entry", "get_run", "other")
 
 
 class Trait(Flag):
@@ -39,6 +44,8 @@ class Trait(Flag):
     WALKS_PAGES = auto()
     # One call has several requests in flight, as a browser has.
     PARALLEL_REQUESTS = auto()
+    # It makes the calls of a step's driver and launcher.
+    WRITES_STEPS = auto()
 
 
 class WholeNumber(NamedTuple):
@@ -53,6 +60,12 @@ class WholeSeconds(NamedTuple):
     description: str
 
 
+class Size(NamedTuple):
+    default: int
+    description: str
+    high: int
+
+
 class Name(NamedTuple):
     description: str
     default: None = None
@@ -65,7 +78,7 @@ class Choice(NamedTuple):
 
 
 # An option of an operation. The parser and the JSON Schema are both derived from it.
-Option = WholeNumber | WholeSeconds | Choice | Name
+Option = WholeNumber | WholeSeconds | Size | Choice | Name
 
 
 class Operation(NamedTuple):
@@ -165,6 +178,17 @@ OPERATIONS = {
         acts_on="noop",
         traits=Trait.WRITES_METRICS,
     ),
+    "run_step": Operation(
+        "StepRunner",
+        {
+            "artifacts": WholeNumber(1, "A step's output artifacts, beside its log.", 0, 100),
+            "metadata": Size(100, "The size of each one's metadata.", 60_000),
+            "steps_per_run": WholeNumber(20, "Steps that are written under one run.", high=5000),
+            "runs_of": Choice(EMPTY, "What those runs execute: nothing, or the built-in `noop`.", (EMPTY, "noop")),
+        },
+        traits=Trait.WRITES_STEPS,
+        replaceable=True,
+    ),
 }
 
 REPLACEABLE = frozenset(name for name, operation in OPERATIONS.items() if operation.replaceable)
@@ -176,4 +200,12 @@ def operation_of(name: str, options: Mapping[str, Any]) -> Operation | None:
     operation = OPERATIONS.get(name)
     if operation and options.get("source") == "pipeline":
         return operation._replace(acts_on="metrics", traits=_RUN_PAGE)
+    if operation and options.get("runs_of") == "noop":
+        return operation._replace(acts_on="noop")
     return operation
+
+
+def split_subject(subject: str) -> tuple[str, str]:
+    """The line and the part of `run_step.create_task`. Any other subject of `expect` has no part."""
+    line, _, part = subject.rpartition(".")
+    return (line, part) if line not in ("", "run") and part in STEP_PARTS else (subject, "")

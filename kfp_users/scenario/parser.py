@@ -13,6 +13,7 @@ from kfp_users.scenario.fields import Fields, Keys, attempt, keep, listed, read_
 from kfp_users.scenario.load_section import LoadSection
 from kfp_users.scenario.model import Observe, Scenario, Stage
 from kfp_users.scenario.paths import existing_file
+from kfp_users.scenario.operations import Trait
 from kfp_users.scenario.pipelines_section import MAX_WIDTH, PipelinesSection, read_format, word
 from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.scenario.recorded_section import read_recorded
@@ -86,7 +87,8 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     observe = section("observe", partial(sections.read_observe, loads=list(demand.names))) or Observe()
     if values.get("find") == "pod-startup":
         observe = replace(observe, pods=True)
-    read_expect = partial(read_expectations, loads=demand.names, pipelines=catalog.pipelines, observe=observe)
+    steps = [load.name for load in demand.loads if load.has(Trait.WRITES_STEPS)]
+    read_expect = partial(read_expectations, loads=demand.names, steps=steps, pipelines=catalog.pipelines, observe=observe)
     expect = section("expect", read_expect) or []
     if values.get("find") == "pod-startup" and all(each.subject != "pod_startup" for each in expect):
         expect.append(pod_startup_objective())

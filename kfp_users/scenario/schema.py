@@ -14,6 +14,7 @@ from kfp_users.scenario.operations import (
     Choice,
     Name,
     Option,
+    Size,
     WholeNumber,
     WholeSeconds,
 )
@@ -77,6 +78,8 @@ def _option(option: Option) -> Schema:
             return {**_whole(option.description, option.low, option.high), "default": option.default}
         case WholeSeconds():
             return {**_ref("time", option.description), "default": f"{option.default:g}s"}
+        case Size():
+            return {"description": option.description, "type": ["string", "integer"], "default": f"{option.default}B"}
         case Choice():
             return {**_choice(option.description, *option.choices), "default": option.default or option.choices[0]}
         case Name():

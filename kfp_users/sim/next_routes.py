@@ -17,6 +17,10 @@ from kfp_users.sim.wire import Json, Message, decode, present
 NEXT_PATHS: Paths = {
     "create_task": ("POST", "runs/<id>/tasks", None),
     "list_tasks": ("GET", "runs/<id>/tasks", None),
+    "get_task": ("GET", "runs/<id>/tasks/<task_id>", None),
+    "update_task": ("PATCH", "runs/<id>/tasks/<task_id>", None),
+    "update_tasks": ("POST", "runs/<id>/tasks:batchUpdate", None),
+    "find_cached_task": ("POST", "tasks:findCached", None),
     "create_artifact": ("POST", "artifacts", None),
     "create_artifacts": ("POST", "artifacts:batchCreate", None),
     "get_artifact": ("GET", "artifacts/<id>", None),
@@ -34,6 +38,18 @@ class TaskBody(Message, omit_defaults=True):
     type: str = ""
     state: str = ""
     scope_path: str = ""
+    task_id: str = ""
+    cache_fingerprint: str = ""
+    create_time: str = ""
+    end_time: str = ""
+    pods: list[Json] = []
+    state_history: list[Json] = []
+    inputs: Json = {}
+    outputs: Json = {}
+
+
+class TasksBody(Message):
+    tasks: dict[str, TaskBody]
 
 
 class ArtifactFields(Message, omit_defaults=True):
@@ -42,6 +58,7 @@ class ArtifactFields(Message, omit_defaults=True):
     namespace: str = ""
     description: str = ""
     uri: str = ""
+    created_at: str = ""
     metadata: Json | None = None
     number_value: float | None = None
 
@@ -84,6 +101,20 @@ class NextApi(Api):
             table.add(task)
         return self.page("tasks", self._show_task, table, present(parent_id=request.args.get("parent_id")))
 
+    def get_task(self, id: str, task_id: str) -> Json:
+        return self._show_task(self._task(self.find(self.store.runs, id), task_id))
+
+    def update_task(self, id: str, task_id: str) -> Json:
+        return self._update(id, task_id, decode(request.get_data(), TaskBody))
+
+    def update_tasks(self, id: str) -> Json:
+        changes = decode(request.get_data(), TasksBody).tasks
+        return {"tasks": {task_id: self._update(id, task_id, body) for task_id, body in changes.items()}}
+
+    def find_cached_task(self) -> Json:
+        """The simulator has no cache."""
+        return {}
+
     def create_artifact(self) -> Json:
         return self._add_artifact(decode(request.get_data(), ArtifactBody))
 
@@ -110,9 +141,7 @@ class NextApi(Api):
         if given.type == "Metric" and given.number_value is None:
             raise invalid("number_value is required for a Metric artifact")
         run = self.find(self.store.runs, body.run_id)
-        task = next((task for task in self._tasks(run) if task.id == body.task_id), None)
-        if task is None:
-            raise not_found("task", body.task_id)
+        task = self._task(run, body.task_id)
         artifact = Artifact(
             **self.store.new_row(given.name, given.description, self.allow(given.namespace)),
             run_id=run.id,
@@ -123,6 +152,16 @@ class NextApi(Api):
             fields=msgspec.to_builtins(msgspec.structs.replace(given, namespace="")),
         )
         return _show_artifact(self.store.artifacts.add(artifact))
+
+    def _update(self, run_id: str, task_id: str, body: TaskBody) -> Json:
+        task = self._task(self.find(self.store.runs, run_id), task_id)
+        task.fields |= msgspec.to_builtins(body)
+        return self._show_task(task)
+
+    def _task(self, run: Run, task_id: str) -> Task:
+        if (task := next((task for task in self._tasks(run) if task.id == task_id), None)) is None:
+            raise not_found("task", task_id)
+        return task
 
     def _tasks(self, run: Run) -> list[Task]:
         """Those that the run's drivers made, then those that clients posted."""

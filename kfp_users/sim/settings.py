@@ -24,7 +24,7 @@ ROUTES = (
     *("create_recurring_run", "get_recurring_run", "list_recurring_runs", "delete_recurring_run"),
     *("enable_recurring_run", "disable_recurring_run"),
     *("create_task", "list_tasks", "create_artifact", "create_artifacts", "get_artifact", "list_artifacts"),
-    *("list_artifact_tasks", "metrics"),
+    *("list_artifact_tasks", "get_task", "update_task", "update_tasks", "find_cached_task", "metrics"),
 )
 
 

@@ -19,6 +19,7 @@ from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.api.metadata import MetadataStore
 from kfp_users.api.names import stored_prefix
 from kfp_users.api.objects import Named, Run, VersionRef
+from kfp_users.api.steps import Step
 from kfp_users.api.transport import Caller, UnmeasuredCaller
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
@@ -26,6 +27,7 @@ from kfp_users.messages import Admit, Created, NotCreated, Reserve, Scheduled, T
 from kfp_users.pipelines.builtin import configure
 from kfp_users.pipelines.package import Package
 from kfp_users.provision.fixtures import Fixture, launch_of
+from kfp_users.provision.steps import step_store
 from kfp_users.results import checks
 from kfp_users.results.delta import Made
 from kfp_users.results.tally import ACTIVE_RUNS, NO_MASTER, NO_TARGET, STILL_WAITING
@@ -230,6 +232,14 @@ class KfpUser(User):
         KfpV1(self._caller(), self.namespace).report_metrics(run_id, values, node=self.unique_name("node"))
         written = self._executor.recorder.delta.metrics_written
         written[run_id] = written.get(run_id, 0) + len(values)
+
+    def write_step(self, *, artifacts: int, metadata: int, steps_per_run: int, runs_of: str) -> None:
+        """Makes the calls of one step's driver and launcher, under a run of the test's. The line must be a run_step."""
+        executor, namespace = self._executor, self._fixture.namespace
+        with self.unmeasured():
+            run = executor.step_places.take(namespace, runs_of, steps_per_run) or self.drop_call()
+        store = step_store(executor.plan.server, self._caller(), namespace)
+        store.write(Step(run, self.unique_name("step"), artifacts, metadata))
 
     def check_readable(self, kind: Kind, id: str, pipeline_id: str = "") -> None:
         """Offers a new object to the `readable` check, which reads a sample later. A version needs `pipeline_id`."""

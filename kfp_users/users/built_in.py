@@ -164,4 +164,10 @@ class MetricsReader(KfpUser):
         self.write_metrics(run_id, {f"metric-{number}": float(number) for number in range(metrics)})
 
 
-BUILT_IN = (PipelineAuthor, RunSubmitter, ScheduleOwner, RunBrowser, MetricsReader)
+class StepRunner(KfpUser):
+    @operation
+    def run_step(self, artifacts: int, metadata: int, steps_per_run: int, runs_of: str) -> None:
+        self.write_step(artifacts=artifacts, metadata=metadata, steps_per_run=steps_per_run, runs_of=runs_of)
+
+
+BUILT_IN = (PipelineAuthor, RunSubmitter, ScheduleOwner, RunBrowser, MetricsReader, StepRunner)

@@ -17,7 +17,7 @@ from kfp_users.errors import InputError
 from kfp_users.messages import Plan
 from kfp_users.pipelines.sdk.explanations import unset_variable
 from kfp_users.scenario.model import Load, Scenario
-from kfp_users.scenario.operations import ADDS_RUNS, REPLACEABLE, Trait
+from kfp_users.scenario.operations import ADDS_RUNS, REPLACEABLE, Trait, split_subject
 from kfp_users.text import one_line
 from kfp_users.users.base import KfpUser
 from kfp_users.users.built_in import BUILT_IN
@@ -131,7 +131,7 @@ def narrow(
     expect = [
         each
         for each in scenario.expect
-        if each.subject not in left_out and not (no_runs and each.subject.partition(".")[0] in ("run", "pod_startup"))
+        if split_subject(each.subject)[0] not in left_out and not (no_runs and each.subject.partition(".")[0] in ("run", "pod_startup"))
     ]
     busy = {performers[load.do] for load in loads}
     return structs.replace(scenario, load=loads, expect=expect), [each for each in chosen if each in busy or each.tasks]

@@ -27,7 +27,7 @@ class Call:
 
     __slots__ = (
         *("_unmeasured", "_session", "due", "load", "name", "number", "reply_bytes", "requests", "second", "segment"),
-        *("sent", "fixture", "waited", "starting", "_turn", "_yielded"),
+        *("sent", "fixture", "waited", "starting", "parts", "_turn", "_yielded"),
     )
 
     def __init__(
@@ -53,6 +53,8 @@ class Call:
         # How long the generator delayed it: before it began, while it connected, and before its reply was read.
         self.waited = 0.0
         self.requests = self.reply_bytes = 0
+        # The kind and the seconds of each request that has a `part`.
+        self.parts: list[tuple[str, float]] = []
         # True from when its operation starts until that first waits for anything.
         self.starting = False
         self._unmeasured = self._yielded = False
@@ -73,11 +75,14 @@ class Call:
     def __call__(self, request: Request[T]) -> T:
         if self._unmeasured:
             return UnmeasuredCaller(self._session.transport, self._session.counts, "setup", attempts=1)(request)
+        began = monotonic()
         if self.sent is None:
-            self.sent = monotonic()
+            self.sent = began
         self.requests += 1
         reply, size = self._session.transport.send(request)
         self.reply_bytes += size
+        if request.part:
+            self.parts.append((request.part, monotonic() - began))
         return reply
 
     @contextmanager

@@ -32,6 +32,7 @@ from kfp_users.worker.greenlet_pool import GreenletPool
 from kfp_users.worker.open_files import max_calls_in_flight
 from kfp_users.worker.pacer import Pacer
 from kfp_users.worker.recorder import Recorder
+from kfp_users.worker.step_places import StepPlaces
 from kfp_users.worker.user_pool import UserPool
 
 T = TypeVar("T")
@@ -70,6 +71,7 @@ class Executor:
         self.session = Session(transport, plan.server, Counter())
         self.recorder = Recorder(environment.events.request, self.session)
         self.user_pool = UserPool(environment)
+        self.step_places = StepPlaces(link.ask)
         self.zero = inf
         self.finishing = False
         self._worker = worker

@@ -41,6 +41,8 @@ class Recorder:
         """`now` is monotonic, and `at` the same moment on the test's clock, within the `current` segment."""
         tally, delta, latency = self._tally(call), self.delta, now - call.due
         tally.requests += call.requests
+        for part, seconds in call.parts:
+            tally.part(part).add(seconds)
         second = (call.name, int(at))
         counts = delta.ended.get(second) or delta.ended.setdefault(second, [0, 0])
         error = None

@@ -5,7 +5,7 @@ import re
 from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.model import Result, StageResult, Timeline
 from kfp_users.scenario.model import Load, Scenario
-from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.operations import Trait, split_subject
 from kfp_users.schedule.periods import Trial
 
 _FEWEST_CALLS, _MOST_CALLS, _LONGEST = 3, 10, 60.0
@@ -14,7 +14,7 @@ _FEWEST_CALLS, _MOST_CALLS, _LONGEST = 3, 10, 60.0
 def first_to_fail(result: Result, index: int) -> Load | None:
     stage = result.stages[index]
     lines = {load.name: load for load in result.scenario.load if load.rate and load.name in stage.operations}
-    subjects = [each.subject for each in result.missed_in(index)]
+    subjects = [split_subject(each.subject)[0] for each in result.missed_in(index)]
     if BACKLOG in subjects:
         subjects += list(stage.backlog_growth_s) or ["run"]
     suspects = [subject for subject in subjects if subject in lines]

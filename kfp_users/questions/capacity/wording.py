@@ -1,5 +1,6 @@
 """Rates, ranges and trials in words. Related rates share one unit."""
 
+import re
 from collections.abc import Mapping
 
 from kfp_users import text
@@ -34,14 +35,16 @@ def load_of(scenario: Scenario, rates: Mapping[str, float], up_to: float = 1.0) 
     """Such as "20 runs and 40 calls of list_runs a minute". Each is a range if it goes `up_to` a multiple."""
     starters = {load.name for load in scenario.lines_with(Trait.STARTS_RUNS)}
     runs = sum(rate for name, rate in rates.items() if name in starters)
-    others = {f"calls of {name}": rate for name, rate in rates.items() if name not in starters}
+    steps = {load.name for load in scenario.lines_with(Trait.WRITES_STEPS)} & rates.keys()
+    others = {"steps": sum(rates[name] for name in steps)} if steps else {}
+    others |= {f"calls of {name}": rate for name, rate in rates.items() if name not in starters | steps}
     if len(others) + bool(runs) > _MOST_LINES_NAMED:
         others = {"other calls" if runs else "calls": sum(others.values())}
     factor, unit = (60, "a minute") if runs or sum(rates.values()) < 1 else (1, "a second")
 
     def counted(what: str, rate: float) -> str:
         number = " to ".join(dict.fromkeys(text.number(rate * factor * each) for each in (1.0, up_to)))
-        return f"{number} {what.replace('s', '', 1) if number == '1' else what}"
+        return f"{number} {re.sub('s(?= |$)', '', what, count=1) if number == '1' else what}"
 
     parts = [counted(what, rate) for what, rate in ({"runs": runs} | others).items() if rate]
     return f"{' and '.join(parts)} {unit}" if parts else "no load"
