@@ -2,12 +2,13 @@ import os
 import random
 import shlex
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from tests.support.mysql import MySql
+from tests.support.mysql import MariaDb, MySql
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -42,7 +43,7 @@ SLOW_TESTS = (
     "scenario/test_bad_input.py::test_any_",
     "scenario/test_bad_input.py::test_past_a_limit_",
 )
-SLOW_FIXTURES = {"product", "chromium", "kubeconfig", "mysql_server", "metadata_server_command"}
+SLOW_FIXTURES = {"product", "chromium", "kubeconfig", "mysql", "mariadbd", "metadata_server_command"}
 SLOW_MARKERS = {"browser", "cluster"}
 
 
@@ -52,6 +53,7 @@ def pytest_addoption(parser):
     parser.addoption("--kubeconfig", help="run the cluster tests on the cluster that this file names")
     parser.addoption("--image", help="the kfp-load image, present on that cluster")
     parser.addoption("--mysqld", help="MySQL 8.4's server program, of which tests start their own; by default on PATH")
+    parser.addoption("--mariadbd", help="the same for MariaDB 10.11")
     parser.addoption(
         "--metadata-server",
         help="a command that serves ML Metadata's gRPC. Tests add three arguments to it: the ADDRESS:PORT to listen "
@@ -67,6 +69,12 @@ def pytest_configure(config):
         if credential or name.startswith("LOCUST_"):
             del os.environ[name]
     os.environ["KUBECONFIG"] = os.devnull
+    config.addinivalue_line("markers", "servers(*names): the fixture `mysql` is each of these: mysql, mariadb")
+
+
+def pytest_generate_tests(metafunc):
+    if "mysql" in metafunc.fixturenames and (servers := metafunc.definition.get_closest_marker("servers")):
+        metafunc.parametrize("mysql", servers.args, indirect=True)
 
 
 # Before `-m` selects by marker.
@@ -107,17 +115,40 @@ def kubeconfig(request):
 @pytest.fixture(scope="session")
 def mysql_server(request):
     mysqld = request.config.getoption("--mysqld") or shutil.which("mysqld")
-    if not mysqld:
+    # MariaDB's package links that name to its own server.
+    if not mysqld or Path(mysqld).resolve().name == "mariadbd":
         pytest.skip("no MySQL 8.4: put mysqld on PATH, or pass --mysqld=FILE")
-    server = MySql(mysqld)
-    yield server
-    server.stop()
+    with closing(MySql(mysqld)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadbd(request):
+    return (
+        request.config.getoption("--mariadbd")
+        or shutil.which("mariadbd")
+        or pytest.skip("no MariaDB: put mariadbd on PATH, or pass --mariadbd=FILE")
+    )
+
+
+@pytest.fixture(scope="session")
+def mariadb_server(mariadbd):
+    with closing(MariaDb(mariadbd)) as server:
+        yield server
 
 
 @pytest.fixture
-def mysql(mysql_server):
-    mysql_server.reset()
-    return mysql_server
+def mysql(request):
+    """MySQL, or each of the servers that a test's `servers` marker names."""
+    server = request.getfixturevalue(f"{getattr(request, 'param', 'mysql')}_server")
+    server.reset()
+    return server
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    mariadb_server.reset()
+    return mariadb_server
 
 
 @pytest.fixture(scope="session")

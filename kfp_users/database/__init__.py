@@ -1,1 +1,1 @@
-"""The client for KFP's MySQL database."""
+"""The client for KFP's database, MySQL or MariaDB."""

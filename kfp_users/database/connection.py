@@ -1,17 +1,20 @@
-"""KFP_DB_URL, and one connection to the MySQL server that it names."""
+"""KFP_DB_URL, and one connection to the MySQL or MariaDB server that it names."""
 
 import os
 import re
+import socket
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
 import pymysql
 from pymysql.cursors import DictCursor
 
+from kfp_users.database.dialect import dialect_of
 from kfp_users.errors import InputError, ServerError
 from kfp_users.redaction import redacted
 from kfp_users.text import duration, one_line
@@ -20,6 +23,7 @@ VARIABLE = "KFP_DB_URL"
 KFP_SCHEMA = "mlpipeline"
 METADATA_SCHEMA = "metadb"
 CONNECT_SECONDS = 5
+NOT_POSTGRESQL = "kfp-load can't read or write PostgreSQL, only MySQL and MariaDB"
 
 Row = dict[str, Any]
 Values = Sequence[Any] | Mapping[str, Any] | None
@@ -29,7 +33,9 @@ _OPTIONS = ("metadata-schema", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
 _SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 # MySQL's error numbers. 0 is PyMySQL's for a connection that it has closed.
 _DENIED = (1044, 1142, 1143, 1227, 1370)
-_LOST = (0, 1053, 2006, 2013, 4031)
+_LOST = (0, 1053, 1927, 2006, 2013, 4031)
+# "Do you speak TLS?", which PostgreSQL answers with one letter.
+_POSTGRESQL_SSL_REQUEST = bytes.fromhex("0000000804d2162f")
 
 
 class DatabaseError(ServerError):
@@ -55,11 +61,13 @@ class Address:
     user: str
     password: bytes = field(default=b"", repr=False)
     kfp_schema: str = KFP_SCHEMA
-    metadata_schema: str = METADATA_SCHEMA
+    # None: wherever its tables are.
+    metadata_schema: str | None = None
     ssl_mode: str = "PREFERRED"
     ssl_ca: str | None = None
     ssl_cert: str | None = None
     ssl_key: str | None = None
+    postgresql: bool = False
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -73,13 +81,16 @@ def address_from(environ: Mapping[str, str] = os.environ) -> Address | None:
 
 def parse_url(url: str) -> Address:
     """No message repeats a part of the URL, since a badly escaped password can end up in any of them."""
+    if re.match(r"""['"]?(jdbc:)?(postgres|pgx)[\w+]*://""", url, re.IGNORECASE):
+        # No mistake, so only what needs the database fails.
+        return Address("", 0, "", postgresql=True)
     try:
         parts = urlsplit(url.strip("'\""))
         port = parts.port
         options = dict(parse_qsl(parts.query, strict_parsing=True))
     except ValueError:
         raise InputError(f"{VARIABLE} can't be read. {_FORM}") from None
-    if parts.scheme != "mysql" or not parts.hostname or not parts.username or port == 0:
+    if parts.scheme not in ("mysql", "mariadb") or not parts.hostname or not parts.username or port == 0:
         raise InputError(f"{VARIABLE} needs mysql://, a user and a host. {_FORM}")
     if parts.fragment or "@" in parts.path + parts.query:
         raise InputError(f"{VARIABLE} can't be read. {_FORM}")
@@ -96,7 +107,7 @@ def parse_url(url: str) -> Address:
         user=unquote(parts.username),
         password=unquote_to_bytes(parts.password or ""),
         kfp_schema=unquote(parts.path.strip("/")) or KFP_SCHEMA,
-        metadata_schema=options.get("metadata-schema", METADATA_SCHEMA),
+        metadata_schema=options.get("metadata-schema"),
         ssl_mode=mode,
         ssl_ca=options.get("ssl-ca"),
         ssl_cert=options.get("ssl-cert"),
@@ -118,29 +129,23 @@ class Connection:
     def __init__(self, address: Address, *, seconds: int = 10, read_only: bool = True) -> None:
         self.address = address
         self._seconds = seconds
-        with self._explained():
-            self._mysql = pymysql.connect(
-                host=address.host,
-                port=address.port,
-                user=address.user,
-                password=address.password,
-                charset="utf8mb4",
-                autocommit=True,
-                cursorclass=DictCursor,
-                program_name="kfp-load",
-                connect_timeout=CONNECT_SECONDS,
-                # Later than the server's own limits, which leave the connection usable.
-                read_timeout=seconds + 2,
-                write_timeout=seconds + 2,
-                ssl_disabled=address.ssl_mode == "DISABLED",
-                ssl=_tls(address),
-            )
+        if address.postgresql:
+            raise _postgresql_error()
         try:
-            self.execute(
-                "SET SESSION max_execution_time = %s, lock_wait_timeout = %s, innodb_lock_wait_timeout = %s, "
-                "transaction_read_only = %s",
-                (seconds * 1000, seconds, seconds, int(read_only)),
+            self._mysql = self._connect()
+        except DatabaseError as error:
+            if error.lost and _is_postgresql(address.host, address.port):
+                raise _postgresql_error() from None
+            raise
+        try:
+            # The greeting may be a proxy's, with another version.
+            self.version: str = self.column("SELECT @@version")[0]
+            self.dialect = dialect_of(self.version)
+            variables = (
+                f"{self.dialect.session}, lock_wait_timeout = {{seconds}}, innodb_lock_wait_timeout = {{seconds}}"
             )
+            self.execute(f"SET SESSION {variables.format(seconds=seconds)}")
+            self.execute(f"SET SESSION TRANSACTION READ {'ONLY' if read_only else 'WRITE'}")
         except DatabaseError:
             self.close()
             raise
@@ -181,6 +186,26 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _connect(self) -> "pymysql.Connection[DictCursor]":
+        address = self.address
+        with self._explained():
+            return pymysql.connect(
+                host=address.host,
+                port=address.port,
+                user=address.user,
+                password=address.password,
+                charset="utf8mb4",
+                autocommit=True,
+                cursorclass=DictCursor,
+                program_name="kfp-load",
+                connect_timeout=CONNECT_SECONDS,
+                # Later than the server's own limits, which leave the connection usable.
+                read_timeout=self._seconds + 2,
+                write_timeout=self._seconds + 2,
+                ssl_disabled=address.ssl_mode == "DISABLED",
+                ssl=_tls(address),
+            )
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -190,6 +215,21 @@ class Connection:
             code, said = error.args if numbered else (None, str(error))
             said = redacted(str(said), self.address.password.decode(errors="replace"))
             raise DatabaseError(_explain(self.address, code, one_line(said), self._seconds), code) from None
+
+
+@cache
+def _is_postgresql(host: str, port: int) -> bool:
+    """It waits for the client to speak first, as MySQL's client waits for the server."""
+    with suppress(OSError), socket.create_connection((host, port), timeout=2) as server:
+        server.sendall(_POSTGRESQL_SSL_REQUEST)
+        return server.recv(2) in (b"S", b"N")
+    return False
+
+
+def _postgresql_error() -> DatabaseError:
+    return DatabaseError(
+        f"{NOT_POSTGRESQL}. Unset {VARIABLE}, and leave out `copy` and --allow-database-writes: the rest works."
+    )
 
 
 def _tls(address: Address) -> ssl.SSLContext | None:
@@ -231,14 +271,16 @@ def _explain(address: Address, code: int | None, said: str, seconds: int) -> str
     if code == 2003:
         reason = re.sub(r"^Can't connect to MySQL server on '.*?' \((.*)\)$", r"\1", said)
         return f"{where} can't be reached: {reason}. Check the host and port in {VARIABLE}, and any port-forward."
-    if code in (1205, 3024):
+    if code in (1205, 1969, 3024):
         return f"{where} did not finish a statement within {duration(seconds)}: {said}. Try when it is less busy."
     if code in _LOST and "timed out" in said:
-        return f"{where} did not answer in time. Check that it is MySQL and is running, and any port-forward."
+        return (
+            f"{where} did not answer in time. Check that it is MySQL or MariaDB and is running, and any port-forward."
+        )
     if code in _LOST:
         return f"The connection to the database at {address} was lost. Check that it is running, and any port-forward."
     if code in (1290, 1836):
         return f"{where} is read-only: {said}. To write, name the primary server in {VARIABLE}."
     if code == 1049:
         return f"{where} lacks a schema: {said}. Name yours in {VARIABLE}: …:PORT/SCHEMA?metadata-schema=SCHEMA."
-    return f"{where} answered with an error: {said}" + (f" (MySQL error {code})." if code else ".")
+    return f"{where} answered with an error: {said}" + (f" (error {code})." if code else ".")

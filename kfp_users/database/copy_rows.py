@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kfp_users.database.connection import DatabaseError, Row
-from kfp_users.database.metadata_rows import MetadataIds, conditions, ids_of, run_contexts
-from kfp_users.database.schema import Schema, column_name, is_text
+from kfp_users.database.metadata_rows import MetadataIds, conditions, ids_of, lacks_contexts, listed, run_contexts
+from kfp_users.database.schema import NAME_THE_METADATA, Schema, column_name, is_text
 
 # The tables whose ids the server counts, and the columns that refer to those ids.
 _COUNTED = {
@@ -49,6 +49,15 @@ class Original:
         self.created_at: int = rows[0]["CreatedAtInSec"]
         self.size: int = rows[0]["size"]
         self._experiment_id = rows[0]["ExperimentUUID"]
+        if lacks_contexts(schema, [run_id]):
+            raise DatabaseError(f"The metadata schema that was found lacks the run {run_id}. {NAME_THE_METADATA}")
+        self._task_levels = _task_levels(schema, run_id)
+        links = (
+            f"SELECT DISTINCT ArtifactID FROM {schema.name('artifact_tasks')} WHERE RunUUID = %s"
+            if schema.has_artifacts
+            else ""
+        )
+        self._artifacts = connection.column(links, [run_id]) if links else []
         contexts = run_contexts(schema, [run_id])
         self._ids: MetadataIds | None = ids_of(schema, contexts) if contexts else None
         self._counted_rows = {
@@ -68,35 +77,47 @@ class Original:
             self._copy_metadata(copies, self._ids)
 
     def _copy_kfp_rows(self, copies: Sequence[Copy], experiment_id: str, name: str) -> None:
-        def own(task_id: str) -> str:
-            return f"CONCAT(c.head, SUBSTRING({task_id}, {HEAD_LENGTH + 1}))"
+        def own(column: str) -> str:
+            return f"IF(t.{column} <> '', CONCAT(c.head, SUBSTRING(t.{column}, {HEAD_LENGTH + 1})), t.{column})"
+
+        def rehashed(column: str) -> str:
+            """KFP finds a row to use again by such a key. No real run's equals the copy's."""
+            return f"IF(t.{column} <> '', SHA2(CONCAT(c.head, t.{column}), 256), t.{column})"
 
         values = {"from": self._experiment_id, "to": experiment_id, "name": name}
         special = {
             # KFP deletes the Workflow of this name with the run.
             "run_details": {"DisplayName": "CONCAT(%(name)s, c.number)", "Name": "CONCAT(%(name)s, c.number)"},
             "tasks": {
-                "UUID": own("t.UUID"),
-                "ParentTaskUUID": f"IF(t.ParentTaskUUID <> '', {own('t.ParentTaskUUID')}, t.ParentTaskUUID)",
-                "Payload": f"REPLACE({self._renamed('Payload')}, t.UUID, {own('t.UUID')})",
+                "UUID": own("UUID"),
+                "ParentTaskUUID": own("ParentTaskUUID"),
+                "Payload": f"REPLACE({self._renamed('Payload')}, t.UUID, {own('UUID')})",
                 # Or KFP's cache would serve real runs from a copy.
                 "Fingerprint": "''",
+                "LogicalKey": rehashed("LogicalKey"),
             },
+            "artifacts": {"UUID": own("UUID"), "URIHash": rehashed("URIHash"), "IdentityKey": rehashed("IdentityKey")},
+            "artifact_tasks": {column: own(column) for column in ("UUID", "ArtifactID", "TaskID")},
         }
-        for table, where in (
-            ("run_details", "t.UUID = %(run)s"),
-            ("tasks", "t.RunUUID = %(run)s"),
-            ("run_metrics", "t.RunUUID = %(run)s"),
-            ("resource_references", "t.ResourceUUID = %(run)s AND t.ResourceType = 'Run'"),
-        ):
+        # In the order that the foreign keys need.
+        parts = [
+            ("run_details", "t.UUID IN %(ids)s", [self.run_id]),
+            *(("tasks", "t.UUID IN %(ids)s", level) for level in self._task_levels),
+            ("run_metrics", "t.RunUUID IN %(ids)s", [self.run_id]),
+            ("resource_references", "t.ResourceUUID IN %(ids)s AND t.ResourceType = 'Run'", [self.run_id]),
+        ]
+        if self._artifacts:
+            parts.append(("artifacts", "t.UUID IN %(ids)s", self._artifacts))
+            parts.append(("artifact_tasks", "t.RunUUID IN %(ids)s", [self.run_id]))
+        for table, where, ids in parts:
             changes = {}
             for column, kind in self._schema.columns(table).items():
                 old = f"t.{column_name(column)}"
                 if is_text(kind):
                     changes[column] = f"REPLACE({self._renamed(column)}, %(from)s, %(to)s)"
-                elif column.endswith(("AtInSec", "Timestamp")):
+                elif column.endswith(("InSec", "Timestamp")):
                     changes[column] = f"IF({old} > 0, {old} + c.shift, {old})"
-            self._insert(table, copies, changes | special.get(table, {}), where, values)
+            self._insert(table, copies, changes | special.get(table, {}), where, {**values, "ids": listed(ids)})
 
     def _copy_metadata(self, copies: Sequence[Copy], ids: MetadataIds) -> None:
         old_ids = {table: [row["id"] for row in rows] for table, rows in self._counted_rows.items()}
@@ -180,3 +201,16 @@ class Original:
             {f"head{place}": copy.head for place, copy in enumerate(copies)}
             | {"run": self.run_id, "tail": self.run_id[HEAD_LENGTH:], **values},
         )
+
+
+def _task_levels(schema: Schema, run_id: str) -> list[list[str]]:
+    """The run's tasks, each in a later list than its parent."""
+    parent = "ParentTaskUUID" if "ParentTaskUUID" in schema.columns("tasks") else "NULL"
+    statement = f"SELECT UUID, {parent} AS parent FROM {schema.name('tasks')} WHERE RunUUID = %s"
+    parents = {row["UUID"]: row["parent"] for row in schema.connection.rows(statement, [run_id])}
+    levels = []
+    while parents:
+        levels.append([task for task in parents if parents[task] not in parents] or list(parents))
+        for task in levels[-1]:
+            del parents[task]
+    return levels

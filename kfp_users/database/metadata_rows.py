@@ -20,14 +20,33 @@ def listed(values: Collection[object]) -> tuple[object, ...]:
     return tuple(values) or (None,)
 
 
-def run_contexts(schema: Schema, run_ids: Sequence[str]) -> list[int]:
+def run_context_types(schema: Schema) -> list[int]:
     if not schema.has_metadata:
         return []
-    column = schema.connection.column
+    return schema.connection.column(f"SELECT id FROM {schema.name('Type')} WHERE name = 'system.PipelineRun'", ())
+
+
+def run_contexts(schema: Schema, run_ids: Sequence[str]) -> list[int]:
     # Joined to the type, the contexts would all be scanned.
-    types = column(f"SELECT id FROM {schema.name('Type')} WHERE name = 'system.PipelineRun'")
+    if not (types := run_context_types(schema)):
+        return []
     statement = f"SELECT id FROM {schema.name('Context')} WHERE type_id IN %s AND name IN %s"
-    return column(statement, [listed(types), listed(run_ids)])
+    return schema.connection.column(statement, [types, listed(run_ids)])
+
+
+def lacks_contexts(schema: Schema, run_ids: Sequence[str]) -> bool:
+    """Whether none of these stored runs has metadata in the schema, although one must have some."""
+    if schema.has_artifacts or not schema.has_metadata or run_contexts(schema, run_ids):
+        return False
+    if not {"State", "PipelineSpecManifest"} <= set(schema.columns("run_details")):
+        return False
+    return bool(
+        schema.connection.column(
+            f"SELECT 1 FROM {schema.name('run_details')} "
+            "WHERE UUID IN %s AND State = 'SUCCEEDED' AND PipelineSpecManifest <> '' LIMIT 1",
+            [listed(run_ids)],
+        )
+    )
 
 
 def ids_of(schema: Schema, contexts: list[int]) -> MetadataIds:

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from kfp_users.database.connection import Connection, DatabaseError, Row, Values, quoted
+from kfp_users.database.connection import METADATA_SCHEMA, Connection, DatabaseError, Row, Values, quoted
+from kfp_users.database.dialect import PERFORMANCE
 from kfp_users.database.sql_text import to_explain, without_values
 from kfp_users.results.database import Database, PlanStep, Table
 
 _PICOSECONDS = 1e12
 _LONGEST_STATEMENT = 16_384
-_PERFORMANCE = "SELECT ON performance_schema.*"
-_PROCESS = "PROCESS ON *.*"
-_TABLE_LOCK = re.compile(r"Waiting for .*(metadata|global read|commit) lock")
+_TABLE_LOCK = re.compile(r"Waiting for .*(metadata|global read|commit|backup) lock")
 _STATUS = (
     *("Threads_connected", "Connection_errors_max_connections", "Innodb_data_read"),
     *("Innodb_row_lock_time", "Innodb_row_lock_current_waits"),
@@ -54,28 +52,49 @@ def holds_experiments(connection: Connection, ids: Sequence[str]) -> bool:
     return bool(ids) and set(found) == set(ids)
 
 
-def read_tables(connection: Connection) -> list[Table]:
-    """Of both schemas, as far as the account may see them, the largest first."""
-    schemas = [(connection.address.kfp_schema, connection.address.metadata_schema)]
+def find_schemas(connection: Connection) -> tuple[str, ...]:
+    """KFP's, and then the metadata store's, unless there is none. The two may be the same."""
+    address = connection.address
+    (folds_case,) = connection.column("SELECT @@lower_case_table_names = 1")
+    kfp, named = (name.lower() if folds_case else name for name in (address.kfp_schema, address.metadata_schema or ""))
+    if named:
+        return (kfp,) if named == "none" else (kfp, named)
+    rows = connection.rows(
+        "SELECT table_schema AS s, LOWER(table_name) AS t FROM information_schema.tables "
+        "WHERE LOWER(table_name) IN ('contextproperty', 'run_details', 'artifact_tasks')"
+    )
+    stores, kfps, without_store = (
+        {row["s"] for row in rows if row["t"] == table}
+        for table in ("contextproperty", "run_details", "artifact_tasks")
+    )
+    if usual := [name for name in (kfp, METADATA_SCHEMA) if name in stores]:
+        return kfp, usual[0]
+    if kfp in without_store:
+        return (kfp,)
+    # Beside another KFP's tables, it is that one's. The usual name stands for a schema that is hidden or in doubt.
+    others = stores - kfps
+    return kfp, (others.pop() if len(others) == 1 else METADATA_SCHEMA)
+
+
+def read_tables(connection: Connection, schemas: tuple[str, ...]) -> list[Table]:
+    """As far as the account may see them, the largest first."""
 
     def rows(columns: str, view: str, order: str) -> list[Row]:
         return connection.rows(
             f"SELECT table_schema AS s, table_name AS t, {columns} FROM information_schema.{view} "
             f"WHERE table_schema IN %s ORDER BY {order}",
-            schemas,
+            [schemas],
         )
 
-    # Or the sizes are up to a day old. Servers before 8.0 have no such cache.
-    with suppress(DatabaseError):
-        connection.execute("SET SESSION information_schema_stats_expiry = 0")
     tables = {
         (row["s"], row["t"]): Table(
             schema=row["s"], name=row["t"], rows=row["n"] or 0, size_bytes=int(row["size"] or 0)
         )
         for row in rows("table_rows AS n, data_length + index_length AS size", "tables", "size DESC, t")
     }
-    for row in rows("column_name AS name, data_type AS type", "columns", "ordinal_position"):
-        if table := tables.get((row["s"], row["t"])):
+    for row in rows("column_name AS name, data_type AS type, extra AS extra", "columns", "ordinal_position"):
+        # The key that Azure's MySQL adds to a table without one is the server's to fill.
+        if (table := tables.get((row["s"], row["t"]))) and not re.search("auto_increment.*INVISIBLE", row["extra"]):
             table.columns[row["name"]] = row["type"]
     for row in rows("index_name AS i, column_name AS name", "statistics", "seq_in_index"):
         if table := tables.get((row["s"], row["t"])):
@@ -89,16 +108,23 @@ class Reader:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.missing: set[str] = set()
-        self._schemas = (connection.address.kfp_schema, connection.address.metadata_schema)
+        self._schemas = find_schemas(connection)
+        self._instrumented = bool(connection.column("SELECT @@performance_schema")[0])
 
     def describe(self) -> Database:
-        (row,) = self.connection.rows("SELECT @@version AS v, @@max_connections AS c, @@innodb_buffer_pool_size AS b")
-        return Database(version=row["v"], max_connections=row["c"], buffer_pool_bytes=row["b"], tables=self.tables())
+        (row,) = self.connection.rows("SELECT @@max_connections AS c, @@innodb_buffer_pool_size AS b")
+        return Database(
+            version=self.connection.version,
+            max_connections=row["c"],
+            buffer_pool_bytes=row["b"],
+            performance_schema=self._instrumented,
+            tables=self.tables(),
+        )
 
     def tables(self) -> list[Table]:
-        tables = read_tables(self.connection)
+        tables = read_tables(self.connection, self._schemas)
         for schema in set(self._schemas) - {table.schema for table in tables}:
-            # A schema is hidden from an account without rights. KFP's later line has no metadata schema at all.
+            # A schema is hidden from an account without rights.
             try:
                 self.connection.rows(f"SHOW TABLES FROM {quoted(schema)}")
             except DatabaseError as error:
@@ -123,20 +149,19 @@ class Reader:
         return {row["Variable_name"]: int(row["Value"]) for row in rows}
 
     def deadlocks(self) -> int | None:
-        rows = self._rows(
-            _PROCESS, "SELECT count AS n FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'"
-        )
-        return rows[0]["n"] if rows else None
+        rows = self._rows(*self.connection.dialect.deadlocks)
+        return int(rows[0]["Value"]) if rows else None
 
     def between_statements(self) -> float | None:
         """Seconds since the server started. Statements outside of transactions make it less than it was."""
-        total = "(SELECT SUM(sum_timer_wait) FROM performance_schema.events_{}_summary_global_by_event_name)"
-        rows = self._rows(_PERFORMANCE, f"SELECT {total.format('transactions')} - {total.format('statements')} AS time")
+        # Only MySQL 8 times transactions by default.
+        total = "(SELECT NULLIF(SUM(sum_timer_wait), 0) FROM performance_schema.events_{}_summary_global_by_event_name)"
+        rows = self._rows(PERFORMANCE, f"SELECT {total.format('transactions')} - {total.format('statements')} AS time")
         return None if not rows or rows[0]["time"] is None else float(rows[0]["time"]) / _PICOSECONDS
 
     def digests(self) -> dict[tuple[str, str], Totals]:
         rows = self._rows(
-            _PERFORMANCE,
+            PERFORMANCE,
             "SELECT schema_name AS s, digest AS d, digest_text AS text, count_star AS n, sum_timer_wait AS time "
             "FROM performance_schema.events_statements_summary_by_digest WHERE schema_name IN %s",
             [self._schemas],
@@ -144,7 +169,7 @@ class Reader:
         return {(row["s"], row["d"]): Totals(row["text"], row["n"], row["time"] / _PICOSECONDS) for row in rows or ()}
 
     def running(self) -> dict[int, Running]:
-        """By connection. Only this list has prepared statements, and the whole of long ones."""
+        """By connection, the oldest first. Only this list has prepared statements, and the whole of long ones."""
         rows = self.connection.rows(
             "SELECT id AS id, db AS s, LEFT(info, %s) AS text, state AS state FROM information_schema.processlist "
             "WHERE db IN %s AND info IS NOT NULL AND id <> CONNECTION_ID() ORDER BY time DESC LIMIT 200",
@@ -153,7 +178,7 @@ class Reader:
         if not rows:
             return {}
         current = self._rows(
-            _PERFORMANCE,
+            PERFORMANCE,
             "SELECT processlist_id AS id, digest AS d, LEFT(sql_text, 60) AS start FROM performance_schema.threads "
             "JOIN performance_schema.events_statements_current USING (thread_id) WHERE processlist_id IN %s",
             [tuple(row["id"] for row in rows)],
@@ -171,25 +196,15 @@ class Reader:
             for row in rows
         }
 
-    def lock_waits(self) -> dict[int, Blocker]:
+    def lock_waits(self) -> dict[int, Blocker] | None:
         """By the connection that waits."""
-        rows = self._rows(
-            _PERFORMANCE,
-            "SELECT w.processlist_id AS waiting, b.processlist_id AS blocking, s.digest_text AS text "
-            "FROM performance_schema.data_lock_waits "
-            "JOIN performance_schema.threads w ON w.thread_id = requesting_thread_id "
-            "JOIN performance_schema.threads b ON b.thread_id = blocking_thread_id "
-            "LEFT JOIN performance_schema.events_statements_current s ON s.thread_id = blocking_thread_id "
-            # Those in the same queue block each other too, and are not the root.
-            "WHERE blocking_thread_id NOT IN (SELECT requesting_thread_id FROM performance_schema.data_lock_waits) "
-            "LIMIT 200",
-        )
-        return {row["waiting"]: Blocker(row["blocking"], row["text"] or "") for row in rows or ()}
+        rows = self._rows(*self.connection.dialect.row_lock_waits)
+        return None if rows is None else {row["waiting"]: Blocker(row["blocking"], row["text"] or "") for row in rows}
 
     def table_lock_waits(self) -> dict[int, Blocker]:
         """For locks on a whole table or server, such as a backup or a change of the schema takes."""
         rows = self._rows(
-            _PERFORMANCE,
+            PERFORMANCE,
             "SELECT w.processlist_id AS waiting, b.processlist_id AS blocking, s.digest_text AS text, "
             "held.lock_type AS kind, COALESCE(held.object_name, 'the whole server') AS name "
             "FROM performance_schema.metadata_locks wanted JOIN performance_schema.metadata_locks held "
@@ -228,7 +243,7 @@ class Reader:
                 table=row["table"],
                 access=row["type"] or "",
                 index=row["key"],
-                rows=row["rows"] or 0,
+                rows=int(row["rows"] or 0),
                 sorts="filesort" in (row["Extra"] or ""),
             )
             for row in rows
@@ -236,14 +251,14 @@ class Reader:
             if row["table"] and not row["table"].startswith("<")
         ]
 
-    def _rows(self, right: str, statement: str, values: Values = None) -> list[Row] | None:
-        if right in self.missing:
+    def _rows(self, right: str | None, statement: str, values: Values = None) -> list[Row] | None:
+        if right in self.missing or (right == PERFORMANCE and not self._instrumented):
             return None
         try:
             return self.connection.rows(statement, values)
         except DatabaseError as error:
-            if error.denied:
+            if error.denied and right:
                 self.missing.add(right)
-            elif error.code != 1146:  # MySQL 5.7 lacks some of the tables.
+            elif error.code != 1146:  # Older servers lack some of the tables.
                 raise
             return None

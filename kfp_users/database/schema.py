@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from kfp_users.database.connection import VARIABLE, Connection, DatabaseError, quoted
-from kfp_users.database.reading import read_tables
+from kfp_users.database.reading import find_schemas, read_tables
 from kfp_users.results.database import Table
 
 # The columns that copying and removing rely on. Any others are copied as they are.
@@ -12,6 +12,11 @@ KFP_TABLES = {
     "tasks": ("UUID", "RunUUID"),
     "run_metrics": ("RunUUID",),
     "resource_references": ("ResourceUUID", "ResourceType"),
+}
+# What KFP has in place of a metadata store.
+ARTIFACT_TABLES = {
+    "artifacts": ("UUID", "URI", "CreatedAtInSec"),
+    "artifact_tasks": ("UUID", "ArtifactID", "TaskID", "RunUUID"),
 }
 METADATA_TABLES = {
     "Context": ("id", "type_id", "name", "create_time_since_epoch"),
@@ -26,40 +31,53 @@ METADATA_TABLES = {
     "Attribution": ("context_id", "artifact_id"),
     "EventPath": ("event_id",),
 }
-_KEYS_OF_RUNS = {"RunUUID", "run_id", "context_id", "execution_id", "artifact_id", "event_id"}
+_KEYS_OF_RUNS = {"RunUUID", "TaskID", "ArtifactID", "run_id", "context_id", "execution_id", "artifact_id", "event_id"}
+_KNOWN = {name.lower() for name in KFP_TABLES | ARTIFACT_TABLES | METADATA_TABLES}
+NAME_THE_METADATA = (
+    f"Grant the rights on the metadata store's schema, or name it in {VARIABLE} with ?metadata-schema=NAME, "
+    "or =none if it is on another server."
+)
 
 
 class Schema:
+    """Tables are looked up in lower case, in which some servers store their names."""
+
     def __init__(self, connection: Connection) -> None:
         """Raises DatabaseError."""
-        address, tables = connection.address, read_tables(connection)
         self.connection = connection
+        self._schemas = schemas = find_schemas(connection)
+        tables = read_tables(connection, schemas)
         kfp, metadata = (
-            {table.name: table for table in tables if table.schema == schema}
-            for schema in (address.kfp_schema, address.metadata_schema)
+            {table.name.lower(): table for table in tables if table.schema in names}
+            for names in (schemas[:1], schemas[1:])
         )
-        _check(address.kfp_schema, kfp, KFP_TABLES)
+        self.has_artifacts, self.has_metadata = "artifact_tasks" in kfp, bool(metadata)
+        self._used = KFP_TABLES | (ARTIFACT_TABLES if self.has_artifacts else {})
+        _check(schemas[0], kfp, self._used)
+        self._tables = {name.lower(): kfp[name.lower()] for name in self._used}
         if metadata:
-            _check(address.metadata_schema, metadata, METADATA_TABLES | {"Type": ("id", "name")})
-        self.has_metadata = bool(metadata)
-        self._tables = kfp | metadata
+            needed = METADATA_TABLES | {"Type": ("id", "name")}
+            _check(schemas[1], metadata, needed)
+            self._tables |= {name.lower(): metadata[name.lower()] for name in needed}
+            self._used |= METADATA_TABLES
+        # KFP applies RUNS_RETENTION_TIME only once an administrator has made this index.
+        self.expires_runs = "idx_run_gc_lifecycle" in kfp["run_details"].indexes
 
     def name(self, table: str) -> str:
         """For a statement that takes values."""
-        return quoted(self._tables[table].schema, table).replace("%", "%%")
+        found = self._tables[table.lower()]
+        return quoted(found.schema, found.name).replace("%", "%%")
 
     def columns(self, table: str) -> dict[str, str]:
-        return self._tables[table].columns
+        return self._tables[table.lower()].columns
 
     def check_writable(self) -> None:
         """With statements that change no row, so that nothing is added that could not be removed."""
-        if not self.has_metadata and (schema := self.connection.address.metadata_schema) != "none":
+        if self._schemas[1:] and not self.has_metadata:
             raise DatabaseError(
-                f"The database has no schema {schema} that this account can see. Grant the rights on it, or name the "
-                f"metadata schema in {VARIABLE} with ?metadata-schema=NAME, or =none if it is on another server."
+                f"The database has no schema {self._schemas[1]} that this account can see. {NAME_THE_METADATA}"
             )
-        for table in (*KFP_TABLES, *(METADATA_TABLES if self.has_metadata else ())):
-            name = self.name(table)
+        for name in map(self.name, self._used):
             self.connection.execute(f"INSERT INTO {name} SELECT * FROM {name} WHERE FALSE", ())
             self.connection.execute(f"DELETE FROM {name} WHERE FALSE", ())
 
@@ -70,22 +88,20 @@ def column_name(column: str) -> str:
 
 
 def is_text(column_type: str) -> bool:
-    return column_type.endswith(("char", "text"))
+    return column_type.endswith(("char", "text", "json"))
 
 
 def _check(schema: str, found: Mapping[str, Table], known: Mapping[str, tuple[str, ...]]) -> None:
-    lacking = [name for name in known if name not in found]
-    lacking += [
-        f"{name}.{each}" for name in known for each in known[name] if name in found and each not in found[name].columns
-    ]
+    lacking = [name for name in known if name.lower() not in found]
+    for name, columns in known.items():
+        if table := found.get(name.lower()):
+            lacking += [f"{name}.{each}" for each in columns if each not in table.columns]
     if lacking:
         raise DatabaseError(
             f"The schema {schema} isn't one that kfp-load understands, or the account can't see all of it: it lacks "
             f"{', '.join(lacking)}. Check the schema's name and the account's rights."
         )
-    if unknown := [
-        name for name in found if name not in KFP_TABLES | METADATA_TABLES and _KEYS_OF_RUNS & set(found[name].columns)
-    ]:
+    if unknown := [each.name for name, each in found.items() if name not in _KNOWN and _KEYS_OF_RUNS & {*each.columns}]:
         raise DatabaseError(
             f"The schema {schema} isn't one that kfp-load understands: runs also have rows in {', '.join(unknown)}. "
             "Leave out `copy` and --allow-database-writes."

@@ -38,7 +38,8 @@ def missing_index(database: Database, statement: Statement) -> MissingIndex | No
     table = database.table(statement.schema, read.table) if read else None
     if not (read and table):
         return None
-    steps = (step for step in statement.plan or () if step.table == table.name and step.rows >= _LEAST_ROWS)
+    names = (table.name, read.table)
+    steps = (step for step in statement.plan or () if step.table in names and step.rows >= _LEAST_ROWS)
     step = next((step for step in steps if step.access == "ALL" or step.sorts), None)
     known = {column.lower(): column for column in table.columns}
     equal = [known[name.lower()] for name in read.equal if name.lower() in known]

@@ -26,6 +26,8 @@ class _Details(msgspec.Struct):
 
 class _Shown(msgspec.Struct):
     state: State = ""
+    # Without a metadata store, in place of the details.
+    task_count: int = 0
     run_details: _Details = msgspec.field(default_factory=_Details)
 
 
@@ -75,11 +77,16 @@ def copy_runs(
                     _check_copy(kfp, copy_id, original_id)
                     checked.add(original_id)
                 progress(f"copied {count:,} of {text.plural(total, 'run')}")
-            fixture.copied_runs = history.count()
+            fixture.copied_runs, expired = history.count(), history.has_expired()
     except DatabaseError as error:
         resume = "With --keep, a later test with --reuse continues from where this one ended."
         raise ServerError(f"Copying runs failed. {error} {resume}") from None
     listed = kfp.list_runs(experiment_id=experiment.id, page_size=1).total_size
+    if expired or (listed < fixture.copied_runs and schema.expires_runs):
+        raise ServerError(
+            "KFP has archived or deleted copied runs, as it does after RUNS_RETENTION_TIME, so the history is smaller "
+            "than the test would say. Copy a new one, without --reuse, or raise that setting of the API server's."
+        )
     if listed < fixture.copied_runs:
         raise ServerError(f"The server lists {listed:,} of the {fixture.copied_runs:,} copied runs. Leave out `copy`.")
 
@@ -90,9 +97,9 @@ def _history_experiment(kfp: Kfp, owner: str) -> Named | None:
 
 
 def _check_copy(kfp: Kfp, copy_id: str, original_id: str) -> None:
-    def seen(run_id: str) -> tuple[str, int]:
+    def seen(run_id: str) -> tuple[str, int, int]:
         run = decoder(_Shown)(kfp.get_run_json(run_id))
-        return run.state, len(run.run_details.task_details)
+        return run.state, len(run.run_details.task_details), run.task_count
 
     if seen(copy_id) != seen(original_id):
         raise ServerError(f"The server shows the copy {copy_id} unlike its original, {original_id}. Leave out `copy`.")

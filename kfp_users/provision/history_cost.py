@@ -45,6 +45,6 @@ def _has_index() -> bool:
     with suppress(DatabaseError):
         if address := address_from():
             with Connection(address) as connection:
-                tables = [table for table in read_tables(connection) if table.name == "run_details"]
+                tables = [each for each in read_tables(connection, (address.kfp_schema,)) if each.name == "run_details"]
             return any(columns[0] == "CreatedAtInSec" for table in tables for columns in table.indexes.values())
     return False

@@ -5,6 +5,9 @@ The database is shared, so the figures include other clients' work. None means "
 
 from msgspec import Struct
 
+# In place of a lock's holder, where the account's rights or the server's options hide it.
+HIDDEN_HOLDER = "a session that this account can't see"
+
 
 class PlanStep(Struct, kw_only=True):
     """A row of EXPLAIN."""
@@ -70,12 +73,15 @@ class Database(Struct, kw_only=True):
     version: str
     max_connections: int
     buffer_pool_bytes: int
+    # Whether the server has it on. Without it, every statement's time is estimated from samples.
+    performance_schema: bool | None = None
     # As last read, the largest first.
     tables: list[Table] = []
     stages: list[DatabaseLoad] = []
 
     def table(self, schema: str, name: str) -> Table | None:
-        return next((each for each in self.tables if (each.schema, each.name) == (schema, name)), None)
+        """Some servers store names in lower case, whatever a statement says."""
+        return next((each for each in self.tables if each.schema == schema and each.name in (name, name.lower())), None)
 
     def during(self, stage: int) -> DatabaseLoad | None:
         return next((each for each in self.stages if each.stage == stage), None)

@@ -6,6 +6,9 @@ import pytest
 
 from kfp_users.database.connection import Connection, DatabaseError, address_from, parse_url, quoted
 from kfp_users.errors import InputError
+from tests.support.mysql import MariaDb
+
+pytestmark = pytest.mark.servers("mysql", "mariadb")
 
 RUNS = "SELECT UUID FROM mlpipeline.run_details"
 
@@ -19,7 +22,7 @@ def test_a_url_gives_the_account_the_schemas_and_tls():
 
 def test_the_defaults_are_those_of_kfps_manifests():
     address = address_from({"KFP_DB_URL": "mysql://root@mysql\n"})
-    assert (address.port, address.kfp_schema, address.metadata_schema) == (3306, "mlpipeline", "metadb")
+    assert (address.port, address.kfp_schema, address.metadata_schema) == (3306, "mlpipeline", None)
     assert address_from({"KFP_DB_URL": " "}) is None
 
 
@@ -27,7 +30,7 @@ def test_the_defaults_are_those_of_kfps_manifests():
     "url",
     [
         "hunter2",
-        "postgres://u:hunter2@db",
+        "oracle://u:hunter2@db",
         "mysql://:hunter2@db",
         "mysql://u:hunter2@",
         "mysql://u:hunter2@db:port",
@@ -104,6 +107,7 @@ def test_the_wait_for_a_lock_is_limited(mysql):
             waiter.rows(RUNS)
 
 
+@pytest.mark.servers("mysql")
 def test_tls_is_used_and_checked_as_the_url_asks(mysql):
     mysql.sql("SET GLOBAL require_secure_transport = ON")
     for options in ("", "?ssl-mode=required", f"?ssl-ca={mysql.data}/ca.pem"):
@@ -121,6 +125,10 @@ def test_tls_is_used_and_checked_as_the_url_asks(mysql):
 
 @pytest.fixture
 def mysql_without_tls(mysql):
+    if isinstance(mysql, MariaDb):
+        # It makes no certificate for itself.
+        yield mysql
+        return
     mysql.sql("SET GLOBAL ssl_ca = NULL, GLOBAL ssl_cert = NULL, GLOBAL ssl_key = NULL")
     mysql.sql("ALTER INSTANCE RELOAD TLS NO ROLLBACK ON ERROR")
     yield mysql

@@ -1,4 +1,4 @@
-"""Copying and removing runs, on MySQL."""
+"""Copying and removing runs, on MySQL and MariaDB."""
 
 import time
 from itertools import islice
@@ -12,6 +12,8 @@ from kfp_users.database.metadata_rows import run_contexts
 from kfp_users.provision.database_cleanup import DatabaseCleanup
 from kfp_users.results.model import Leftovers
 from tests.support.metadata import INPUT, add_experiment, add_run, checksums
+
+pytestmark = pytest.mark.servers("mysql", "mariadb")
 
 NAME = "kfp-load-260131-0915-k7xq-copy-"
 
@@ -103,7 +105,7 @@ def test_a_connection_lost_in_a_transaction_is_named_and_leaves_no_part_of_a_run
     ("change", "message"),
     [
         ("ALTER TABLE mlpipeline.run_details DROP COLUMN DisplayName", "lacks run_details.DisplayName"),
-        ("CREATE TABLE mlpipeline.artifact_tasks (RunUUID text)", "also have rows in artifact_tasks"),
+        ("CREATE TABLE mlpipeline.run_notes (RunUUID text)", "also have rows in run_notes"),
         ("DROP TABLE metadb.EventPath", "metadb isn't one that kfp-load understands"),
         ("DROP DATABASE metadb", "no schema metadb that this account can see"),
         ("DELETE FROM mlpipeline.experiments WHERE Name = 'history'", "isn't this server's"),

@@ -13,6 +13,8 @@ from tests.support.metadata import add_experiment, add_run, checksums
 from tests.support.shared_kfp import SharedKfp, SharedServer
 from tests.support.tracked import PREFIX, TEST_ID
 
+pytestmark = pytest.mark.servers("mysql", "mariadb")
+
 
 class KfpOverMySql(SharedKfp):
     def list_runs(self, **conditions):

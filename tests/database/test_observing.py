@@ -1,4 +1,4 @@
-"""What the observer sees on MySQL, and what the rules make of it."""
+"""What the observer sees on MySQL and MariaDB, and what the rules make of it."""
 
 import re
 import subprocess
@@ -14,13 +14,15 @@ from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
 from kfp_users.database.reading import Reader
 from kfp_users.diagnose.causes import causes_now
-from kfp_users.observe.database.access import RIGHTS, lacks_rights, not_set, open_reader
+from kfp_users.observe.database.access import lacks_rights, not_set, open_reader, rights
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
 from kfp_users.results.database import TimedList
 from kfp_users.results.installation import Inspection, Installation, Workload
 from tests.support.metadata import add_experiment
 from tests.support.product import wait_until
+
+pytestmark = pytest.mark.servers("mysql", "mariadb")
 
 # The sleep stands for a table large enough to be slow.
 RUNS_PAGE = (
@@ -32,12 +34,10 @@ RUNS_PAGE = (
 @pytest.fixture
 def reader(mysql):
     """With the account that the result tells the user to make."""
-    url = mysql.account("kfp_load", *RIGHTS)
-    mysql.sql("SET SESSION cte_max_recursion_depth = 5000")
-    mysql.sql(
-        "INSERT INTO mlpipeline.run_details (UUID, ExperimentUUID, CreatedAtInSec) WITH RECURSIVE n (i) AS "
-        "(SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000) SELECT i, 'e', i FROM n"
-    )
+    url = mysql.account("kfp_load", *rights())
+    rows = [(str(number), "e", number) for number in range(1, 3001)]
+    values = ", ".join(["%s"] * len(rows))
+    mysql.sql(f"INSERT INTO mlpipeline.run_details (UUID, ExperimentUUID, CreatedAtInSec) VALUES {values}", rows)
     mysql.sql("ANALYZE TABLE mlpipeline.run_details")
     with mysql.connect(url, read_only=True) as connection:
         yield Reader(connection)
@@ -72,7 +72,7 @@ def slow_call_causes(database, load, seconds):
 
 def test_a_missing_index_is_named_until_the_printed_command_has_made_it(mysql, reader):
     database, load = watch(mysql, reader, RUNS_PAGE)
-    assert (load.statements[0].calls, reader.missing) == (1, set())
+    assert (load.statements[0].calls, reader.missing) == (1 if database.performance_schema else None, set())
     assert b"hunter2" not in msgspec.json.encode([database, load])
     (cause,) = slow_call_causes(database, load, load.statements[0].seconds)
     command = re.search("CREATE INDEX[^;]*;", cause.advice)[0]
@@ -97,13 +97,17 @@ def test_a_lock_on_a_whole_table_is_named(mysql, reader):
     with mysql.connect() as backup:
         backup.execute("LOCK TABLES mlpipeline.run_details READ")
         with executing(mysql, "INSERT INTO run_details (UUID, ExperimentUUID) VALUES ('a', 'f')"):
-            wait_until(reader.table_lock_waits)
+            wait_until(lambda: any(each.waits_for_table for each in reader.running().values()))
             period.sample()
             backup.execute("UNLOCK TABLES")
     (cause,) = slow_call_causes(reader.describe(), period.close(), 1)
-    assert "blocked creating a run" in cause.summary and "LOCK TABLES" in " ".join(cause.evidence)
+    assert (
+        "blocked creating a run" in cause.summary
+        and cause.evidence[-1].count("LOCK TABLES") == reader.describe().performance_schema
+    )
 
 
+@pytest.mark.servers("mysql")
 def test_archiving_that_blocks_a_create_is_named(mysql, reader):
     period = Period(reader, 0)
     with mysql.connect() as archiver:
@@ -130,6 +134,7 @@ def test_refused_connections_are_counted(mysql, reader):
     assert load.refused_connections == 1 and load.most_connections >= 10
 
 
+@pytest.mark.servers("mysql")
 def test_missing_rights_are_named_and_their_figures_are_not_zero(mysql):
     url = mysql.account("o'neil", "SELECT ON mlpipeline.*")
     reader = Reader(mysql.connect(url))

@@ -1,4 +1,4 @@
-"""A real MySQL 8.4 of the tests' own, and small versions of the schemas of KFP and of the metadata store.
+"""A real MySQL 8.4 or MariaDB of the tests' own, and small versions of the schemas of KFP and of the metadata store.
 
 Tests ask for the fixture `mysql` of tests/conftest.py. They get the schemas empty, and no account but root's.
 """
@@ -82,25 +82,30 @@ _OWN_SCHEMAS = ("mysql", "information_schema", "performance_schema", "sys")
 class MySql:
     """Listens on loopback. root has no password, as in KFP's manifests."""
 
-    def __init__(self, mysqld):
+    # As in KFP's manifests, native passwords are on. The metadata store's client knows no other.
+    OPTIONS = (
+        "--mysql-native-password=ON",
+        "--innodb-flush-method=nosync",
+        "--innodb-redo-log-capacity=32M",
+        "--mysqlx=OFF",
+    )
+
+    def __init__(self, program, *options):
         # Not pytest's folder, whose path can be too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="kfp-load-mysql-"))
         self.data = self.folder / "data"
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"mysql://root@127.0.0.1:{self.port}"
-        command = [mysqld, "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.data}"]
-        command += [f"--log-error={self.folder}/log", "--innodb-flush-method=nosync", "--skip-log-bin"]
-        # As in KFP's manifests. The metadata store's client knows no other.
-        command += ["--mysql-native-password=ON"]
-        command += ["--innodb-doublewrite=OFF", "--innodb-redo-log-capacity=32M"]
-        subprocess.run([*command, "--initialize-insecure"], check=True, timeout=300)
-        listen = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket", "--mysqlx=OFF"]
-        self._process = subprocess.Popen([*command, *listen])
+        options = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.data}", *self.OPTIONS, *options]
+        options += [f"--log-error={self.folder}/log", "--skip-log-bin", "--innodb-doublewrite=OFF"]
+        subprocess.run(self._initializer(program, options), check=True, timeout=300, stdout=subprocess.DEVNULL)
+        listen = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        self._process = subprocess.Popen([program, *options, *listen])
         try:
             self._root = self._first_connection()
         except BaseException:
-            self.stop()
+            self.close()
             raise
 
     def sql(self, statement, values=None):
@@ -133,24 +138,42 @@ class MySql:
                 self.sql("KILL %s", (row["id"],))
             except pymysql.Error as error:
                 assert error.args[0] == 1094, error  # It has ended by itself.
-        changed = "SELECT variable_name AS name FROM performance_schema.variables_info WHERE set_user = 'root'"
-        for row in self.sql(f"{changed} AND variable_source = 'DYNAMIC' AND variable_name <> 'autocommit'"):
-            self.sql(f"SET GLOBAL {row['name']} = DEFAULT")
-        for row in self.sql("SELECT user FROM mysql.user WHERE host = '%'"):
+        for name in self._changed_variables():
+            self.sql(f"SET GLOBAL {name} = DEFAULT")
+        for row in self.sql("SELECT user AS user FROM mysql.user WHERE host = '%'"):
             self.sql("DROP USER %s", (row["user"],))
         for row in self.sql("SHOW DATABASES"):
             if row["Database"] not in _OWN_SCHEMAS:
                 self.sql(f"DROP DATABASE `{row['Database'].replace('`', '``')}`")
         self.sql("CREATE DATABASE mlpipeline")
         self.sql("CREATE DATABASE metadb")
-        for table, columns in TABLES.items():
-            self.sql(f"CREATE TABLE {table} ({columns})")
+        self.create(TABLES)
         self.sql("TRUNCATE performance_schema.events_statements_summary_by_digest")
 
-    def stop(self):
+    def create(self, tables):
+        for table, columns in tables.items():
+            self.sql(f"CREATE TABLE {table} ({columns})")
+
+    def move_metadata(self, schema):
+        """OpenShift AI has it in KFP's own schema."""
+        self.sql(f"CREATE DATABASE IF NOT EXISTS {schema}")
+        for table in TABLES:
+            if table.startswith("metadb."):
+                self.sql(f"RENAME TABLE {table} TO {table.replace('metadb', schema)}")
+        self.sql("DROP DATABASE metadb")
+
+    def close(self):
         self._process.kill()
         self._process.wait()
         shutil.rmtree(self.folder)
+
+    def _initializer(self, program, options):
+        return [program, *options, "--initialize-insecure"]
+
+    def _changed_variables(self):
+        changed = "SELECT variable_name AS name FROM performance_schema.variables_info WHERE set_user = 'root'"
+        rows = self.sql(f"{changed} AND variable_source = 'DYNAMIC' AND variable_name <> 'autocommit'")
+        return [row["name"] for row in rows]
 
     def _first_connection(self):
         deadline = time.monotonic() + 120
@@ -161,3 +184,17 @@ class MySql:
             except pymysql.OperationalError:
                 time.sleep(0.2)
         raise RuntimeError(f"mysqld did not start:\n{(self.folder / 'log').read_text()}")
+
+
+class MariaDb(MySql):
+    """As OpenShift AI runs it: without the performance schema."""
+
+    OPTIONS = ("--innodb-log-file-size=32M", "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync")
+
+    def _initializer(self, program, options):
+        installer = Path(program).resolve().parent.parent / "bin" / "mariadb-install-db"
+        return [installer, *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
+
+    def _changed_variables(self):
+        changed = "SELECT variable_name AS name FROM information_schema.system_variables"
+        return [row["name"] for row in self.sql(f"{changed} WHERE global_value_origin = 'SQL'")]

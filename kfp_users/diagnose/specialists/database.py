@@ -12,7 +12,7 @@ from kfp_users.diagnose.statements import database_share, plan_lines, slow_in_th
 from kfp_users.diagnose.symptom import Symptom
 from kfp_users.installation.changes import run_sql
 from kfp_users.results import checks
-from kfp_users.results.database import Database, DatabaseLoad, Statement
+from kfp_users.results.database import HIDDEN_HOLDER, Database, DatabaseLoad, Statement
 
 _DATABASE: Final = "database"
 # The buffer pool is too small when this many times its size was read, and the data are that much larger.
@@ -95,7 +95,7 @@ def _blocked(load: DatabaseLoad) -> Reason:
         if blocking == _ARCHIVING
         else "Keep the two apart in time, or end the session that holds the lock: SHOW PROCESSLIST lists it.",
         # KFP's short transactions hold each other up only where something else slows them.
-        0.95 if blocking in (None, _ARCHIVING) and wait.blocking != "COMMIT" else 0.5,
+        0.95 if blocking in (None, _ARCHIVING) and wait.blocking not in ("COMMIT", HIDDEN_HOLDER) else 0.5,
         [
             f"Statements waited {text.duration(load.lock_wait_s)} for locks in all{deadlocks}.",
             f"Waiting: {wait.waiting}",

@@ -1,1 +1,1 @@
-"""Observing MySQL, for the schemas of KFP and of the metadata store."""
+"""Observing the database, for the schemas of KFP and of the metadata store."""

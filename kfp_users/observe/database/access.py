@@ -1,16 +1,25 @@
 """Opens the server's database for reading, or says what would make that possible."""
 
+import re
 import shlex
 from collections.abc import Collection
 
 from kfp_users.api.client import Kfp
-from kfp_users.database.connection import KFP_SCHEMA, METADATA_SCHEMA, VARIABLE, Address, Connection, DatabaseError
+from kfp_users.database.connection import (
+    KFP_SCHEMA,
+    METADATA_SCHEMA,
+    NOT_POSTGRESQL,
+    VARIABLE,
+    Address,
+    Connection,
+    DatabaseError,
+)
+from kfp_users.database.dialect import PERFORMANCE, PROCESS
 from kfp_users.database.reading import Reader, holds_experiments
 from kfp_users.installation.edits import on_workload
 from kfp_users.installation.sql import client_command, mysql_workload, sql_command
 from kfp_users.results.installation import Installation, MissingAccess
 
-RIGHTS = ("PROCESS ON *.*", *(f"SELECT ON {each}.*" for each in (KFP_SCHEMA, METADATA_SCHEMA, "performance_schema")))
 _ACCOUNT = "kfp_load"
 # Not 3306, which a MySQL on this machine may have.
 _LOCAL_PORT = 13306
@@ -26,25 +35,37 @@ def open_reader(address: Address, kfp: Kfp) -> Reader:
                 f"The database at {address} is not shown to be this server's: the schema {address.kfp_schema} lacks "
                 f"the server's newest experiment. Check the host, the port and the schema in {VARIABLE}."
             )
+        return Reader(connection)
     except DatabaseError:
         connection.close()
         raise
-    return Reader(connection)
+
+
+def rights(schema: str = KFP_SCHEMA) -> tuple[str, ...]:
+    """Of an account that can only read. A right on a schema that doesn't exist does no harm."""
+    return PROCESS, f"SELECT ON {schema}.*", f"SELECT ON {METADATA_SCHEMA}.*", PERFORMANCE
 
 
 def not_set(installation: Installation | None) -> MissingAccess:
+    installation = installation or Installation()
+    if _uses_postgresql(installation):
+        why = f"The database was not read, because {NOT_POSTGRESQL}"
+        return MissingAccess(evidence="database", why=why, fix="Everything else is measured without it.")
     why = f"The database was not read, because {VARIABLE} is not set"
-    workload = mysql_workload(installation) if installation else None
-    if not (installation and workload):
+    schema = _setting(installation, "DBCONFIG_DBNAME")
+    # It goes into a shell's command and into SQL as it is.
+    schema = schema if re.fullmatch(r"[A-Za-z]\w*", schema, re.ASCII) else KFP_SCHEMA
+    path = "" if schema == KFP_SCHEMA else f"/{schema}"
+    grants = [f"GRANT {right} TO {_ACCOUNT}" for right in rights(schema)]
+    if not (workload := mysql_workload(installation)):
         fix = (
-            f"In MySQL, make an account with {', '.join(RIGHTS)}. "
-            f"Then set {VARIABLE} to mysql://USER:PASSWORD@HOST:3306."
+            f"Have the database's administrator run this, with a new password: CREATE USER {_ACCOUNT} IDENTIFIED BY "
+            f"'PASSWORD'; {'; '.join(grants)}; Then set {VARIABLE} to mysql://{_ACCOUNT}:PASSWORD@HOST:3306{path}."
         )
         return MissingAccess(evidence="database", why=why, fix=fix)
-    # The shell makes the password, so that no result holds it. It reaches MySQL on standard input.
-    statements = [f"CREATE USER IF NOT EXISTS {_ACCOUNT} ACCOUNT LOCK"]
-    statements += [f"ALTER USER {_ACCOUNT} IDENTIFIED BY '$kfp_db_password' ACCOUNT UNLOCK"]
-    statements += [f"GRANT {right} TO {_ACCOUNT}" for right in RIGHTS]
+    # The shell makes the password, so that no result holds it. It reaches the server on standard input.
+    login = f"{_ACCOUNT} IDENTIFIED BY '$kfp_db_password'"
+    statements = [f"CREATE USER IF NOT EXISTS {login}", f"ALTER USER {login}", *grants]
     commands = [
         "kfp_db_password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \\n')",
         f'echo "{"; ".join(statements)}" | {client_command(installation, workload)}',
@@ -59,9 +80,19 @@ def not_set(installation: Installation | None) -> MissingAccess:
     else:
         host = shlex.quote(f"{next(iter(workload.addresses), workload.name)}.{workload.namespace}:3306")
         fix += f" Then put {VARIABLE} in the Secret that --secret names."
-    commands.append(f"export {VARIABLE}=mysql://{_ACCOUNT}:$kfp_db_password@{host}")
+    commands.append(f"export {VARIABLE}=mysql://{_ACCOUNT}:$kfp_db_password@{host}{path}")
     undo.append(f"unset {VARIABLE}")
     return MissingAccess(evidence="database", why=why, fix=fix, commands=tuple(commands), undo=tuple(undo))
+
+
+def _setting(installation: Installation, name: str) -> str:
+    setting = installation.setting("api-server", name)
+    return (setting.value if setting else None) or ""
+
+
+def _uses_postgresql(installation: Installation) -> bool:
+    workload = installation.workload("database")
+    return _setting(installation, "DBDRIVER_NAME") == "pgx" or bool(workload and "postgres" in workload.image)
 
 
 def unusable(error: Exception) -> MissingAccess:
@@ -69,12 +100,12 @@ def unusable(error: Exception) -> MissingAccess:
     return MissingAccess(evidence="database", why=why or fix, fix=fix if why else f"Check {VARIABLE}.")
 
 
-def lacks_rights(address: Address, rights: Collection[str]) -> MissingAccess:
+def lacks_rights(address: Address, missing: Collection[str]) -> MissingAccess:
     account = "'" + address.user.replace("\\", "\\\\").replace("'", "''") + "'"
     return MissingAccess(
         evidence="database",
-        why=f"The account in {VARIABLE} lacks {', '.join(sorted(rights))}, so the database's figures are incomplete",
-        fix="An administrator can grant that in MySQL.",
-        commands=tuple(f"GRANT {right} TO {account};" for right in sorted(rights)),
-        undo=tuple(f"REVOKE {right} FROM {account};" for right in sorted(rights)),
+        why=f"The account in {VARIABLE} lacks {', '.join(sorted(missing))}, so the database's figures are incomplete",
+        fix="An administrator can grant that in the database.",
+        commands=tuple(f"GRANT {right} TO {account};" for right in sorted(missing)),
+        undo=tuple(f"REVOKE {right} FROM {account};" for right in sorted(missing)),
     )

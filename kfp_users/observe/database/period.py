@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from time import monotonic
 
-from kfp_users.database.reading import Reader, Running
+from kfp_users.database.reading import Blocker, Reader, Running
 from kfp_users.database.sql_text import shortened
-from kfp_users.results.database import DatabaseLoad, LockWait, Statement
+from kfp_users.results.database import HIDDEN_HOLDER, DatabaseLoad, LockWait, Statement
 from kfp_users.text import one_line
 
 _MOST_STATEMENTS, _MOST_LOCK_WAITS = 5, 3
@@ -15,6 +15,7 @@ _MOST_TEXTS, _LONGEST_TEXT = 500, 1500
 _LEAST_SIGHTINGS = 3
 _WRITE = re.compile("INSERT|UPDATE|DELETE|REPLACE", re.IGNORECASE)
 _UNSEEN = "a statement that had ended before it was seen"
+_TABLE_LOCK = "a lock on a whole table or server, as a backup or a change of the schema takes"
 
 
 class Period:
@@ -41,9 +42,7 @@ class Period:
             if statement in self._running or len(self._running) < _MOST_TEXTS:
                 self._running[statement] += seconds
                 self._sightings[statement] += 1
-        blockers = self._reader.lock_waits() if status["Innodb_row_lock_current_waits"] else {}
-        if any(each.waits_for_table for each in running.values()):
-            blockers |= self._reader.table_lock_waits()
+        blockers = self._blockers(running, status["Innodb_row_lock_current_waits"])
         busy = {*running, *(blocker.connection for blocker in blockers.values())}
         self._writes = {connection: text for connection, text in self._writes.items() if connection in busy}
         self._writes |= {connection: each.text for connection, each in running.items() if _WRITE.match(each.text)}
@@ -79,6 +78,16 @@ class Period:
             between_statements_s=None if before is None or between is None else round(max(0.0, between - before), 3),
             disk_read_bytes=rise("Innodb_data_read"),
         )
+
+    def _blockers(self, running: dict[int, Running], row_waits: int) -> dict[int, Blocker]:
+        """By the connection that waits. That it waits shows even where the holder doesn't."""
+        blockers = self._reader.lock_waits() if row_waits else {}
+        if blockers is None:
+            writes = [key for key, each in running.items() if _WRITE.match(each.text) and not each.waits_for_table]
+            blockers = dict.fromkeys(writes[:row_waits], Blocker(0, HIDDEN_HOLDER))
+        if for_tables := [connection for connection, each in running.items() if each.waits_for_table]:
+            blockers |= self._reader.table_lock_waits() or dict.fromkeys(for_tables, Blocker(0, _TABLE_LOCK))
+        return blockers
 
     def _statements(self) -> list[Statement]:
         """Digests leave out prepared statements and those still running, and lump long ones. Samples fill that in."""
