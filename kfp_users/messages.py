@@ -113,7 +113,9 @@ class Report(_Message):
 
 
 ToWorker = Plan | Go | Finish | Answer
-ToMaster = Ready | Admit | Created | NotCreated | Terminating | Reserve | Scheduled | TakeFinishedRun | TakeStepRun | Report
+ToMaster = (
+    Ready | Admit | Created | NotCreated | Terminating | Reserve | Scheduled | TakeFinishedRun | TakeStepRun | Report
+)
 
 # Each is sent as the test's ID, a request ID that pairs it with its Answer (0 if it needs none), and the message.
 encode = msgspec.msgpack.Encoder().encode

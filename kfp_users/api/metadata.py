@@ -82,7 +82,9 @@ class MetadataStore:
         data = message(request, **fields).SerializeToString()
         body, decode = struct.pack(">BI", 0, len(data)) + data, partial(_decode, reply, may_be_empty)
         reads = method.startswith("Get")
-        return self._call(Request(method, "POST", f"{_SERVICE}/{method}", decode, body, GRPC_WEB, reads, self._url, part))
+        return self._call(
+            Request(method, "POST", f"{_SERVICE}/{method}", decode, body, GRPC_WEB, reads, self._url, part)
+        )
 
     def _ask(self, method: str, request: str, reply: str, **fields: Any) -> Sequence[Any]:
         items: Sequence[Any] = self.ask(method, request, reply, **fields).items

@@ -70,7 +70,13 @@ class MetadataSteps(StepStore):
                 each.value.string_value = pod[each.key]
         self._write("PutExecution", "PutExecution", "Node", "update_task", execution=execution)
         events = [
-            {"event": {"artifact_id": self._new_artifact(each), "path": {"steps": [{"key": each.key}]}, "type": _OUTPUT}}
+            {
+                "event": {
+                    "artifact_id": self._new_artifact(each),
+                    "path": {"steps": [{"key": each.key}]},
+                    "type": _OUTPUT,
+                }
+            }
             for each in step.outputs
         ]
         entry = {"namespace": self._namespace, "pipelineName": f"pipeline/{step.run.pipeline}", "runId": step.run.id}
@@ -109,7 +115,9 @@ class MetadataSteps(StepStore):
     def _new_execution(self, kind: str, properties: list[Any], contexts: list[Any]) -> int:
         type_id = self._write("PutExecutionType", "PutType", "Node", type={"name": kind}).id
         new = {"type_id": type_id, "last_known_state": _RUNNING, "custom_properties": properties}
-        return int(self._write("PutExecution", "PutExecution", "Node", "create_task", execution=new, contexts=contexts).id)
+        return int(
+            self._write("PutExecution", "PutExecution", "Node", "create_task", execution=new, contexts=contexts).id
+        )
 
     def _new_artifact(self, output: Output) -> int:
         type_id = self._write("PutArtifactType", "PutType", "Node", type={"name": f"system.{output.type}"}).id

@@ -35,7 +35,12 @@ class TaskSteps(StepStore):
         for _ in range(2):
             self._get_task(run, run.parent)
         self.look_up(run.pipeline, fingerprint)
-        given = {"value": 1, "parameter_key": "number", "type": "RUNTIME_VALUE_INPUT", "producer": {"task_name": "root"}}
+        given = {
+            "value": 1,
+            "parameter_key": "number",
+            "type": "RUNTIME_VALUE_INPUT",
+            "producer": {"task_name": "root"},
+        }
         own = {
             "pods": [_pod(step.name, "DRIVER")],
             "inputs": {"parameters": [given]},
@@ -66,10 +71,14 @@ class TaskSteps(StepStore):
             for each in step.outputs
         ]
         made = partial(_with, "artifacts")
-        self._send("CreateArtifactsBulk", "POST", "/artifacts:batchCreate", made, {"artifacts": artifacts}, "create_artifact")
+        self._send(
+            "CreateArtifactsBulk", "POST", "/artifacts:batchCreate", made, {"artifacts": artifacts}, "create_artifact"
+        )
         self._get_task(run, task_id)
         body = {"tasks": {task_id: task | {"state": "SUCCEEDED", "end_time": now()}}}
-        self._send("UpdateTasksBulk", "POST", f"{_path(run.id)}:batchUpdate", partial(_with, "tasks"), body, "update_task")
+        self._send(
+            "UpdateTasksBulk", "POST", f"{_path(run.id)}:batchUpdate", partial(_with, "tasks"), body, "update_task"
+        )
         # To see whether the parent has ended.
         self._get_run(run)
 

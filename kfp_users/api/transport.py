@@ -104,8 +104,8 @@ class Transport:
         return self._checked(self._scrapes.request("GET", path, self.credentials.headers(), b"", timeout)).body
 
     def _fetch_grpc(self, request: Request[T], timeout: float) -> Reply:
-        """Credentials go only to KFP's own host."""
-        host, headers = parse_host(request.base), f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\n"
+        """Credentials go only to KFP's own host. The store refuses a call without TE, which not every proxy adds."""
+        host, headers = parse_host(request.base), f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\nTE: trailers\r\n"
         if host.origin == self.host.origin:
             pool, headers = self._pool, self.credentials.headers() + headers
         elif not (known := self._other_hosts.get(host.origin)):

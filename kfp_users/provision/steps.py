@@ -56,7 +56,9 @@ def check_step_store(scenario: Scenario, session: Session) -> None:
             step_store(server, call, namespace).look_up(f"kfp-load-{EMPTY}", new_fingerprint())
         except CallFailed as failure:
             fix = "Point -H at the API server's own port (ml-pipeline, 8888): the UI and gateways may not pass it on."
-            raise KfpFailed(f"{name} looks up KFP's cache, and {url} failed that ({failure}). {fix}", str(failure)) from None
+            raise KfpFailed(
+                f"{name} looks up KFP's cache, and {url} failed that ({failure}). {fix}", str(failure)
+            ) from None
 
 
 def require_consent(scenario: Scenario, server: Server, *, allowed: bool) -> None:

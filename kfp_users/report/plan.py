@@ -13,7 +13,9 @@ from kfp_users.scenario.model import Scenario
 from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of
 
 
-def demand(scenario: Scenario, packages: Mapping[str, Package], *, attended: bool = False, server: Server | None = None) -> Iterator[str]:
+def demand(
+    scenario: Scenario, packages: Mapping[str, Package], *, attended: bool = False, server: Server | None = None
+) -> Iterator[str]:
     """An indented line is a row of a table. An `attended` test with no length goes on until it is stopped."""
     question = question_of(scenario)
     scenario = question.scenario

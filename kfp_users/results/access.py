@@ -104,7 +104,9 @@ def _caused(loss: Loss, missed: Judgement, stage: StageResult, evidence: Evidenc
         # The ends of runs were seen late.
         longest = stage.runs.end_to_end_s.max if stage.runs.end_to_end_s else 0.0
         return not on_counts and loss.start <= stage.end + longest and loss.end - loss.start >= _NOTICEABLE_SECONDS
-    calls = CallTally.total(calls for name, calls in evidence.all_calls.items() if split_subject(missed.subject)[0] in ("api", name))
+    calls = CallTally.total(
+        calls for name, calls in evidence.all_calls.items() if split_subject(missed.subject)[0] in ("api", name)
+    )
     return on_counts and 2 * _refused(loss, calls) > calls.failed + calls.dropped
 
 

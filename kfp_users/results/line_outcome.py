@@ -80,7 +80,8 @@ def _judged_alone(result: Result, index: int, load: Load) -> list[tuple[Expectat
     own = [
         each
         for each in result.scenario.expect
-        if split_subject(each.subject)[0] == load.name or (each.subject == "api" and (each.unit != "number" or each.metric != "ok"))
+        if split_subject(each.subject)[0] == load.name
+        or (each.subject == "api" and (each.unit != "number" or each.metric != "ok"))
     ]
     return [(each, judge(each, _evidence(result, index, load))) for each in own]
 

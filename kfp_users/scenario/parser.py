@@ -88,7 +88,9 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     if values.get("find") == "pod-startup":
         observe = replace(observe, pods=True)
     steps = [load.name for load in demand.loads if load.has(Trait.WRITES_STEPS)]
-    read_expect = partial(read_expectations, loads=demand.names, steps=steps, pipelines=catalog.pipelines, observe=observe)
+    read_expect = partial(
+        read_expectations, loads=demand.names, steps=steps, pipelines=catalog.pipelines, observe=observe
+    )
     expect = section("expect", read_expect) or []
     if values.get("find") == "pod-startup" and all(each.subject != "pod_startup" for each in expect):
         expect.append(pod_startup_objective())

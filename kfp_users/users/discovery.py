@@ -131,7 +131,8 @@ def narrow(
     expect = [
         each
         for each in scenario.expect
-        if split_subject(each.subject)[0] not in left_out and not (no_runs and each.subject.partition(".")[0] in ("run", "pod_startup"))
+        if split_subject(each.subject)[0] not in left_out
+        and not (no_runs and each.subject.partition(".")[0] in ("run", "pod_startup"))
     ]
     busy = {performers[load.do] for load in loads}
     return structs.replace(scenario, load=loads, expect=expect), [each for each in chosen if each in busy or each.tasks]
