@@ -43,3 +43,11 @@ transformers:
     target: {name: kfp-load-multi-user-read-kfp.*}
     patch: |
       - {op: replace, path: /metadata/namespace, value: kubeflow}
+  # The nodes' events are in `default`.
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: node-events}
+    target: {name: kfp-load-multi-user-read-events.*}
+    patch: |
+      - {op: replace, path: /metadata/namespace, value: default}

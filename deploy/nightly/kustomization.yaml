@@ -34,3 +34,13 @@ patches:
   - target: {kind: CronJob}
     patch: |
       - {op: replace, path: /spec/schedule, value: "0 2 * * *"}
+
+transformers:
+  # `namespace` above moves every role, but the nodes' events are in `default`.
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: node-events}
+    target: {name: kfp-load-nightly-read-events.*}
+    patch: |
+      - {op: replace, path: /metadata/namespace, value: default}

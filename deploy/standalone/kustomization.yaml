@@ -28,3 +28,13 @@ replacements:
     targets:
       - select: {kind: Job, name: kfp-load-standalone-worker}
         fieldPaths: [spec.completions, spec.parallelism]
+
+transformers:
+  # `namespace` above moves every role, but the nodes' events are in `default`.
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: node-events}
+    target: {name: kfp-load-standalone-read-events.*}
+    patch: |
+      - {op: replace, path: /metadata/namespace, value: default}

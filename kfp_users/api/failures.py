@@ -59,10 +59,17 @@ class CallFailed(Exception):
     def may_have_applied(self) -> bool:
         """Whether the server could have done the work all the same."""
         refused = self.status is not None and 400 <= self.status < 500 and self.status not in (408, 409, 499)
-        return not refused and self.error_class not in _NEVER_ARRIVED
+        return self.over_grpc_limit or (not refused and self.error_class not in _NEVER_ARRIVED)
+
+    @property
+    def over_grpc_limit(self) -> bool:
+        """KFP's 429 for a message that is too large, which may be its reply. Only its words tell it from a rate limit."""
+        return self.status == 429 and "larger than max" in self.message
 
     @property
     def transient(self) -> bool:
+        if self.over_grpc_limit:
+            return False
         if self.status is not None and self.status >= 400:
             return self.status in (408, 429) or (self.status >= 500 and self.status != 501)
         return self.error_class in (REFUSED, UNREACHABLE, RESET, TIMEOUT, BAD_REPLY, NO_MEMORY)

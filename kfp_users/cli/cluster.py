@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from kfp_users.scenario.model import Scenario
 
 Command = Callable[..., None]
+# For finding the installation.
+_LOOK_S = 30
 
 
 def _options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -112,7 +114,7 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
     # Even a detached test is fetched at once if it ends, or is stopped, while its pods start.
     folder = Path("results", test_id) if detach else commands.results_folder(results, test_id)
     namespace = _connect(kubeconfig, context, given["namespace"])
-    config, objects = _objects(given | {"namespace": namespace.name}, test_id, test_id)
+    config, objects = _objects(given | {"namespace": namespace.name}, test_id, test_id, namespace)
     try:
         _exit(commands.run(namespace, config, objects, folder, detach, _say))
     except commands.LostTrack as error:
@@ -123,9 +125,11 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
 @cluster.command()
 @_TEST
 @click.option("-n", "--namespace", required=True, help="Where the pods run.")
+@click.option("--kubeconfig", metavar="FILE", help="With this or --context, the roles fit that cluster's KFP.")
+@click.option("--context", metavar="NAME")
 @click.option("--name", help="Used in the objects' names.  [default: a new name]")
 @click.option("--schedule", metavar="CRON", help="Make CronJobs, such as '0 2 * * *'. Needs --name.")
-def render(name: str | None, **given: Any) -> None:
+def render(kubeconfig: str | None, context: str | None, name: str | None, **given: Any) -> None:
     """Print the manifests that `run` would create. No cluster is needed."""
     from kfp_users.cluster.config import MAX_NAME, checked_name
     from kfp_users.cluster.manifests import as_yaml
@@ -133,8 +137,9 @@ def render(name: str | None, **given: Any) -> None:
     if given["schedule"] is not None and (name is None or given["web"]):
         raise InputError("--schedule needs --name, such as --name nightly, and doesn't go with --web.")
     instance = f"test-{secrets.token_hex(3)}" if name is None else checked_name(name, "--name", MAX_NAME)
+    namespace = None if kubeconfig is None and context is None else _connect(kubeconfig, context, given["namespace"])
     # No test ID, because manifests can be applied twice, and the second test must not show the first one's results.
-    _, objects = _objects(given, instance, test_id="")
+    _, objects = _objects(given, instance, "", namespace)
     click.echo(as_yaml(objects), nl=False)
 
 
@@ -189,8 +194,10 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str | None)
     return Namespace(kubeconfig, context, None if namespace is None else checked_name(namespace, "--namespace"))
 
 
-def _objects(given: dict[str, Any], instance: str, test_id: str) -> "tuple[DeploymentConfig, list[Object]]":
-    from kfp_users.cluster import bundle, config, manifests
+def _objects(
+    given: dict[str, Any], instance: str, test_id: str, namespace: "Namespace | None"
+) -> "tuple[DeploymentConfig, list[Object]]":
+    from kfp_users.cluster import bundle, config, manifests, places
 
     chosen = config.DeploymentConfig(
         instance=instance,
@@ -221,7 +228,15 @@ def _objects(given: dict[str, Any], instance: str, test_id: str) -> "tuple[Deplo
         other = "--service-account" if chosen.service_account else "--no-cluster"
         raise InputError(f"--allow-node-proxy grants a role, and {other} leaves the roles out. Use only one of them.")
     scenario = _scenario(given)
-    return chosen, manifests.manifests(chosen, scenario, bundle.pack(scenario, given["include"]))
+    packed, found = bundle.pack(scenario, given["include"]), None
+    if namespace and "--no-cluster" not in chosen.options:
+        kube = namespace.kube.within(_LOOK_S)
+        found = places.look(kube, chosen, scenario)
+        if found and (warning := places.why_kept_out(kube, chosen, found)):
+            click.echo(warning, err=True)
+        elif not found and not test_id:
+            click.echo("KFP was not found with your rights, so the roles are those for KFP's own manifests.", err=True)
+    return chosen, manifests.manifests(chosen, scenario, places.places(chosen, scenario, found), packed)
 
 
 def _scenario(given: dict[str, Any]) -> "Scenario":

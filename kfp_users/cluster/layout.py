@@ -32,6 +32,7 @@ WEB_PORT = 8089
 FILES = Path("/etc/kfp-load/files")
 POD_INFO = Path("/etc/kfp-load/pod")
 CREDENTIALS = Path("/var/run/secrets/kfp-load")
+SERVICE_CA = Path("/etc/kfp-load/service-ca")
 TOKEN = Path("/var/run/secrets/kubeflow/pipelines")
 WORK = Path("/work")
 RESULTS = WORK / "results"
@@ -55,6 +56,8 @@ class PodEnvironment(Struct, frozen=True, kw_only=True, rename="upper"):
     start_timeout: str
     # More options of `kfp-load run`, quoted as for a shell.
     options: str = ""
+    # Where KFP and Argo are, with commas between. The master may not search the cluster for them.
+    component_namespaces: str = ""
 
     def as_data(self) -> dict[str, str]:
         data: dict[str, str] = msgspec.to_builtins(self)

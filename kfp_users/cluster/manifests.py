@@ -11,6 +11,7 @@ from kfp_users.cluster import layout, rbac, read_roles
 from kfp_users.cluster.bundle import Bundle
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
+from kfp_users.cluster.places import Places
 from kfp_users.cluster.templates import Role, pod_template
 from kfp_users.pipelines.go_yaml import GoDumper
 from kfp_users.scenario.model import Scenario
@@ -20,15 +21,15 @@ PART_BYTES = 180_000
 KEPT_TESTS = 7
 
 
-def manifests(config: DeploymentConfig, scenario: Scenario, bundle: Bundle) -> list[Object]:
+def manifests(config: DeploymentConfig, scenario: Scenario, places: Places, bundle: Bundle) -> list[Object]:
     """In the order of creation: the settings, by which the rest is found, come first, and what sends load last."""
     files = _files(config, bundle)
     names = [part["metadata"]["name"] for part in files]
     roles: list[Role] = ["master", "worker"]
-    observing = read_roles.objects(config, scenario)
+    observing = read_roles.objects(config, places)
     return [
-        _settings(config, scenario, bundle, read_roles.annotation(observing)),
-        *rbac.access(config, scenario),
+        _settings(config, scenario, places, bundle, read_roles.annotation(observing)),
+        *rbac.access(config, scenario, places),
         *observing,
         *files,
         _network_policy(config),
@@ -71,7 +72,9 @@ def _object(config: DeploymentConfig, version: str, kind: str, component: str, s
     return {"apiVersion": version, "kind": kind, "metadata": metadata}
 
 
-def _settings(config: DeploymentConfig, scenario: Scenario, bundle: Bundle, annotations: dict[str, str]) -> Object:
+def _settings(
+    config: DeploymentConfig, scenario: Scenario, places: Places, bundle: Bundle, annotations: dict[str, str]
+) -> Object:
     # A multi-user server needs a namespace, and ours is where the rights are granted.
     own_namespace = ["--namespace", config.namespace] if config.multi_user and not scenario.namespaces else []
     settings = layout.PodEnvironment(
@@ -83,9 +86,10 @@ def _settings(config: DeploymentConfig, scenario: Scenario, bundle: Bundle, anno
         workers=str(config.workers),
         start_timeout=str(config.start_timeout),
         options=shlex.join(config.options + own_namespace),
+        component_namespaces=",".join(places.config_maps),
     )
     found: Object = _object(config, "v1", "ConfigMap", "settings") | {"data": settings.as_data()}
-    if elsewhere := sorted(rbac.rules(config, scenario).keys() - {config.namespace}):
+    if elsewhere := sorted(rbac.rules(config, scenario, places).keys() - {config.namespace}):
         annotations = annotations | {layout.ROLES_ANNOTATION: ",".join(elsewhere)}
     if annotations:
         found["metadata"]["annotations"] = annotations

@@ -10,7 +10,7 @@ import msgspec
 from kfp_users.cluster import layout
 from kfp_users.cluster.layout import Object
 from kfp_users.errors import InputError
-from kfp_users.kube.client import KubeError
+from kfp_users.kube.client import KubeError, log_path
 from kfp_users.kube.writer import KubeWriter
 
 _MAX_LOG_BYTES = 256_000_000
@@ -36,46 +36,46 @@ _CLUSTER_WIDE = {
 class Namespace:
     def __init__(self, kubeconfig: str | None, context: str | None, name: str | None) -> None:
         try:
-            self._kube = KubeWriter(kubeconfig, context)
+            self.kube = KubeWriter(kubeconfig, context)
         except KubeError as error:
             raise InputError(f"No access to Kubernetes: {error}.") from None
-        self.name = name or self._kube.namespace
-        self.cluster_name = self._kube.context or self._kube.host
+        self.name = name or self.kube.namespace
+        self.cluster_name = self.kube.context or self.kube.host
         # The options that select this namespace in the commands that we suggest, kubectl's included.
         self.options = ["-n", self.name]
         self.options += ["--kubeconfig", kubeconfig] if kubeconfig else []
         # Even when it wasn't named, because the current context may change.
-        self.options += ["--context", self._kube.context] if self._kube.context else []
+        self.options += ["--context", self.kube.context] if self.kube.context else []
 
     def create(self, body: Object) -> Object:
         kind, metadata = body["kind"], body["metadata"]
         with self._attempt(f"create the {kind} {metadata.get('name') or metadata['generateName']}"):
-            return self._decode(self._kube.create(self._path(kind, namespace=metadata.get("namespace", "")), body))
+            return self._decode(self.kube.create(self._path(kind, namespace=metadata.get("namespace", "")), body))
 
     def find(self, kind: str, labels: str = "", fields: str = "") -> list[Object]:
         with self._attempt(f"list {kind} objects"):
-            reply = self._kube.get(self._path(kind), labelSelector=labels, fieldSelector=fields)
+            reply = self.kube.get(self._path(kind), labelSelector=labels, fieldSelector=fields)
             return list(self._decode(reply)["items"])
 
     def read(self, kind: str, name: str) -> Object | None:
         with self._attempt(f"read the {kind} {name}", ignore=(404,)):
-            return self._decode(self._kube.get(self._path(kind, name)))
+            return self._decode(self.kube.get(self._path(kind, name)))
         return None
 
     def delete(self, kind: str, name: str, namespace: str = "") -> None:
         """`namespace` is for a role that the test has in another one."""
         with self._attempt(f"delete the {kind} {name}", ignore=(404,)):
-            self._kube.delete(self._path(kind, name, namespace))
+            self.kube.delete(self._path(kind, name, namespace))
 
     def annotate(self, pod: str, key: str, value: str) -> None:
         with self._attempt(f"annotate the pod {pod}"):
-            self._kube.patch(self._path("Pod", pod), {"metadata": {"annotations": {key: value}}})
+            self.kube.patch(self._path("Pod", pod), {"metadata": {"annotations": {key: value}}})
 
     def log(self, pod: str, **query: str | int) -> list[str]:
         """Empty when the pod is gone or hasn't started."""
-        path = f"{self._path('Pod', pod)}/log"
+        path = log_path(self.name, pod)
         with self._attempt(f"read the log of {pod}", ignore=(400, 404)):
-            text = self._kube.get_text(path, max_bytes=_MAX_LOG_BYTES, container=layout.CONTAINER, **query)
+            text = self.kube.get_text(path, max_bytes=_MAX_LOG_BYTES, container=layout.CONTAINER, **query)
             return [line for line in text.split("\n") if line]
         return []
 
@@ -83,12 +83,12 @@ class Namespace:
         """`namespace` is this one unless it is given. An empty one means the whole cluster."""
         scope = self.name if namespace is None else namespace
         with self._attempt("check your rights"):
-            return self._kube.may(verb, resource, namespace=scope, group=group, name=name)
+            return self.kube.may(verb, resource, namespace=scope, group=group, name=name)
 
     def copy_output(self, pod: str, command: list[str], output: IO[bytes]) -> None:
         """Runs a command in a pod. The caller must check that its output is complete."""
         try:
-            output.writelines(self._kube.exec(self._path("Pod", pod), layout.CONTAINER, command))
+            output.writelines(self.kube.exec(self._path("Pod", pod), layout.CONTAINER, command))
         except KubeError as error:
             fix = " This needs `get` and `create` on pods/exec." if error.status == 403 else ""
             raise KubeError(f"Could not copy from the pod {pod}: {error.reason}.{fix}", error.status) from None
@@ -105,7 +105,7 @@ class Namespace:
         try:
             return msgspec.json.decode(reply, type=Object)
         except msgspec.DecodeError:
-            raise self._kube.unexpected_reply() from None
+            raise self.kube.unexpected_reply() from None
 
     @contextmanager
     def _attempt(self, action: str, ignore: tuple[int, ...] = ()) -> Iterator[None]:
@@ -113,7 +113,7 @@ class Namespace:
             yield
         except KubeError as error:
             if error.status not in ignore:
-                raise KubeError(f"Could not {action}: {_explain(error, self._kube.host)}", error.status) from None
+                raise KubeError(f"Could not {action}: {_explain(error, self.kube.host)}", error.status) from None
 
 
 def _explain(error: KubeError, host: str) -> str:

@@ -20,12 +20,14 @@ from pathlib import Path
 import msgspec
 
 from kfp_users import __version__
+from kfp_users.api.host import parse_host
 from kfp_users.api.names import new_test_id
 from kfp_users.cluster import layout, result_transfer
 from kfp_users.cluster.layout import Object, PodEnvironment
 from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.interrupts import Interrupts
+from kfp_users.kube.cluster import NAMESPACES_VARIABLE
 from kfp_users.results.locust_outputs import OUTPUT_OPTIONS
 from kfp_users.results.store import RESULT_FILE, load_result
 from kfp_users.scenario.loader import load_scenario
@@ -75,6 +77,12 @@ def credential_files(folder: Path) -> dict[str, str]:
     """The Secret's keys that are used as files. Its others are in the environment already."""
     keys = {"KFP_TOKEN_FILE": "token", "KFP_CA_FILE": "ca.crt"}
     return {variable: str(folder / key) for variable, key in keys.items() if (folder / key).exists()}
+
+
+def service_ca(host: str, folder: Path) -> str:
+    """The cluster's own CA, if it has one and the host is a Service's name, which no public CA signs."""
+    path = folder / "service-ca.crt"
+    return str(path) if path.exists() and parse_host(host).name.split(".")[2:3] == ["svc"] else ""
 
 
 def options(settings: PodEnvironment) -> list[str]:
@@ -195,10 +203,12 @@ def _store(settings: PodEnvironment, key: str, outcome: Outcome) -> None:
             _create(settings, config_map)
 
 
-def _prepare() -> None:
+def _prepare(settings: PodEnvironment) -> None:
     unpack_files(layout.FILES, SCENARIO)
     os.chdir(SCENARIO)
-    os.environ.update(credential_files(layout.CREDENTIALS))
+    os.environ.update(credential_files(layout.CREDENTIALS) | {NAMESPACES_VARIABLE: settings.component_namespaces})
+    if ca := service_ca(settings.host, layout.SERVICE_CA):
+        os.environ.setdefault("KFP_CA_FILE", ca)
 
 
 def _master(settings: PodEnvironment, signals: Interrupts) -> int:
@@ -210,7 +220,7 @@ def _master(settings: PodEnvironment, signals: Interrupts) -> int:
 
     try:
         check(settings)
-        _prepare()
+        _prepare(settings)
         if stops():
             raise KfpLoadError("Stopped before the test began.")
         code = supervise(["kfp-load", *master_arguments(settings, test_id)], stops)
@@ -235,7 +245,7 @@ def _run(role: str, test_id: str) -> int:
     settings = read_settings(os.environ)
     if role == "master":
         return _master(settings, signals)
-    _prepare()
+    _prepare(settings)
     if role == "worker":
         arguments = ["worker", "--master-host", layout.object_name(settings.instance, "master")]
     elif not (arguments := cleanup_arguments(settings, test_id) or []):

@@ -1,12 +1,11 @@
 """The rights without which a test can't do what its scenario asks."""
 
 from collections import defaultdict
-from urllib.parse import urlsplit
 
 from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
-from kfp_users.errors import InputError
+from kfp_users.cluster.places import Places
 from kfp_users.scenario.model import Scenario
 
 _BASIC = ["create", "get", "list", "delete"]
@@ -23,23 +22,7 @@ def rule(group: str, resources: list[str], verbs: list[str]) -> Object:
     return {"apiGroups": [group], "resources": resources, "verbs": verbs}
 
 
-def runs_namespaces(config: DeploymentConfig, scenario: Scenario) -> list[str]:
-    """Where the runs' pods are. Unless the scenario says, the observer looks in `kubeflow` and its own namespace."""
-    if scenario.namespaces or config.multi_user:
-        return scenario.namespaces or [config.namespace]
-    service = (urlsplit(config.host).hostname or "").split(".")
-    if len(service) == 1:
-        return [config.namespace]
-    in_cluster = service[2:3] == ["svc"] or (len(service) == 2 and service[0].startswith("ml-pipeline"))
-    beside_kfp = service[1] if in_cluster else "kubeflow"
-    if beside_kfp not in ("kubeflow", config.namespace):
-        raise InputError(
-            f"{scenario.path}: it observes pods, but doesn't say where runs execute. Add `namespaces: [{beside_kfp}]`."
-        )
-    return [beside_kfp]
-
-
-def rules(config: DeploymentConfig, scenario: Scenario) -> dict[str, list[Object]]:
+def rules(config: DeploymentConfig, scenario: Scenario, places: Places) -> dict[str, list[Object]]:
     """By namespace."""
     if config.service_account:
         return {}
@@ -47,10 +30,10 @@ def rules(config: DeploymentConfig, scenario: Scenario) -> dict[str, list[Object
     # The master stores its results. It can't read or change any ConfigMap.
     found[config.namespace].append(rule("", ["configmaps"], ["create"]))
     if config.multi_user:
-        for namespace in scenario.namespaces or [config.namespace]:
+        for namespace in places.runs:
             found[namespace] += [rule("pipelines.kubeflow.org", [kind], verbs) for kind, verbs in _KFP_VERBS.items()]
     if scenario.observe.pods:
-        for namespace in runs_namespaces(config, scenario):
+        for namespace in places.runs:
             found[namespace].append(rule("", ["pods", "events"], ["list", "watch"]))
     for workload in scenario.wait_for:
         waiting = rule("apps", [f"{workload.kind.lower()}s"], ["get"]) | {"resourceNames": [workload.name]}
@@ -58,14 +41,14 @@ def rules(config: DeploymentConfig, scenario: Scenario) -> dict[str, list[Object
     return dict(found)
 
 
-def access(config: DeploymentConfig, scenario: Scenario) -> list[Object]:
+def access(config: DeploymentConfig, scenario: Scenario, places: Places) -> list[Object]:
     """The service account with its roles and bindings."""
     if config.service_account:
         return []
     name = layout.object_name(config.instance)
     metadata = {"name": name, "namespace": config.namespace, "labels": layout.labels(config.instance, "access")}
     objects: list[Object] = [{"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}]
-    for namespace, granted in rules(config, scenario).items():
+    for namespace, granted in rules(config, scenario, places).items():
         objects += role_and_binding(config, name, namespace, "access", granted)
     return objects
 

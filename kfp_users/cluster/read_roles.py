@@ -1,14 +1,13 @@
 """The read-only roles of the master's observers. A test runs without any of them, and then explains less."""
 
-from urllib.parse import urlsplit
-
 from msgspec import Struct
 
 from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
+from kfp_users.cluster.places import Places
 from kfp_users.cluster.rbac import role_and_binding, rule
-from kfp_users.scenario.model import Scenario
+from kfp_users.observe.signs.events import NODE_EVENTS_NAMESPACE
 
 COMPONENT = "observer"
 # On each role: what the result lacks without it.
@@ -16,8 +15,7 @@ PURPOSE_ANNOTATION = "kubernetes.io/description"
 PURPOSE = "Lets kfp-load read "
 WHOLE_CLUSTER = ""
 
-# Those from which KFP's and Argo's manifests take the settings that a result records.
-_CONFIG_MAPS = ["pipeline-install-config", "workflow-controller-configmap"]
+_POLICIES = rule("networking.k8s.io", ["networkpolicies"], ["list"])
 _WEBHOOKS = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]
 
 
@@ -28,45 +26,21 @@ class ReadRole(Struct, frozen=True):
     rules: list[Object]
 
 
-def kfp_namespace(config: DeploymentConfig) -> str:
-    """The host names it only if it is KFP's own Service, and not a gateway's."""
-    service, *domain = (urlsplit(config.host).hostname or "").split(".")
-    if not domain:
-        return config.namespace
-    is_kfp = service.startswith(("ml-pipeline", "ds-pipeline"))
-    return domain[0] if is_kfp and domain[1:2] in ([], ["svc"]) else "kubeflow"
-
-
-def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
+def read_roles(config: DeploymentConfig, places: Places) -> list[ReadRole]:
     if config.service_account or "--no-cluster" in config.options:
         return []
-    beside_kfp = kfp_namespace(config)
-    policies = rule("networking.k8s.io", ["networkpolicies"], ["list"])
     runs = [
         rule("argoproj.io", ["workflows"], ["list", "watch"]),
         rule("", ["pods", "events"], ["list", "watch"]),
         rule("", ["pods/log"], ["get"]),
         rule("", ["resourcequotas"], ["list"]),
-        policies,
+        _POLICIES,
     ]
-    kfp = [
-        rule("apps", ["deployments", "statefulsets", "replicasets"], ["list"]),
-        rule("", ["pods", "services", "resourcequotas", "events"], ["list"]),
-        rule("", ["pods/log"], ["get"]),
-        rule("discovery.k8s.io", ["endpointslices"], ["list"]),
-        # Kubeflow's manifests add a hash to the names, so there they aren't known beforehand.
-        rule("", ["configmaps"], ["get"]) | ({} if config.multi_user else {"resourceNames": _CONFIG_MAPS}),
-        rule("", ["pods/proxy"], ["get"]),
-        rule("metrics.k8s.io", ["pods"], ["list"]),
-        policies,
-    ]
+    roles = [ReadRole("runs", name, "why runs fail or wait, and where their time goes", runs) for name in places.runs]
+    roles += [_components_role(name, places) for name in places.config_maps]
     nodes = [rule("", ["nodes"], ["get", "list"]), rule("metrics.k8s.io", ["nodes"], ["get"])]
-    run_namespaces = scenario.namespaces or [config.namespace if config.multi_user else beside_kfp]
-    roles = [
-        ReadRole("runs", name, "why runs fail or wait, and where their time goes", runs) for name in run_namespaces
-    ]
-    roles.append(ReadRole("kfp", beside_kfp, "the settings, health, logs, CPU and memory of KFP's components", kfp))
     roles.append(ReadRole("nodes", WHOLE_CLUSTER, "the health, CPU and memory of the nodes", nodes))
+    roles.append(ReadRole("events", NODE_EVENTS_NAMESPACE, "the nodes' events", [rule("", ["events"], ["list"])]))
     webhooks = [
         rule("admissionregistration.k8s.io", _WEBHOOKS, ["list"]),
         rule("", ["namespaces"], ["get"]),
@@ -82,9 +56,32 @@ def read_roles(config: DeploymentConfig, scenario: Scenario) -> list[ReadRole]:
     return roles
 
 
-def objects(config: DeploymentConfig, scenario: Scenario) -> list[Object]:
+def _components_role(namespace: str, places: Places) -> ReadRole:
+    rules = [
+        rule("apps", ["deployments", "replicasets"], ["list"]),
+        rule("", ["pods", "events"], ["list"]),
+        rule("", ["pods/log"], ["get"]),
+        rule("", ["pods/proxy"], ["get"]),
+        rule("metrics.k8s.io", ["pods"], ["list"]),
+    ]
+    # To Kubernetes, an empty list of names means all.
+    if (names := places.config_maps[namespace]) != []:
+        rules.append(rule("", ["configmaps"], ["get"]) | ({"resourceNames": names} if names else {}))
+    purpose = "the settings, health, logs, CPU and memory of"
+    if namespace != places.kfp:
+        return ReadRole("argo", namespace, f"{purpose} Argo's controller", rules)
+    rules += [
+        rule("apps", ["statefulsets"], ["list"]),
+        rule("", ["services", "resourcequotas"], ["list"]),
+        rule("discovery.k8s.io", ["endpointslices"], ["list"]),
+        _POLICIES,
+    ]
+    return ReadRole("kfp", namespace, f"{purpose} KFP's components", rules)
+
+
+def objects(config: DeploymentConfig, places: Places) -> list[Object]:
     found = []
-    for each in read_roles(config, scenario):
+    for each in read_roles(config, places):
         # Tests in different namespaces may have the same name.
         name = layout.object_name(config.instance, f"read-{each.part}.{config.namespace}")
         role, binding = role_and_binding(config, name, each.namespace, COMPONENT, each.rules)

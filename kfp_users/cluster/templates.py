@@ -94,6 +94,11 @@ def _volumes(config: DeploymentConfig, role: Role, files: list[str]) -> dict[str
         str(layout.WORK): {"name": "work", "emptyDir": {}},
         "/tmp": {"name": "tmp", "emptyDir": {}},
         str(layout.FILES): {"name": "files", "projected": {"sources": [{"configMap": {"name": n}} for n in files]}},
+        # OpenShift puts the CA that signs its Services' certificates in every namespace.
+        str(layout.SERVICE_CA): {
+            "name": "service-ca",
+            "configMap": {"name": "openshift-service-ca.crt", "optional": True},
+        },
     }
     if role == "master":
         fields = {

@@ -8,7 +8,7 @@ from copy import copy
 from email.utils import mktime_tz, parsedate_tz
 from math import inf
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -221,6 +221,10 @@ class Kube:
             # After a whole reply the connection is already back in the pool, and stays open.
             reply.close()
             reply.release_conn()
+
+
+def log_path(namespace: str, pod: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, '')}/pods/{quote(pod, '')}/log"
 
 
 def _cause(error: BaseException) -> str:

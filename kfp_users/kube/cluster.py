@@ -13,6 +13,7 @@ from kfp_users import text
 from kfp_users.kube.client import Kube, KubeError
 
 NAME_THE_CLUSTER = "Name the server's cluster with --kubeconfig and --context."
+NAMESPACES_VARIABLE = "KFP_COMPONENT_NAMESPACES"
 # For an exec plugin and one request together.
 _CHECK_TIMEOUT = 5.0
 _OWN_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
@@ -108,6 +109,11 @@ class Cluster:
     def _too_slow(self, timeout: float | None) -> str:
         what = f"{self._kube.host} did not answer" if self._kube else "the kubeconfig's login did not finish"
         return f"{what} within {text.duration(timeout)}"
+
+
+def named_namespaces() -> list[str]:
+    """Where KFP and Argo are, for an account that may not search the whole cluster."""
+    return os.environ.get(NAMESPACES_VARIABLE, "").replace(",", " ").split()
 
 
 def _has_usual_credentials() -> bool:

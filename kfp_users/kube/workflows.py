@@ -56,13 +56,16 @@ class Status(Struct, rename="camel", gc=False):
     phase: str = ""
     message: str = ""
     finished_at: datetime | None = None
-    # Empty when Argo has moved them to its database.
     nodes: dict[str, Node] = {}
     compressed_nodes: str = ""
+    # Changes with the nodes when they can't be read, and is empty otherwise. Argo may have moved them to its database,
+    # or from 4.1 on compressed them with zstd or brotli.
+    hidden_nodes: str = field(default="", name="offloadNodeStatusVersion")
 
     def __post_init__(self) -> None:
-        if self.compressed_nodes:
-            self.nodes, self.compressed_nodes = _decompress(self.compressed_nodes), ""
+        if packed := self.compressed_nodes:
+            self.nodes, self.compressed_nodes = _decompress(packed), ""
+            self.hidden_nodes = "" if self.nodes else str(zlib.crc32(packed.encode()))
 
 
 class _Spec(Struct, rename="camel", gc=False):
@@ -99,10 +102,16 @@ class Workflow(Struct, gc=False):
         return None if created is None or finished is None else (created, max(created, finished))
 
     @property
-    def progress(self) -> tuple[str, int, int, int]:
+    def progress(self) -> tuple[str, str, int, int, int]:
         """Changes whenever the controller moves it on."""
         phases = [node.phase for node in self.status.nodes.values()]
-        return self.status.phase, len(phases), phases.count("Pending"), phases.count("Running")
+        return (
+            self.status.phase,
+            self.status.hidden_nodes,
+            len(phases),
+            phases.count("Pending"),
+            phases.count("Running"),
+        )
 
 
 class StepName(NamedTuple):

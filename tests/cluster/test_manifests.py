@@ -91,9 +91,10 @@ def test_observing_and_waiting_are_granted_where_they_happen(scenario):
     assert objects[0]["metadata"]["annotations"][layout.ROLES_ANNOTATION] == "kube-system,kubeflow"
 
 
-def test_pods_are_not_watched_in_a_namespace_that_was_only_guessed(scenario):
-    with pytest.raises(InputError, match=r"Add `namespaces: \[ml\]`"):
-        render("-H", "ml-pipeline.ml.svc:8888", scenario=scenario("observe: [pods]"))
+def test_pods_are_watched_and_read_in_the_namespace_that_the_host_names(scenario):
+    objects = render("-H", "ml-pipeline.ml.svc:8888", scenario=scenario("observe: [pods]"))
+    assert roles(objects) == {"load": [STORING], "ml": [WATCHING]}
+    assert {where for where, _, resource in rights(objects) if resource == "pods"} == {"ml"}
 
 
 def test_multi_user_gets_a_token_and_kfps_rights_in_each_namespace(scenario):
@@ -227,7 +228,7 @@ def test_an_overlay_takes_its_settings_from_the_kustomization(overlay, tmp_path)
     assert rights(needed) == rights(objects)
     account = {key: one(objects, "ServiceAccount")["metadata"][key] for key in ("name", "namespace")}
     bound = [each["subjects"] for each in objects if each["kind"].endswith("Binding")]
-    assert bound == [[{"kind": "ServiceAccount"} | account]] * 6
+    assert bound == [[{"kind": "ServiceAccount"} | account]] * 7
     grace = "terminationGracePeriodSeconds"
     assert job["template"]["spec"][grace] >= pod(needed, "worker")["spec"][grace]
 

@@ -18,7 +18,7 @@ def test_the_roles_only_read_and_reach_neither_secrets_nor_kubelets():
         *("nodes", "nodes.metrics.k8s.io", "namespaces", "endpointslices.discovery.k8s.io"),
         *(f"{kind}webhookconfigurations.admissionregistration.k8s.io" for kind in ("mutating", "validating")),
     }
-    assert {where for where, _, _ in granted} == {"", "kubeflow"}
+    assert {each for each in granted if each[0] not in ("", "kubeflow")} == {("default", "list", "events")}
 
 
 def test_only_the_option_grants_reading_the_kubelets():
@@ -100,7 +100,7 @@ def test_a_role_is_cut_down_to_the_rights_that_the_user_has():
 def test_a_role_that_could_not_be_removed_is_not_created():
     cluster = MockNamespace(lambda verb, resource, where: (verb, where) == ("delete", ""))
     test = cluster.start()
-    assert {where for where, _, _ in cluster.granted()} == {"kubeflow"}
+    assert {where for where, _, _ in cluster.granted()} == {"kubeflow", "default"}
     assert ["of the nodes" in each for each in cluster.said] == [True, False, False]
     assert (test.remove_read_roles(), cluster.granted()) == ([], set())
 

@@ -9,11 +9,12 @@ from urllib.parse import quote
 import msgspec
 
 from kfp_users.kube.client import Kube, KubeError
+from kfp_users.kube.pod_metrics import PodMetrics
 from kfp_users.observe.components import metrics_api, pages, summary
 from kfp_users.observe.components.figures import Capacity, Component, Counters, Figure
 
 CONTROLLER_PORT = 9090
-_API_SERVER_PORT = 8888
+API_SERVER_PORT = 8888
 _METRICS_API = "/apis/metrics.k8s.io/v1beta1"
 # Leaves out the runs' pods, which would make the reply grow with the load.
 _NOT_OF_A_WORKFLOW = "!workflows.argoproj.io/workflow"
@@ -55,7 +56,7 @@ class Sources:
         self._unix_time = unix_time
         self._counters = Counters()
         self.capacities: dict[str, Capacity | None] = {}
-        self._schemes: dict[str, str] = {}
+        self._pod_metrics = PodMetrics(kube)
 
     def once_into(self, sink: Sink) -> "Sources":
         """For one reading at once, which shares what is known of the sources."""
@@ -96,10 +97,10 @@ class Sources:
             if not each.node:
                 continue
             if each.role == "workflow-controller":
-                page = self._pod_page("workflow-controller", each, CONTROLLER_PORT, ("https", "http"), cost)
+                page = self._pod_page("workflow-controller", each, CONTROLLER_PORT, cost)
                 self._timeline.add(pages.controller_work(page, each, self._unix_time(), self._counters), 0)
             elif each.role == "api-server" and unmeasured:
-                page = self._pod_page("api-server", each, _API_SERVER_PORT, ("http", "https"), cost)
+                page = self._pod_page("api-server", each, API_SERVER_PORT, cost)
             else:
                 continue
             if unmeasured:
@@ -140,25 +141,15 @@ class Sources:
                 self.may_proxy_nodes = None if error.retryable else False
         return bool(self.may_proxy_nodes) and not self.given_up(kind)
 
-    def _pod_page(self, kind: Kind, of: Component, port: int, schemes: tuple[str, str], cost: Cost) -> str:
-        """Empty if it can't be read. Whether the port speaks TLS depends on the version and on its settings."""
-
-        def read(scheme: str) -> str:
-            pods = f"/api/v1/namespaces/{_quote(of.namespace)}/pods"
-            page = self._page(f"{pods}/{scheme}:{_quote(of.pod)}:{port}/proxy/metrics", cost)
-            self._schemes[of.pod] = scheme
-            return page
-
+    def _pod_page(self, kind: Kind, of: Component, port: int, cost: Cost) -> str:
+        """Empty if it can't be read."""
+        page, before = "", self._pod_metrics.requests
         if not self.given_up(kind, of.namespace):
             with self._request(kind, of.namespace, cost):
-                try:
-                    return read(self._schemes.get(of.pod, schemes[0]))
-                except KubeError as error:
-                    if of.pod in self._schemes or error.status in (None, 401, 403, 404):
-                        raise
-                    cost.requests += 1
-                    return read(schemes[1])
-        return ""
+                page = self._pod_metrics.read(of.namespace, of.pod, port, tls_first=port == CONTROLLER_PORT)
+            cost.requests += self._pod_metrics.requests - before - 1
+            cost.size += len(page)
+        return page
 
     def _page(self, path: str, cost: Cost) -> str:
         page = self.kube.get_text(path)

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable
-from urllib.parse import quote
 
 from kfp_users import text
-from kfp_users.kube.client import Kube
+from kfp_users.kube.client import Kube, log_path
 from kfp_users.results.run_evidence import RunProblem
 
 LAST_LINES = 15
@@ -29,7 +28,7 @@ _COMMAND_LINES = 3
 
 def read_log(kube: Kube, problem: RunProblem, redact: Callable[[str], str]) -> list[str]:
     """Raises KubeError."""
-    path = f"/api/v1/namespaces/{quote(problem.namespace, safe='')}/pods/{quote(problem.pod, safe='')}/log"
+    path = log_path(problem.namespace, problem.pod)
     log = kube.get_text(path, max_bytes=_MAX_BYTES, container=problem.container, tailLines=_READ_LINES)
     return last_lines(redact(log), failed=problem.exit_code is not None)
 

@@ -116,6 +116,12 @@ class RunObserver(Observer):
         self._counts.flush()
         if self.watches and self._had_runs and not self.context.observations.run_namespaces:
             self.watches.explain_absence()
+        if self._runs.had_hidden_nodes:
+            message = (
+                "The nodes of some Workflows are not available: Argo moved them to its database, or compressed them "
+                "with zstd or brotli. Only their pods tell where those runs waited or failed."
+            )
+            self.context.note("hidden nodes", message, warn=False)
         if self._problems.overflowed:
             message = f"Runs failed or waited for many reasons. Only the first {MOST_CAUSES} of each kind are listed."
             self.context.note("many problems", message, warn=False)

@@ -83,6 +83,7 @@ class RunStore:
         self.controller_moved = self.pod_moved = self.pod_succeeded = clock()
         # Those on which our pods have run.
         self.nodes: set[str] = set()
+        self.had_hidden_nodes = False
         self._clock = clock
         self._on_seen = on_seen
         # Other people's runs, and ours until their create call is answered. The oldest is first.
@@ -189,3 +190,4 @@ class RunStore:
             if run.record and workflow.status.phase:
                 self.controller_moved = now
         run.workflow, run.source = workflow, source
+        self.had_hidden_nodes |= bool(run.record and workflow.status.hidden_nodes)

@@ -128,7 +128,7 @@ def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], po
     if run.watched and not workflow.status.phase:
         return [Symptom(Kind.CONTROLLER, states.NOT_STARTED)]
     pods = [node for node in active if node.type == "Pod"]
-    if run.watched and pods_watched and run.pods and not pods:
+    if run.watched and pods_watched and run.pods and not pods and not workflow.status.hidden_nodes:
         return [Symptom(Kind.CONTROLLER, states.NOT_ADVANCED)]
     unknown = Symptom(Kind.UNKNOWN, states.NO_NEWS, source=run.source)
     if workflow.status.phase == "Running" and not workflow.status.nodes:

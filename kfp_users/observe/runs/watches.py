@@ -5,9 +5,10 @@ from functools import partial
 from typing import Literal
 from urllib.parse import quote
 
-from kfp_users.installation.discovery import namespace_in
+from kfp_users.installation.discovery import likely_namespaces
 from kfp_users.installation.grants import grant, missing_rights
 from kfp_users.installation.source import EVERYWHERE
+from kfp_users.installation.source import Source
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL, Event, Pod
 from kfp_users.kube.watch import Sink, Watch
@@ -80,8 +81,7 @@ class Watches:
         refusals = watch_each(self._context.namespaces or [EVERYWHERE])
         if EVERYWHERE in refusals and refusals[EVERYWHERE].status == 403:
             server = self._context.cluster.server
-            names = [namespace_in(server.host) if server else "", "kubeflow", self.kube.namespace]
-            likely = list(dict.fromkeys(filter(None, names)))
+            likely = likely_namespaces(Source(self.kube), server.host if server else "", ())
             refusals = watch_each(likely)
             if len(refusals) < len(likely):
                 return

@@ -95,7 +95,9 @@ class Edits:
     def read_config_maps(self, components: Sequence[Component], now: float) -> None:
         """One that several components use is given to the first of them."""
         users = {
-            (each.workload.metadata.namespace, name): each.role for each in components[::-1] for name in _maps(each)
+            (each.workload.metadata.namespace, name): each.role
+            for each in components[::-1]
+            for name in config_maps_of(each)
         }
         for (namespace, name), role in list(users.items())[-_MOST_CONFIG_MAPS:]:
             if found := self._access.get(Right("edits", "get", "configmaps", namespace), name, _ConfigMap):
@@ -178,7 +180,7 @@ def _values(workload: WorkloadObject) -> dict[str, str]:
     return values
 
 
-def _maps(component: Component) -> Iterator[str]:
+def config_maps_of(component: Component) -> Iterator[str]:
     container = main_container(component.workload)
     references = [each.value_from.config_map_key_ref for each in container.env if each.value_from]
     references += [each.config_map_ref for each in container.env_from]

@@ -14,6 +14,7 @@ from kfp_users.observe.signs.lines import is_routine
 from kfp_users.observe.signs.logs import settled_at
 from kfp_users.observe.signs.messages import BEFORE_S, Tally
 
+NODE_EVENTS_NAMESPACE = "default"
 _MOST_RUN_NAMESPACES = 3
 _MOST_OBJECTS = 200
 # What Kubernetes adds to a workload's name in those of its ReplicaSets and pods.
@@ -56,8 +57,7 @@ class Events:
         lists = dict.fromkeys((each.workload.metadata.namespace, "!=Workflow") for each in components)
         others = [name for name in run_namespaces if (name, "!=Workflow") not in lists]
         lists |= dict.fromkeys((name, "=ScheduledWorkflow") for name in others[:_MOST_RUN_NAMESPACES])
-        # Those of nodes are kept in the namespace `default`.
-        for namespace, kinds in [*lists, ("default", "=Node")]:
+        for namespace, kinds in [*lists, (NODE_EVENTS_NAMESPACE, "=Node")]:
             right, selector = Right("events", "list", "events", namespace), f"type=Warning,involvedObject.kind{kinds}"
             for event in self._access.items(right, _Event, fieldSelector=selector) or ():
                 if role := _role(event.involved_object, components, nodes):

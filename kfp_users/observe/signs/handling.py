@@ -1,22 +1,22 @@
 """The API server's own count of its calls and their time, read past whatever stands in front of it."""
 
 from contextlib import suppress
-from urllib.parse import quote
 
 from kfp_users.exposition import total
 from kfp_users.installation.snapshot import Component
 from kfp_users.kube.client import Kube, KubeError
+from kfp_users.kube.pod_metrics import PodMetrics
+from kfp_users.observe.components.sources import API_SERVER_PORT
 from kfp_users.results.signs import Handled
 
 _MOST_REPLICAS = 5
-_MAX_PAGE_BYTES = 20_000_000
 
 
 class Handling:
     def __init__(self, kube: Kube) -> None:
         # Between the first and the last look, if the same processes answered both.
         self.between: Handled | None = None
-        self._kube = kube
+        self._metrics = PodMetrics(kube)
         self._first: dict[float | None, Handled] | None = None
 
     def count(self, server: Component) -> None:
@@ -40,9 +40,8 @@ class Handling:
 
     def _page(self, namespace: str, pod: str) -> str:
         # The components' observer reports a lack of this right.
-        path = f"/api/v1/namespaces/{quote(namespace, '')}/pods/{quote(pod, '')}:8888/proxy/metrics"
         with suppress(KubeError):
-            return self._kube.get_text(path, max_bytes=_MAX_PAGE_BYTES)
+            return self._metrics.read(namespace, pod, API_SERVER_PORT)
         return ""
 
 

@@ -12,6 +12,7 @@ from kfp_users.installation.roles import main_container
 from kfp_users.installation.snapshot import Component
 from kfp_users.kube.pod_status import ContainerStatus, StateDetail
 from kfp_users.observe.base import at_once
+from kfp_users.kube.client import log_path
 from kfp_users.observe.signs.access import Access, Right
 from kfp_users.observe.signs.lines import Line, last_words, stamped, troubles
 from kfp_users.observe.signs.messages import BEFORE_S, Tally
@@ -116,7 +117,8 @@ class Logs:
         query |= {"container": container.name, "timestamps": "true", "limitBytes": _BYTES}
 
         def get() -> str:
-            return self._access.kube.get_text(right.path(pod.metadata.name), max_bytes=2 * _BYTES, **query)
+            path = log_path(pod.metadata.namespace, pod.metadata.name)
+            return self._access.kube.get_text(path, max_bytes=2 * _BYTES, **query)
 
         log = self._access.read(right, get)
         if log and len(log.encode()) >= _BYTES:

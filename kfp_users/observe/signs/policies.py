@@ -83,10 +83,7 @@ class Policies:
         policies = [
             policy
             for name in dict.fromkeys([*run_namespaces, *(each.workload.metadata.namespace for each in callees)])
-            for policy in self._access.items(
-                Right("policies", "list", "networkpolicies.networking.k8s.io", name), _Policy
-            )
-            or ()
+            for policy in self._policies_in(name)
         ]
         for name in run_namespaces if policies else ():
             page = self._access.get(
@@ -94,6 +91,27 @@ class Policies:
             )
             for pod in (page and page.items) or ():
                 self.found += self._blocks(policies, _End(name, pod.metadata.labels, pod.status.ip), callees)
+
+    def against(
+        self, namespace: str, labels: Mapping[str, str], server: Component, port: int
+    ) -> tuple[list[str], list[str]]:
+        """The policies that keep a pod from a component, and the labels of which any one would let it in."""
+        callee = _End(server.workload.metadata.namespace, server.workload.spec.template.metadata.labels)
+        policies = self._policies_in(callee.namespace)
+
+        def isolating(more: Mapping[str, str]) -> list[str]:
+            return self._isolating(policies, "Ingress", callee, _End(namespace, {**labels, **more}), [port])
+
+        if not (names := isolating({})):
+            return [], []
+        peers = (peer for each in policies for rule in each.spec.ingress for peer in rule.sources)
+        named = dict.fromkeys(label for peer in peers for label in peer.pod_selector.match_labels.items())
+        return names, [f"{key}={value}" for key, value in named if not isolating({key: value})]
+
+    def _policies_in(self, namespace: str) -> list[_Policy]:
+        return (
+            self._access.items(Right("policies", "list", "networkpolicies.networking.k8s.io", namespace), _Policy) or []
+        )
 
     def _blocks(self, policies: Sequence[_Policy], run: _End, callees: Sequence[Component]) -> Iterator[Block]:
         # Any address may be the resolver's.

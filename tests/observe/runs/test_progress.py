@@ -450,3 +450,16 @@ def test_the_log_of_a_step_that_still_runs_is_read_unless_its_length_is_known(se
     seen.wait(3)
     seen.close(outcome="unfinished")
     assert [each.container for each, _ in seen.problems.unread_logs] == read
+
+
+@pytest.mark.parametrize(
+    "status",
+    [{"compressedNodes": "KLUv/QRYEQAAe33RlPJ6"}, {"compressedNodes": "iwCAe30D"}, {"offloadNodeStatusVersion": "1"}],
+    ids=["zstd", "brotli", "offloaded"],
+)
+def test_argo_is_not_blamed_for_a_wait_that_only_unreadable_nodes_explain(seen, status):
+    document, ended = workflow(), done()[1]
+    document["status"] |= status
+    seen.see(document, ended)
+    seen.wait(200)
+    assert (seen.states, seen.monitor.controller_backlog, seen.store.had_hidden_nodes) == ([], 0, True)

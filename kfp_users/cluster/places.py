@@ -1,0 +1,87 @@
+"""Where the installation is. The test's roles, and where its master looks, both follow from this."""
+
+import shlex
+
+from msgspec import Struct
+
+from kfp_users.api.failures import CallFailed
+from kfp_users.api.host import parse_host
+from kfp_users.cluster import layout
+from kfp_users.cluster.config import DeploymentConfig
+from kfp_users.installation.discovery import namespace_in
+from kfp_users.installation.reader import Reader
+from kfp_users.installation.roles import role_of_name
+from kfp_users.installation.snapshot import Snapshot
+from kfp_users.kube.client import Kube, KubeError
+from kfp_users.kube.cluster import KfpServer
+from kfp_users.observe.signs.access import Access
+from kfp_users.observe.signs.edits import config_maps_of
+from kfp_users.observe.signs.policies import Policies
+from kfp_users.observe.signs.selectors import Namespaces
+from kfp_users.scenario.model import Scenario
+from kfp_users.text import one_line
+
+_STOCK_CONFIG_MAPS = ["pipeline-install-config", "workflow-controller-configmap"]
+
+
+class Places(Struct, frozen=True, kw_only=True):
+    kfp: str
+    runs: list[str]
+    # For each namespace that has a component, the ConfigMaps of those. None if their names aren't known.
+    config_maps: dict[str, list[str] | None]
+
+
+def look(kube: Kube, config: DeploymentConfig, scenario: Scenario) -> Snapshot | None:
+    """With the user's own rights. None unless that shows the host's KFP."""
+    server = KfpServer(host=parse_host(config.host).name, scrape=_only_from_a_pod)
+    try:
+        snapshot = Reader(kube, server).read(places(config, scenario, None).runs)
+    except KubeError:
+        return None
+    return snapshot if snapshot.components and _named_by_host(config) in ("", snapshot.namespace) else None
+
+
+def places(config: DeploymentConfig, scenario: Scenario, found: Snapshot | None) -> Places:
+    """Where nothing was found, those of KFP's own manifests."""
+    kfp = found.namespace if found else _named_by_host(config) or "kubeflow"
+    runs = scenario.namespaces or [config.namespace if config.multi_user else kfp]
+    if found is None:
+        # The multi-user manifests add a hash to the names.
+        return Places(kfp=kfp, runs=runs, config_maps={kfp: None if config.multi_user else _STOCK_CONFIG_MAPS})
+    names: dict[str, set[str]] = {kfp: set()}
+    # Reading CoreDNS would take rights in kube-system.
+    for each in (each for each in found.components or () if each.role not in ("other", "ui", "dns")):
+        names.setdefault(each.workload.metadata.namespace, set()).update(config_maps_of(each))
+    return Places(kfp=kfp, runs=runs, config_maps={namespace: sorted(own) for namespace, own in names.items()})
+
+
+def why_kept_out(kube: Kube, config: DeploymentConfig, found: Snapshot) -> str:
+    """A warning, if the host is the API server's Service and a NetworkPolicy doesn't admit the test's pods there."""
+    host = parse_host(config.host)
+    server = next((each for each in found.components or () if each.role == "api-server"), None)
+    service = next((each for each in found.services if each.metadata.name == host.name.partition(".")[0]), None)
+    if not (server and service and service.selects(server.workload) and _named_by_host(config)):
+        return ""
+    access, labels = Access(kube), config.pod_labels | layout.labels(config.instance, "worker")
+    names, admitted = Policies(access, Namespaces(access)).against(config.namespace, labels, server, host.port)
+    if not names:
+        return ""
+    fix = " or ".join(f"--pod-label {shlex.quote(each)}" for each in admitted)
+    return one_line(
+        f"No NetworkPolicy admits the test's pods to KFP's API server ({', '.join(names)} in {found.namespace}). "
+        f"Where the cluster enforces that, calls time out. "
+        + (f"Add {fix}." if fix else "Name a namespace that they admit with -n, such as a Kubeflow profile's."),
+        1000,
+    )
+
+
+def _named_by_host(config: DeploymentConfig) -> str:
+    """KFP's namespace, if the host is KFP's own Service and not a gateway's."""
+    host = parse_host(config.host).name
+    if role_of_name(host.partition(".")[0]) not in ("api-server", "ui"):
+        return ""
+    return namespace_in(host) if "." in host else config.namespace
+
+
+def _only_from_a_pod() -> bytes:
+    raise CallFailed("unreachable", "the host is an address inside the cluster")
