@@ -8,7 +8,19 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kfp_users.installation.edits import MYSQL, Edit, edit_commands, name_of, on_workload, rollout_commands, until
+from kfp_users import text
+from kfp_users.installation.documents import value_at
+from kfp_users.installation.edits import (
+    MYSQL,
+    Edit,
+    edit_commands,
+    effect_command,
+    name_of,
+    on_workload,
+    rollout_commands,
+    until,
+)
+from kfp_users.installation.operators import OPERATORS, Document, Path, differences, operator_of, with_value
 from kfp_users.installation.setting_table import NUMBER, QUANTITY, SETTINGS, WHOLE
 from kfp_users.installation.sql import mysql_workload, sql_command
 from kfp_users.results.fix import Change, Fix, Value
@@ -22,7 +34,8 @@ from kfp_users.results.installation import (
     parse_quantity,
 )
 
-_RATE = "workflow-controller/resourceRateLimit"
+_ARGO = "workflow-controller"
+_RATE = f"{_ARGO}/resourceRateLimit"
 # MySQL's variables, with their defaults.
 _IN_MYSQL = {"database/max_connections": 151, "database/innodb_buffer_pool_size": 128 * 2**20}
 # MySQL needs the rest of its memory for its connections.
@@ -31,7 +44,6 @@ _OWNERS = {
     "Helm": "the values of the Helm release {}",
     "Argo CD": "the source of the Argo CD application {}",
     "Flux": "the source of Flux's Kustomization or HelmRelease {}",
-    "Profile": "spec.resourceQuotaSpec of the Profile {}",
 }
 
 
@@ -40,6 +52,8 @@ class Patch(Struct, kw_only=True):
 
     changes: list[Change]
     edits: list[Edit]
+    # What an operator then does to the objects that it owns.
+    effects: list[Edit] = []
     # Those that get new pods, and of them, those that need a restart to get any.
     rolled: list[Workload] = []
     restarted: list[Workload] = []
@@ -92,7 +106,10 @@ class _Plan:
         self._edits: list[Edit] = []
         # For each place and frame: an edit whose `new` is the frame, and the entries that go into it.
         self._entries: dict[Edit, list[tuple[Place, str | None]]] = {}
+        # For each owning resource, by its namespace and name: its content before and after.
+        self._resources: dict[tuple[str, str], tuple[Document, Document]] = {}
         # What follows the edits, in both directions.
+        self._effects: list[Edit] = []
         self._restarted: dict[str, Workload] = {}
         self._waits: list[str] = []
         self._rolled: dict[str, Workload] = {}
@@ -111,28 +128,36 @@ class _Plan:
             role = "schedule-controller" if component == "scheduled-workflow-controller" else component
             if not (workload := next((each for each in self.installation.workloads or () if each.role == role), None)):
                 raise _NoCommandError(". There is no command, because its workload was not read.")
-            is_own = name == "replicas" or name.startswith("limits.")
-            present = self._of_workload(workload, name, to) if is_own else self._setting(workload, name, to)
+            if name.startswith("limits."):
+                present = self._limit(workload, name.removeprefix("limits."), to)
+            else:
+                present = self._replicas(workload, to) if name == "replicas" else self._setting(workload, name, to)
         if present is not None or to is not None:
             self.changes.append(Change(setting=setting, before=_value(present), to=_value(to)))
 
     def commands(self) -> tuple[list[str], list[str]]:
         edits, context = self._all_edits(), self.installation.context
-        commands = [*edit_commands(context, edits), *self._after(self._edits), *self._sql]
-        back = [each.reversed() for each in reversed(edits)]
-        return commands, [*self._sql_undo, *edit_commands(context, back), *self._after(back)]
+        commands = [*edit_commands(context, edits), *self._after(edits, self._effects), *self._sql]
+        back, effects = ([edit.reversed() for edit in reversed(each)] for each in (edits, self._effects))
+        return commands, [*self._sql_undo, *edit_commands(context, back), *self._after(back, effects)]
 
     def patch(self) -> Patch:
         rolled, restarted = list(self._rolled.values()), list(self._restarted.values())
         edits = self._all_edits() + self._variables
-        return Patch(changes=self.changes, edits=edits, rolled=rolled, restarted=restarted)
+        return Patch(changes=self.changes, edits=edits, effects=self._effects, rolled=rolled, restarted=restarted)
 
     def _all_edits(self) -> list[Edit]:
         # The last words first, so that the others stay where they are.
         placed = sorted(self._placed(), key=lambda each: -at if isinstance(at := each.path[-1], int) else 0)
-        return self._edits + placed
+        carried = [
+            Edit(namespace, name, "json", path, old, new)
+            for (namespace, name), (before, after) in self._resources.items()
+            for path, old, new in differences(before, after)
+        ]
+        return carried + self._edits + placed
 
-    def _after(self, edits: list[Edit]) -> Iterator[str]:
+    def _after(self, edits: list[Edit], effects: list[Edit]) -> Iterator[str]:
+        yield from (effect_command(self.installation.context, each) for each in effects)
         yield from (on_workload(self.installation, each, "rollout restart") for each in self._restarted.values())
         yield from dict.fromkeys(self._waits)
         scaled = {each.object: int(each.new or 0) for each in edits if each.form == "replicas"}
@@ -153,7 +178,7 @@ class _Plan:
     def _setting(self, workload: Workload, name: str, to: str | None) -> str | None:
         setting, row = workload.settings.get(name), SETTINGS.get(workload.role, {}).get(name)
         if not (setting and row and setting.value):
-            self._check_owner(workload.owner, name_of(workload))
+            self._check_owner(workload.owner, name_of(workload), is_left=bool(operator_of(workload.owner)))
             raise _NoCommandError(f", for {name_of(workload)}. There is no command, because {name} could not be read.")
         if not (place := setting.place):
             self._check_owner(workload.owner, name_of(workload))
@@ -162,8 +187,18 @@ class _Plan:
         if to is None and setting.default:
             return None
         _check_value(to, row.pattern)
+        key, owner = f"{workload.role}/{name}", place.owner if place.config_map else workload.owner
+        if (field := _field(owner, key)) and owner and to and place.form == "words" and "\n" not in place.entry:
+            effect = Edit(workload.namespace, name_of(workload), "words", place.path, place.old, place.entry % to)
+            self._carry(owner, effect, field, int(to))
+            self._new_pods(workload, restart=False)
+            return setting.value
+        # A variable beats a file, and stands in for a flag of Argo's that isn't given.
+        may_be_variable = to and row.variable and (not row.flag or (setting.default and workload.role == _ARGO))
+        if may_be_variable and operator_of(workload.owner) and owner and not _is_left(owner, place):
+            place, owner = Place(form="variable", path=(row.variable,)), workload.owner
         target = f"configmap/{place.config_map}" if place.config_map else name_of(workload)
-        self._check_owner(place.owner if place.config_map else workload.owner, target)
+        self._check_owner(owner, target, is_left=_is_left(owner, place))
         edit = Edit(workload.namespace, target, place.form, place.path, place.old, place.frame, workload.container)
         if not setting.default or place.entry == "%s":
             sharing = [each for each in self._entries if each._replace(new=None) == edit._replace(new=None)]
@@ -176,28 +211,39 @@ class _Plan:
             self._new_pods(workload, restart=bool(place.config_map))
         return setting.value
 
-    def _of_workload(self, workload: Workload, name: str, to: str | None) -> str | None:
-        self._check_owner(workload.owner, name_of(workload))
-        edit = Edit(workload.namespace, name_of(workload), "replicas", (name,), str(workload.replicas), to)
-        if name == "replicas":
-            _check_value(to or "", WHOLE)
-            if workload.role in ("database", "object-store") and int(to or 0) > 1:
-                raise _NoCommandError(". There is no command, because its replicas would not share their data.")
-            self._rolled[name_of(workload)] = workload
+    def _replicas(self, workload: Workload, to: str | None) -> str | None:
+        _check_value(to or "", WHOLE)
+        if workload.role in ("database", "object-store") and int(to or 0) > 1:
+            raise _NoCommandError(". There is no command, because its replicas would not share their data.")
+        self._check_owner(
+            workload.owner, name_of(workload), is_left=_is_left(workload.owner, f"{workload.role}/replicas")
+        )
+        self._rolled[name_of(workload)] = workload
+        self._edits.append(
+            Edit(workload.namespace, name_of(workload), "replicas", ("replicas",), str(workload.replicas), to)
+        )
+        return str(workload.replicas)
+
+    def _limit(self, workload: Workload, resource: str, to: str | None) -> str | None:
+        _check_value(to, QUANTITY)
+        if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
+            raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
+        old, target = workload.limits.get(resource), name_of(workload)
+        edits = [Edit(workload.namespace, target, "resource", ("limits", resource), old, to, workload.container)]
+        if to and resource not in workload.requests:
+            # Such a pod requests its limit, and no node may have room for the new one.
+            same = min(workload.limit(resource) or "0", to, key=lambda each: parse_quantity(each) or 0.0)
+            edits.insert(0, edits[0]._replace(path=("requests", resource), old=None, new=same))
+        if (field := _field(workload.owner, f"{workload.role}/resources")) and workload.owner:
+            # The operator's defaults hold only while the resource gives no amount at all.
+            present = {"requests": workload.requests, "limits": workload.limits}
+            for each in edits:
+                self._carry(workload.owner, each, (*field, str(each.path[0]), resource), each.new, (field, present))
         else:
-            resource = name.removeprefix("limits.")
-            _check_value(to, QUANTITY)
-            if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
-                raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
-            old = workload.limits.get(resource)
-            edit = edit._replace(form="resource", path=("limits", resource), old=old, container=workload.container)
-            if to and resource not in workload.requests:
-                # Such a pod requests its limit, and no node may have room for the new one.
-                same = min(workload.limit(resource) or "0", to, key=lambda each: parse_quantity(each) or 0.0)
-                self._edits.append(edit._replace(path=("requests", resource), old=None, new=same))
-            self._new_pods(workload, restart=False)
-        self._edits.append(edit)
-        return edit.old
+            self._check_owner(workload.owner, target)
+            self._edits += edits
+        self._new_pods(workload, restart=False)
+        return old
 
     def _quota(self, name: str, to: str | None) -> str | None:
         namespace, name, resource = name.split("/", 2)
@@ -205,9 +251,14 @@ class _Plan:
         if not (quota := next((each for each in quotas if (each.namespace, each.name) == (namespace, name)), None)):
             raise _NoCommandError(". There is no command, because the quota was not read.")
         # Results that name no owners have the Profile's quota too, and it always has this name.
-        self._check_owner(quota.owner or (Owner("Profile", namespace) if name == "kf-resource-quota" else None), target)
+        owner = quota.owner or (Owner("Profile", namespace) if name == "kf-resource-quota" else None)
         _check_value(to, QUANTITY)
-        self._edits.append(Edit(namespace, target, "field", ("spec", "hard", resource), quota.hard.get(resource), to))
+        edit = Edit(namespace, target, "field", ("spec", "hard", resource), quota.hard.get(resource), to)
+        if (field := _field(owner, "quota")) and owner:
+            self._carry(owner, edit, (*field, resource), to, (field, quota.hard))
+        else:
+            self._check_owner(owner, target)
+            self._edits.append(edit)
         # Admission goes by the quota's status, which a controller writes.
         is_current = "go-template={{eq (print .spec.hard) (print .status.hard)}}"
         get = kubectl_command(self.installation.context, namespace, "get", target, "-o", is_current)
@@ -253,12 +304,51 @@ class _Plan:
         if workload.role in ("api-server", "database"):
             self.notes.append(f"This replaces the pods of {name_of(workload)}, which ends a port-forward to them.")
 
-    def _check_owner(self, owner: Owner | None, target: str) -> None:
-        if owner:
-            where = _OWNERS.get(owner.kind, "the {1} {0}").format(owner.name, owner.kind)
-            if owner.kind != "Helm":
-                raise _NoCommandError(f" through {where}, which would revert a change to {target} itself.")
+    def _carry(
+        self, owner: Owner, effect: Edit, path: Path, value: object, shown: tuple[Path, object] | None = None
+    ) -> None:
+        """Sets a field of the owner, so that its operator makes the `effect`. `shown` is a part that is in force."""
+        operator, where = OPERATORS[owner.kind], f"{'.'.join(path)} of the {owner.kind} {owner.name}"
+        found = next((each for each in self.installation.owners if Owner(each.kind, each.name) == owner), None)
+        if value is None or not (found or operator.mirrored):
+            why = "it can't just be left out" if value is None else "that could not be read"
+            raise _NoCommandError(f", in {where}. There is no command, because {why}.")
+        key = (effect.namespace * operator.namespaced, f"{operator.short_name}/{owner.name}")
+        self._check_owner(found.owner if found else None, key[1])
+        before, after = self._resources.get(key) or (found.content if found else {},) * 2
+        if shown and value_at(after, shown[0]) is None:
+            after = with_value(operator, after, *shown)
+            before = before if found else after
+        self._resources[key] = before, with_value(operator, after, path, value)
+        self._effects.append(effect)
+
+    def _check_owner(self, owner: Owner | None, target: str, *, is_left: bool = False) -> None:
+        """`is_left` says that the owner's operator leaves this part of the object alone."""
+        if not owner:
+            return
+        where = _OWNERS.get(owner.kind, "the {1} {0}").format(owner.name, owner.kind)
+        if owner.kind == "Helm":
             self.notes.append(f"Make the same change in {where}, or an upgrade may revert it.")
+        elif is_left:
+            lasts = f"Its operator leaves the change to {target} alone, but would not make it again in a new one."
+            self.notes.append(f"{text.capitalised(where)} has no field for this. {lasts}")
+        elif operator_of(owner):
+            raise _NoCommandError(f". There is no command: {where} has no field for it, and would revert {target}.")
+        else:
+            raise _NoCommandError(f" through {where}, which would revert a change to {target} itself.")
+
+
+def _field(owner: Owner | None, key: str) -> Path | None:
+    return operator.fields.get(key) if (operator := operator_of(owner)) else None
+
+
+def _is_left(owner: Owner | None, part: Place | str) -> bool:
+    """Whether the owner's operator leaves it alone."""
+    if not (operator := operator_of(owner)) or operator.writes is None:
+        return False
+    if isinstance(part, str):
+        return part not in operator.writes
+    return part.path[-1] not in operator.writes if part.config_map else part.form == "variable"
 
 
 def _at_start(mysql: Workload, name: str) -> float | None:
@@ -294,7 +384,7 @@ def _text(value: Value) -> str | None:
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _value(text: str | None) -> Value:
-    if text and re.fullmatch(NUMBER, text):
-        return float(text) if "." in text else int(text)
-    return None if text == UNLIMITED else text
+def _value(written: str | None) -> Value:
+    if written and re.fullmatch(NUMBER, written):
+        return float(written) if "." in written else int(written)
+    return None if written == UNLIMITED else written

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from kfp_users.results.installation import Installation, Workload, kubectl_command
+from kfp_users.results.installation import Installation, Workload, kubectl_command, parse_quantity
 
 _WAIT_S = 300
 # The object of an edit that is made in the database.
@@ -17,7 +17,8 @@ class Edit(NamedTuple):
     namespace: str
     # As kubectl names it.
     object: str
-    # One of Place's forms, "resource" or "replicas"; in the database, "global" or "index".
+    # One of Place's forms, "resource" or "replicas"; in an operator's resource, "json", whose values are JSON; in the
+    # database, "global" or "index".
     form: str
     path: tuple[str | int, ...]
     # None for nothing.
@@ -66,6 +67,29 @@ def rollout_commands(installation: Installation, workload: Workload, replicas: i
         yield until(f'{get} pod "$({holder})" --ignore-not-found -o {is_live}', "true")
 
 
+def effect_command(context: str | None, edit: Edit) -> str:
+    """Waits until an operator has made the edit, which is of an amount or of one word."""
+    keys = (f"[{key}]" if isinstance(key, int) else "." + key.replace(".", r"\.") for key in edit.path)
+    container = f'.spec.template.spec.containers[?(@.name=="{edit.container}")].resources' * (edit.form == "resource")
+    get = kubectl_command(
+        context, edit.namespace, "get", edit.object, "-o", f"jsonpath=<{{{container}{''.join(keys)}}}>"
+    )
+    # OpenShift AI writes 0 for an amount that isn't given.
+    return until(get, "<0?>" if edit.new is None else f"<{_as_stored(edit.new)}>")
+
+
+def _as_stored(value: str) -> str:
+    """Kubernetes writes an amount with the largest unit that leaves it whole, in the same kind of unit if it can."""
+    if not (amount := parse_quantity(value)):
+        return _pattern(value)
+    thousandths = round(amount * 1000)
+    decimal, binary = ["m", "", *"kMGTP"], ["", "Ki", "Mi", "Gi", "Ti", "Pi"]
+    units = binary if value.endswith("i") and thousandths % 1000 == 0 and amount >= 1024 else decimal
+    sizes = {unit: round((parse_quantity(f"1{unit}") or 0) * 1000) for unit in units}
+    unit = next(each for each in reversed(units) if thousandths % sizes[each] == 0)
+    return f"{thousandths // sizes[unit]}{unit}"
+
+
 def until(command: str, pattern: str) -> str:
     """Repeats a command until it prints a match, and fails if that takes too long."""
     check = f"{command} | grep -qE {shlex.quote(pattern)}"
@@ -79,7 +103,7 @@ def _words(edits: list[Edit]) -> list[str]:
         return ["set", "env", first.object, "-c", first.container, *pairs]
     if first.form == "replicas":
         return ["scale", first.object, f"--replicas={first.new}"]
-    if first.form == "words":
+    if first.form in ("words", "json"):
         return ["patch", first.object, "--type=json", "-p", _json([step for each in edits for step in _steps(each)])]
     patch: dict[str | int, Any] = {}
     for each in edits:
@@ -93,7 +117,14 @@ def _words(edits: list[Edit]) -> list[str]:
 
 
 def _steps(edit: Edit) -> Iterator[object]:
-    """A JSON patch, which fails if the words are no longer where they were."""
+    """A JSON patch, which fails if what it replaces is no longer there."""
+    if edit.form == "json":
+        path, present = _pointer(edit.path), json.loads(edit.old or "null")
+        # A whole part may have gained someone else's values. Kubernetes takes null for what doesn't exist.
+        if (edit.old or edit.new or "").startswith("{"):
+            yield {"op": "test", "path": path, "value": present}
+        yield {"op": "add", "path": path, "value": json.loads(edit.new)} if edit.new else {"op": "remove", "path": path}
+        return
     old, new = (edit.old or "").splitlines(), (edit.new or "").splitlines()
     *parent, index = edit.path
     removed: list[object] = [*old] if isinstance(index, int) else [old] * bool(old)
@@ -139,7 +170,7 @@ def _quoted(part: str) -> str:
 
 
 def _pointer(path: Sequence[str | int]) -> str:
-    return "".join(f"/{each}" for each in path)
+    return "".join(f"/{str(each).replace('~', '~0').replace('/', '~1')}" for each in path)
 
 
 def _json(patch: object) -> str:

@@ -58,6 +58,10 @@ class Metadata(_Json, frozen=True):
         return next((Owner(kind, name) for kind, name in names.items() if name), None)
 
 
+class Named(_Json, frozen=True):
+    metadata: Metadata
+
+
 class Reference(_Json, frozen=True):
     name: str = ""
     key: str = ""

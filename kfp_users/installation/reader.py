@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kfp_users import text
 from kfp_users.installation.discovery import Location, likely_namespaces, locate
 from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
+from kfp_users.installation.operators import OPERATORS
 from kfp_users.installation.others import OtherPods
 from kfp_users.installation.snapshot import Component, Snapshot, components_of, find_backends, in_order, pods_of
 from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
@@ -43,9 +44,9 @@ class Reader:
         self._nodes: tuple[list[NodeObject] | None, int | None] = None, None
 
     def read(self, run_namespaces: Sequence[str], *, anew: bool = False) -> Snapshot:
-        """ConfigMaps are read only once, unless `anew`. Raises KubeError."""
+        """ConfigMaps and owners are read only once, unless `anew`. Raises KubeError."""
         if anew:
-            self._source.forget_config_maps()
+            self._source.forget_settings()
         if not self._searches:
             self._version = self._source.version()
         # Where the runs execute may tell which KFP is the server's.
@@ -60,6 +61,10 @@ class Reader:
             self._read_components(snapshot)
         snapshot.quotas, snapshot.quotas_unread = self._read_quotas(run_namespaces or list(filter(None, [namespace])))
         snapshot.nodes, snapshot.node_count = self._read_nodes()
+        owned = [each.workload.metadata for each in snapshot.components or () if each.role != "other"]
+        owned += [each.metadata for each in snapshot.quotas or ()]
+        owners = dict.fromkeys((each.namespace, each.owner) for each in owned if each.owner)
+        snapshot.owners = list(filter(None, (self._source.owner(*each) for each in owners)))
         if namespace:
             with_quota = dict.fromkeys(each.metadata.namespace for each in snapshot.quotas or ())
             has_all_nodes = bool(snapshot.nodes) and snapshot.node_count == len(snapshot.nodes or ())
@@ -93,6 +98,9 @@ class Reader:
             # KFP or Argo is in a namespace that only a list of the whole cluster finds.
             needed.append((EVERYWHERE, "deployments.apps"))
         needed += [(EVERYWHERE, "nodes"), *((name, "resourcequotas") for name in self._quota_namespaces)]
+        needed += [
+            (namespace, each.resource) for each in OPERATORS.values() if source.refused(each.resource, namespace)
+        ]
         missing = source.missing_access(needed)
         if missing is None and not location.namespace:
             return MissingAccess(evidence="installation", why=self.unconfirmed().why, fix=NAME_THE_CLUSTER)

@@ -10,7 +10,7 @@ from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, Quota
 from kfp_users.installation.others import Use, named_as
 from kfp_users.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
 from kfp_users.installation.settings import argo_lease, read_settings
-from kfp_users.results.installation import Installation, Node, Quota, Replica, Role, Setting, Workload
+from kfp_users.results.installation import Installation, Node, OwningResource, Quota, Replica, Role, Setting, Workload
 
 _MAX_WORKLOADS = 60
 # The API server's variables that name a backend, newest first. Their values are compared, and never kept.
@@ -52,6 +52,7 @@ class Snapshot(Struct, kw_only=True):
     nodes: list[NodeObject] | None = None
     node_count: int | None = None
     quotas_unread: list[str] = []
+    owners: list[OwningResource] = []
     # What the pods take that belong to no run.
     others_by_namespace: dict[str, Use] = {}
     others_by_node: dict[str, Use] | None = None
@@ -144,6 +145,7 @@ def describe(snapshot: Snapshot) -> Installation:
         nodes=None if nodes is None else [_node(each, snapshot.others_by_node) for each in nodes],
         node_count=snapshot.node_count,
         quotas_unread=snapshot.quotas_unread,
+        owners=snapshot.owners,
     )
 
 
@@ -164,7 +166,7 @@ def _workload(component: Component, services: list[Service]) -> Workload:
         version=image_version(container.image),
         replicas=workload.spec.replicas,
         requests=container.resources.requests,
-        limits=container.resources.limits,
+        limits=_set(container.resources.limits),
         settings=component.settings,
         pods=None
         if component.pods is None
@@ -181,7 +183,14 @@ def _workload(component: Component, services: list[Service]) -> Workload:
 def _replica(pod: Pod, container: str) -> Replica:
     restarts = sum(each.restart_count for each in pod.status.container_statuses)
     limits = next((each.resources.limits for each in pod.spec.containers if each.name == container), {})
-    return Replica(limits=limits, name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts)
+    return Replica(
+        limits=_set(limits), name=pod.metadata.name, node=pod.spec.node_name, ready=pod.ready, restarts=restarts
+    )
+
+
+def _set(limits: dict[str, str]) -> dict[str, str]:
+    """A limit of zero is none."""
+    return {name: amount for name, amount in limits.items() if amount != "0"}
 
 
 def _quota(quota: QuotaObject, others: dict[str, Use]) -> Quota:

@@ -1,16 +1,17 @@
 """Typed requests to Kubernetes. What the account may not read is asked for once, and then reported with the fix."""
 
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from kfp_users.installation.grants import grant, missing_rights
-from kfp_users.installation.objects import ConfigMap, Page, Pod, Version
+from kfp_users.installation.objects import ConfigMap, Named, Page, Pod, Version
+from kfp_users.installation.operators import OPERATORS, carried_part
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL
-from kfp_users.results.installation import MissingAccess
+from kfp_users.results.installation import MissingAccess, Owner, OwningResource
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ _ROOTS = {
     "configmaps": "/api/v1",
     "resourcequotas": "/api/v1",
 }
-_MAX_CONFIG_MAPS = 10
+_MAX_CONFIG_MAPS = _MAX_OWNERS = 10
 _MAX_COMMANDS = 4
 _LATELY_S, _LATELY_LINES = 30, 2000
 
@@ -41,6 +42,7 @@ class Source:
         # Kubernetes' message, by namespace and resource.
         self._refusals: dict[tuple[str, str], str] = {}
         self._config_maps: dict[tuple[str, str], ConfigMap | None] = {}
+        self._owners: dict[tuple[str, Owner], OwningResource | None] = {}
 
     def page(self, resource: str, namespace: str, kind: type[T], **query: str | int) -> Page[T] | None:
         return self._get(resource, namespace, "", Page[kind], {"limit": PAGE_SIZE} | query)  # type: ignore[valid-type]
@@ -57,8 +59,21 @@ class Source:
             self._config_maps[key] = found or (None if self.refused("configmaps", namespace) else ConfigMap())
         return self._config_maps.get(key)
 
-    def forget_config_maps(self) -> None:
+    def owner(self, namespace: str, owner: Owner) -> OwningResource | None:
+        """Of an object in that namespace, if it is in the table of operators. Each is read once."""
+        key, operator = (namespace, owner), OPERATORS.get(owner.kind)
+        if operator and key not in self._owners and len(self._owners) < _MAX_OWNERS:
+            path, scope = operator.path(namespace, owner.name), namespace * operator.namespaced
+            body, self._owners[key] = self._request(path, operator.resource, scope, {}), None
+            if body:
+                content = carried_part(operator, self._decode(body, dict[str, Any]))
+                own = self._decode(body, Named).metadata.owner
+                self._owners[key] = OwningResource(kind=owner.kind, name=owner.name, content=content, owner=own)
+        return self._owners.get(key)
+
+    def forget_settings(self) -> None:
         self._config_maps.clear()
+        self._owners.clear()
 
     def logged_lately(self, pod: Pod, container: str) -> str:
         """Empty if it can't be read."""
@@ -104,8 +119,12 @@ class Source:
             return None
         parts = [*(("namespaces", namespace) if namespace else ()), resource.partition(".")[0], name]
         path = "/".join([_ROOTS.get(resource, "/api/v1"), *(quote(part, safe="") for part in parts if part)])
+        body = self._request(path, resource, namespace, query)
+        return None if body is None else self._decode(body, kind)
+
+    def _request(self, path: str, resource: str, namespace: str, query: dict[str, str | int]) -> bytes | None:
         try:
-            return self._decode(self.kube.get(path, **query), kind)
+            return self.kube.get(path, **query)
         except KubeError as error:
             if error.status == 403:
                 self._refusals[namespace, resource] = error.reason

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
@@ -51,6 +51,17 @@ class Owner(Struct, frozen=True):
     # "Helm", "Argo CD", "Flux", or the kind of an operator's resource, such as Profile.
     kind: str
     name: str
+
+
+class OwningResource(Struct, frozen=True, kw_only=True):
+    """An operator's resource, such as a Profile."""
+
+    kind: str
+    name: str
+    # Of the whole object, only the fields that carry settings.
+    content: dict[str, Any]
+    # Its own.
+    owner: Owner | None = None
 
 
 class Place(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -185,6 +196,8 @@ class Installation(Struct, kw_only=True):
     node_count: int | None = None
     # Namespaces in which runs execute, and whose quotas are missing from `quotas`.
     quotas_unread: list[str] = []
+    # The owners of the workloads and quotas, as far as they could be read.
+    owners: list[OwningResource] = []
 
     def workload(self, role: Role) -> Workload | None:
         return next((each for each in self.workloads or () if each.role == role), None)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from kfp_users.errors import KfpLoadError
 from kfp_users.installation.changes import Patch
 from kfp_users.installation.edits import MYSQL, Edit, name_of
+from kfp_users.installation.operators import is_in_table, operator_named
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.writer import KubeWriter
 from kfp_users.tune import database
@@ -59,7 +60,9 @@ class Changer:
             if not fits:
                 raise _stale(key)
         rollouts = [Rollout(each.namespace, name_of(each), each.lease) for each in patch.rolled]
-        self._journal.steps.append(step := Step(changes=patch.changes, edits=edits, rollouts=rollouts))
+        self._journal.steps.append(
+            step := Step(changes=patch.changes, edits=edits, effects=patch.effects, rollouts=rollouts)
+        )
         self._journal.save()
         for key, own in _by_object(edits):
             if key[1] == MYSQL:
@@ -104,6 +107,11 @@ class Changer:
     def _undo(self, key: Key, edits: list[Edit]) -> list[State]:
         if key[1] == MYSQL:
             return _undo_in_database(edits)
+        operator = operator_named(key[1].partition("/")[0])
+        if not all(is_in_table(operator, each) if operator else each.form != "json" for each in edits):
+            raise KfpLoadError(
+                f"The undo names a field of {describe(key)} that tune never sets. Check who has edited it."
+            )
         states: list[State] = ["changed"] * len(edits)
 
         def unmake(target: Object) -> bool:
@@ -133,7 +141,18 @@ def read(kube: Kube, key: Key) -> Object:
 
 
 def describe(key: Key) -> str:
-    return f"{key[1]} in {key[0]}" if key[0] else "MySQL"
+    return "MySQL" if key[1] == MYSQL else f"{key[1]} in {key[0]}" if key[0] else key[1]
+
+
+def lagging(kube: Kube, steps: Sequence[Step], *, undone: bool) -> list[Key]:
+    """The objects that their operator has yet to change, or to change back."""
+    late = []
+    for key, own in _by_object([edit for step in steps for edit in step.effects]):
+        target = _read_if_there(kube, key)
+        is_as_before, states = _all_made(own, deepcopy(target)), set(_unmade(own, target))
+        if ("made" in states and not is_as_before) if undone else states != {"made"}:
+            late.append(key)
+    return late
 
 
 def _read_if_there(kube: Kube, key: Key) -> Object:
@@ -147,6 +166,8 @@ def _read_if_there(kube: Kube, key: Key) -> Object:
 
 def _path(key: Key) -> str:
     kind, _, name = key[1].partition("/")
+    if operator := operator_named(kind):
+        return operator.path(key[0], name)
     if kind not in _ROOTS:
         raise KfpLoadError("The undo names a kind of object that tune never changes. Check who has edited it.")
     return f"{_ROOTS[kind]}/namespaces/{quote(key[0], safe='')}/{kind}s/{quote(name, safe='')}"

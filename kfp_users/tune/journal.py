@@ -27,6 +27,8 @@ class Rollout(Struct, frozen=True):
 class Step(Struct, kw_only=True):
     changes: list[Change]
     edits: list[Edit]
+    # What an operator makes of the edits. These are only waited for.
+    effects: list[Edit] = []
     rollouts: list[Rollout] = []
 
 

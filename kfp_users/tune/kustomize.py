@@ -21,14 +21,21 @@ def component(steps: Sequence[Step], originals: Mapping[Key, Object]) -> tuple[b
     """kustomization.yaml, if it would change anything, and a sentence for each step that must be made by hand."""
     changed, by_hand, listed = {key: deepcopy(each) for key, each in originals.items()}, [], []
     for step in steps:
-        if apart := next((each for each in step.edits if _is_apart(each)), None):
+        # What an operator has made is in nobody's manifests.
+        owned = [each for each in step.edits if _is_owned(originals.get((each.namespace, each.object), {}))]
+        if apart := next(
+            (each for each in step.edits if _is_apart(each) or (each in owned and each.path != RESTART)), None
+        ):
             key = (apart.namespace, apart.object)
-            where = describe(key) if apart.object == MYSQL else f"the key {apart.path[-1]} of {describe(key)}"
+            in_key = apart.object.startswith("configmap/")
+            where = f"the key {apart.path[-1]} of {describe(key)}" if in_key else describe(key)
             statement = f": {apart.new}" if apart.form == "index" else "."
             by_hand.append(f"In {where}, make {described(step.changes)}{statement}")
             continue
         listed.append(described(step.changes))
-        for edit in step.edits:
+        if owned:
+            by_hand.append(f"After {described(step.changes)}, restart {owned[0].object}.")
+        for edit in (each for each in step.edits if each not in owned):
             # The restart before this one may be of a step that was left out.
             target = changed[edit.namespace, edit.object]
             if not apply(target, edit) and edit.path == RESTART:
@@ -43,6 +50,10 @@ def component(steps: Sequence[Step], originals: Mapping[Key, Object]) -> tuple[b
     comments = ["Written by `kfp-load tune`. It changes:", *(f"- {each}" for each in listed), _USE, *by_hand]
     body = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component", "patches": patches}
     return ("".join(f"# {line}\n" for line in comments) + _yaml(body)).encode(), by_hand
+
+
+def _is_owned(target: Object) -> bool:
+    return bool(target.get("metadata", {}).get("ownerReferences"))
 
 
 def _is_apart(edit: Edit) -> bool:

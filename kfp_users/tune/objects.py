@@ -1,5 +1,6 @@
 """Makes an edit in a Kubernetes object, if what it replaces is still there. No I/O."""
 
+import json
 from copy import deepcopy
 from typing import Any
 
@@ -14,7 +15,7 @@ def apply(target: Object, edit: Edit) -> bool:
     try:
         changed = deepcopy(target)
         is_made = _FORMS[edit.form](changed, edit)
-    except (LookupError, StopIteration, TypeError):
+    except (LookupError, StopIteration, TypeError, AttributeError, ValueError):
         return False
     if is_made:
         target.update(changed)
@@ -32,8 +33,19 @@ def _field(target: Object, edit: Edit) -> bool:
     return _replace(target, [str(key) for key in edit.path], edit.old, edit.new, is_amount="hard" in edit.path)
 
 
+def _json(target: Object, edit: Edit) -> bool:
+    parent, key = _at(target, edit.path[:-1]), edit.path[-1]
+    present = parent.pop(key, None)
+    if edit.new is not None:
+        parent[key] = json.loads(edit.new)
+    return bool(present == json.loads(edit.old or "null"))
+
+
 def _resource(target: Object, edit: Edit) -> bool:
     resources = container_of(target, edit.container).setdefault("resources", {})
+    if edit.old is None and resources.get(edit.path[0], {}).get(edit.path[1]) == "0":
+        # OpenShift AI writes 0 for an amount that isn't given.
+        edit = edit._replace(old="0")
     return _replace(resources, [str(key) for key in edit.path], edit.old, edit.new, is_amount=True)
 
 
@@ -101,6 +113,7 @@ def _at(target: Any, path: Any) -> Any:
 
 _FORMS = {
     "field": _field,
+    "json": _json,
     "resource": _resource,
     "replicas": _replicas,
     "variable": _variable,

@@ -10,7 +10,7 @@ from kfp_users.errors import KfpLoadError
 from kfp_users.interrupts import Interrupts
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.writer import KubeWriter
-from kfp_users.tune.changer import Changer
+from kfp_users.tune.changer import Changer, Key, describe, lagging
 from kfp_users.tune.guard import has_taken_over
 from kfp_users.tune.journal import Journal, Rollout, Step
 from kfp_users.tune.planning import described
@@ -55,16 +55,21 @@ def release(journal: Journal) -> None:
 def await_pods(
     kube: KubeWriter, steps: Sequence[Step], interrupts: Interrupts, say: Callable[[str], None]
 ) -> list[str]:
-    """Returns a sentence for each workload that doesn't work yet. Ctrl-C ends the wait."""
+    """After an undo. Returns a sentence for each workload that doesn't work yet. Ctrl-C ends the wait."""
     waiting: list[Rollout] = list(dict.fromkeys(each for step in steps for each in step.rollouts))
+    late: list[Key] = [(each.namespace, each.object) for step in steps for each in step.effects]
     deadline, presses = time.monotonic() + WAIT_S, interrupts.count
     if waiting:
         say(f"Waiting for the pods of {', '.join(each.object for each in waiting)}.")
-    while waiting and time.monotonic() < deadline and interrupts.count == presses:
+    while (late or waiting) and time.monotonic() < deadline and interrupts.count == presses:
         with suppress(KubeError):
-            waiting = [each for each in waiting if not has_taken_over(kube, each)]
-        time.sleep(PAUSE_S * bool(waiting))
-    return [text.one_line(f"The pods of {each.object} in {each.namespace} are not ready yet.") for each in waiting]
+            # Until then, the pods that are ready are the old ones.
+            if not (late := lagging(kube, steps, undone=True)):
+                waiting = [each for each in waiting if not has_taken_over(kube, each)]
+        time.sleep(PAUSE_S * bool(late or waiting))
+    lines = [f"Its operator has not put {describe(each)} back yet." for each in dict.fromkeys(late)]
+    lines = lines or [f"The pods of {each.object} in {each.namespace} are not ready yet." for each in waiting]
+    return [text.one_line(each) for each in lines]
 
 
 def undo_all(kubeconfig: str | None, context: str, holder: str, say: Callable[[str], None]) -> int:

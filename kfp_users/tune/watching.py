@@ -17,7 +17,7 @@ from kfp_users.kube.client import KubeError
 from kfp_users.results.installation import Fault
 from kfp_users.results.model import Result
 from kfp_users.scenario.model import Scenario
-from kfp_users.tune.changer import Changer
+from kfp_users.tune.changer import Changer, describe, lagging
 from kfp_users.tune.guard import Health, has_taken_over, is_starting, may_pass
 from kfp_users.tune.journal import Journal, Step
 from kfp_users.tune.model import EndedBy, Outcome
@@ -151,6 +151,8 @@ class Watcher:
     def _not_ready(self, step: Step) -> str:
         self.look(now=True, changing=step)
         try:
+            if step in self.steps and (late := lagging(self.site.kube, [step], undone=False)):
+                return f"its operator has not changed {describe(late[0])}"
             if rollout := next((each for each in step.rollouts if not has_taken_over(self.site.kube, each)), None):
                 return f"the new pods of {rollout.object} have not taken over"
             if self._faults:

@@ -135,7 +135,7 @@ def owned(form, index, **metadata):
 @pytest.mark.parametrize(
     ("metadata", "has_fix"),
     [
-        ({"ownerReferences": [{"kind": "DataSciencePipelinesApplication", "name": "theirs"}]}, False),
+        ({"ownerReferences": [{"kind": "KubeflowInstallation", "name": "theirs"}]}, False),
         ({"annotations": {"argocd.argoproj.io/tracking-id": "theirs:apps/Deployment:a/b"}}, False),
         ({"labels": {"kustomize.toolkit.fluxcd.io/name": "theirs"}}, False),
         ({"annotations": {"meta.helm.sh/release-name": "theirs"}}, True),

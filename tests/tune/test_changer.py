@@ -30,7 +30,7 @@ class Writer(MockKube):
         super().__init__(copy.deepcopy(objects))
         self.writes_left = inf
         for each in self.objects:
-            each["apiVersion"] = "apps/v1" if each["kind"] == "Deployment" else "v1"
+            each.setdefault("apiVersion", "apps/v1" if each["kind"] == "Deployment" else "v1")
             each["metadata"]["resourceVersion"] = "0"
 
     def create(self, path, body):
