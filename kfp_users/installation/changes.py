@@ -22,7 +22,7 @@ from kfp_users.installation.edits import (
 )
 from kfp_users.installation.operators import OPERATORS, Document, Path, differences, operator_of, with_value
 from kfp_users.installation.setting_table import NUMBER, QUANTITY, SETTINGS, WHOLE
-from kfp_users.installation.sql import mysql_workload, sql_command
+from kfp_users.installation.sql import image_name, mysql_workload, sql_command
 from kfp_users.results.fix import Change, Fix, Value
 from kfp_users.results.installation import (
     UNLIMITED,
@@ -44,6 +44,7 @@ _OWNERS = {
     "Helm": "the values of the Helm release {}",
     "Argo CD": "the source of the Argo CD application {}",
     "Flux": "the source of Flux's Kustomization or HelmRelease {}",
+    "Juju": "Juju, if `juju config {}` has an option for it",
 }
 
 
@@ -268,7 +269,9 @@ class _Plan:
     def _in_mysql(self, name: str, before: str | None, to: str | None) -> str | None:
         _check_value(to or "", WHOLE)
         workload, is_pool = mysql_workload(self.installation), name == "innodb_buffer_pool_size"
-        if not (workload and re.match(r"8|9|latest", workload.version or "")):
+        persists = workload and image_name(workload) == "mysql" and re.match(r"8|9|latest", workload.version or "")
+        # MariaDB can't grow its pool beyond the size that it started with.
+        if not (workload and (persists or (not is_pool and "mariadb" in image_name(workload)))):
             raise _NoCommandError(
                 f". On MySQL 8, run SET PERSIST {name} = {to}; on 5.7 or MariaDB, put it in the server's options and "
                 "restart it; on RDS, Cloud SQL or Azure, it is a parameter of the instance."
@@ -285,8 +288,10 @@ class _Plan:
             if is_pool:
                 status = sql('SHOW STATUS LIKE "Innodb_buffer_pool_resize_status"')
                 commands.append(until(status, "Completed|Nothing to do"))
+            if not persists:
+                self.notes.append(f"That lasts until the database restarts, so put {name} in its options too.")
             # Any other former value may have been persisted, and must outlast a restart as it did.
-            if commands is self._sql_undo and int(before or 0) == _at_start(workload, name):
+            elif commands is self._sql_undo and int(before or 0) == _at_start(workload, name):
                 commands.append(sql(f"RESET PERSIST IF EXISTS {name}"))
             else:
                 # Given `--datadir FOLDER` as two words, as KFP does, MySQL persists to its built-in folder, if it can.
@@ -335,7 +340,7 @@ class _Plan:
         elif operator_of(owner):
             raise _NoCommandError(f". There is no command: {where} has no field for it, and would revert {target}.")
         else:
-            raise _NoCommandError(f" through {where}, which would revert a change to {target} itself.")
+            raise _NoCommandError(f" through {where}. A change to {target} itself would be reverted.")
 
 
 def _field(owner: Owner | None, key: str) -> Path | None:

@@ -31,14 +31,21 @@ class Configuration:
         self._words = [(at, part) for at, word in enumerate(self.line) for part in _split(word)]
 
     @property
+    def is_hidden(self) -> bool:
+        """Pebble starts a charm's program, with a command and variables that Kubernetes doesn't know."""
+        return any(word.endswith("/pebble") for word in self.line[:1])
+
+    @property
     def words(self) -> list[str]:
         return [word for _, word in self._words]
 
     def variable(self, name: str) -> Setting | None:
-        return self._variable(name, self.container.env, 0)
+        return Setting(None) if self.is_hidden else self._variable(name, self.container.env, 0)
 
     def flag(self, name: str) -> Setting | None:
         """Go takes one dash or two, and MySQL takes underscores for dashes. The last occurrence counts."""
+        if self.is_hidden:
+            return Setting(None)
         for index, (at, word) in reversed(list(enumerate(self._words))):
             key, equals, value = word.partition("=")
             if key.startswith("-") and key.lstrip("-").replace("_", "-") == name.lstrip("-"):

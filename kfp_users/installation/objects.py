@@ -54,6 +54,7 @@ class Metadata(_Json, frozen=True):
             "Flux": labels.get("kustomize.toolkit.fluxcd.io/name") or labels.get("helm.toolkit.fluxcd.io/name"),
             "Argo CD": self.annotations.argo_cd_id.partition(":")[0] or labels.get("argocd.argoproj.io/instance"),
             "Helm": self.annotations.helm_release,
+            "Juju": labels.get("app.kubernetes.io/managed-by") == "juju" and labels.get("app.kubernetes.io/name"),
         }
         return next((Owner(kind, name) for kind, name in names.items() if name), None)
 

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from kfp_users import text
-from kfp_users.installation.discovery import Location, likely_namespaces, locate
+from kfp_users.installation.discovery import Instance, Location, likely_namespaces, locate
 from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, QuotaObject, Service, WorkloadObject
 from kfp_users.installation.operators import OPERATORS
 from kfp_users.installation.others import OtherPods
@@ -88,7 +88,10 @@ class Reader:
         location, source = self.location, self._source
         if len(location.candidates) > 1 and not location.namespace:
             why = f"{self._place} has a KFP in each of {self._candidates}, and nothing tells which is the server."
-            fix = "Point -H at the API server itself, port 8888 of the Service ml-pipeline, as with a port-forward."
+            fix = (
+                "Make its namespace that of the context, and point -H at the API server itself, port 8888 of its "
+                "Service, as with a port-forward."
+            )
             return MissingAccess(evidence="installation", why=text.one_line(why, 500), fix=fix)
         namespace = location.namespace or likely_namespaces(source, self._server.host, ())[0]
         needed = [] if location.searched_everywhere and not location.namespace else resources_in(namespace)
@@ -136,6 +139,14 @@ class Reader:
         workloads += [replace(each, kind="StatefulSet") for each in stateful]
         pods = source.items("pods", namespace, Pod, labelSelector=NOT_OF_RUNS)
         services = source.items("services", namespace, Service)
+        # Another KFP's are left out, but for an Argo that serves both.
+        own, argo = Instance(namespace, self.location.owner), self.location.argo
+        workloads = [
+            each for each in workloads if own.has(each.metadata) or (argo and argo.metadata.name == each.metadata.name)
+        ]
+        services = services and [
+            each for each in services if own.has(each.metadata) or any(map(each.selects, workloads))
+        ]
         config_maps = partial(source.config_map, namespace)
         snapshot.services = services or []
         backends = {} if services is None else find_backends(workloads, services, config_maps)
@@ -145,6 +156,7 @@ class Reader:
         snapshot.components = in_order(components_of(workloads, pods, backends, config_maps) + self._argo_elsewhere())
         snapshot.components += self._dns()
         present = {each.role for each in snapshot.components}
+        snapshot.metadata_store = None if services is None else "metadata-store" in {*present, *backends}
         snapshot.not_installed = [role for role in self.location.not_installed if role not in present]
 
     def _argo_elsewhere(self) -> list[Component]:

@@ -1,4 +1,4 @@
-"""Recognises KFP's components, as standalone KFP, Kubeflow and OpenShift AI name them."""
+"""Recognises KFP's components, as standalone KFP, Kubeflow, Charmed Kubeflow and OpenShift AI name them."""
 
 import re
 
@@ -11,11 +11,11 @@ from kfp_users.results.installation import Role
 _NAMES: dict[Role, str] = {part.role: part.names for part in PARTS.values() if part.role and part.names}
 _IMAGES: dict[Role, str] = {part.role: part.images for part in PARTS.values() if part.role and part.images}
 _NAMES["ui"], _IMAGES["ui"] = (
-    r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+",
+    r"(.+-)?ml-pipeline-ui|ds-pipeline-ui-.+|kfp-ui",
     r"kfp-frontend|(odh-ml|ds)-pipelines-frontend.*",
 )
 _OLDER_IMAGES: dict[str, Role] = {"ml-pipeline/api-server": "api-server", "ml-pipeline/frontend": "ui"}
-_SIDECARS = re.compile(r"istio-proxy|oauth2?-proxy|kube-rbac-proxy|linkerd-proxy|cloud-?sql-proxy")
+_SIDECARS = re.compile(r"istio-proxy|oauth2?-proxy|kube-rbac-proxy|linkerd-proxy|cloud-?sql-proxy|charm")
 
 
 def role_of_name(name: str) -> Role:
@@ -25,6 +25,9 @@ def role_of_name(name: str) -> Role:
 def role_of(workload: WorkloadObject) -> Role:
     if is_named_for_role(workload):
         return role_of_name(workload.metadata.name)
+    if any("globalKubernetesWebhookMode" in each for each in main_container(workload).args):
+        # OpenShift AI runs the API server's image as a webhook too.
+        return "other"
     labels = workload.spec.template.metadata.labels
     by_image = _role_of_image(main_container(workload).image)
     return by_image or role_of_name(labels.get("app") or labels.get("app.kubernetes.io/name", ""))

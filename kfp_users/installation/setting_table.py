@@ -12,6 +12,7 @@ NUMBER = rf"{WHOLE}(\.\d{{1,9}})?"
 DURATION = rf"({NUMBER}(ns|us|ms|s|m|h)){{1,3}}"
 QUANTITY = rf"{NUMBER}([mkMGT]|[KMGT]i)?"
 TRUTH = "true|false"
+NAME = r"[A-Za-z][A-Za-z0-9_]{0,63}"
 
 
 class Row(NamedTuple):
@@ -38,6 +39,10 @@ def _argo_flag(name: str, default: str, pattern: str = WHOLE) -> dict[str, Row]:
     return {name: Row(default, pattern, flag=name, variable=variable)}
 
 
+def _if_set(pattern: str, *variables: str) -> dict[str, Row]:
+    return {name: Row(None, pattern, variable=name) for name in variables}
+
+
 SETTINGS: dict[Role, dict[str, Row]] = {
     "api-server": {
         "CLIENTQPS": Row("5", NUMBER, variable="CLIENTQPS", path=("ClientQPS",)),
@@ -53,6 +58,8 @@ SETTINGS: dict[Role, dict[str, Row]] = {
         "ConMaxLifeTime": Row(
             "120s", DURATION, variable="DBCONFIG_CONMAXLIFETIME", path=("DBConfig", "ConMaxLifeTime")
         ),
+        **_if_set(DURATION, "RUNS_RETENTION_TIME", "ARCHIVED_RUNS_RETENTION_TIME"),
+        **_if_set(NAME, "DB_DRIVER_NAME", "DBCONFIG_MYSQLCONFIG_DBNAME"),
     },
     "persistence-agent": {
         "NUM_WORKERS": Row("2", flag="--numWorker", variable="NUM_WORKERS"),

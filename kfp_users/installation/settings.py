@@ -1,4 +1,4 @@
-"""Reads the settings of the table, and where each is from. Only a number, a duration, true or false is kept."""
+"""Reads the settings of the table, and where each is from. Only a number, a duration, true, false or a name is kept."""
 
 import re
 from datetime import datetime
@@ -9,7 +9,7 @@ from kfp_users.installation.container import Configuration
 from kfp_users.installation.documents import added, parsed, place_in, value_at
 from kfp_users.installation.objects import Volume
 from kfp_users.installation.roles import image_version
-from kfp_users.installation.setting_table import SETTINGS, TRUTH, Row, Version
+from kfp_users.installation.setting_table import NAME, SETTINGS, TRUTH, Row, Version
 from kfp_users.results.installation import UNLIMITED, Place, Role, Setting
 
 _KEPT = re.compile(rf"(\d{{1,12}}(\.\d{{1,9}})?(ns|us|ms|s|m|h|B|[KMGT](i?B)?)?){{1,3}}|{TRUTH}|{UNLIMITED}")
@@ -37,8 +37,8 @@ def read_settings(
             setting = _from_flag(role, config, row)
         else:
             setting = _from_variable(config, volumes, row) if row.variable else _from_argo_config(config, row)
-        if setting:
-            settings[name] = _checked(setting, config, started)
+        if setting and (setting.value or row.default is not None):
+            settings[name] = _checked(setting, row, config, started)
     return settings
 
 
@@ -57,9 +57,9 @@ def argo_lease(config: Configuration) -> str:
     return f"workflow-controller-{instance}" if instance else "workflow-controller"
 
 
-def _checked(setting: Setting, config: Configuration, started: datetime | None) -> Setting:
+def _checked(setting: Setting, row: Row, config: Configuration, started: datetime | None) -> Setting:
     value, place = (setting.value or "").strip(), setting.place
-    if not _KEPT.fullmatch(value):
+    if not re.fullmatch(NAME if row.pattern == NAME else _KEPT, value):
         return replace(setting, value=None, place=None)
     found = config.config_maps(place.config_map) if place and place.config_map and not place.reloaded else None
     uncertain = bool(place and found and started and found.written_after(str(place.path[-1]), started))
@@ -131,6 +131,8 @@ def _as_spelled(document: object, path: tuple[str, ...]) -> tuple[str, ...]:
 def _from_argo_config(config: Configuration, row: Row) -> Setting:
     """The ConfigMap has either a key for each setting, or all of them under `config` and no other key."""
     named = argo_flag(config, "--configmap")
+    if named and named.value is None:
+        return Setting(None)
     name = (named and named.value) or "workflow-controller-configmap"
     source = f"configmap/{name}"
     if (found := config.config_maps(name)) is None:

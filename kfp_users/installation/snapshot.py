@@ -46,6 +46,7 @@ class Snapshot(Struct, kw_only=True):
     # The roles that no workload in the whole cluster has.
     not_installed: list[Role] = []
     backends: dict[Role, Service] = {}
+    metadata_store: bool | None = None
     services: list[Service] = []
     endpoint_slices: list[EndpointSlice] | None = None
     quotas: list[QuotaObject] | None = None
@@ -146,6 +147,7 @@ def describe(snapshot: Snapshot) -> Installation:
         node_count=snapshot.node_count,
         quotas_unread=snapshot.quotas_unread,
         owners=snapshot.owners,
+        metadata_store=snapshot.metadata_store,
     )
 
 

@@ -9,7 +9,7 @@ import msgspec
 from kfp_users.installation.grants import grant, missing_rights
 from kfp_users.installation.objects import ConfigMap, Named, Page, Pod, Version
 from kfp_users.installation.operators import OPERATORS, carried_part
-from kfp_users.kube.client import Kube, KubeError
+from kfp_users.kube.client import Kube, KubeError, log_path
 from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import MissingAccess, Owner, OwningResource
 
@@ -77,7 +77,7 @@ class Source:
 
     def logged_lately(self, pod: Pod, container: str) -> str:
         """Empty if it can't be read."""
-        path = f"/api/v1/namespaces/{quote(pod.metadata.namespace, '')}/pods/{quote(pod.metadata.name, '')}/log"
+        path = log_path(pod.metadata.namespace, pod.metadata.name)
         with suppress(KubeError):
             return self.kube.get_text(path, container=container, sinceSeconds=_LATELY_S, tailLines=_LATELY_LINES)
         return ""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kfp_users import text
 from kfp_users.results import pods
 from kfp_users.results import run_evidence as runs
-from kfp_users.results.installation import Role
+from kfp_users.results.installation import Installation, Role
 from kfp_users.results.model import Component, Kind
 
 
@@ -92,14 +92,15 @@ PARTS: dict[Component, Part] = {
     "database": Part(
         "the database",
         "execute KFP's statements",
-        "Mend what MySQL's message says. Its own log may say more.",
+        "Mend what the database's message says. Its own log may say more.",
         role="database",
-        names=r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy",
-        services=r"mysql|mariadb[\w-]*",
+        names=r"mysql|mariadb(-.+)?|postgres(-deployment|-service)?|cloudsqlproxy|kfp-db",
+        services=r"mysql|mariadb[\w-]*|postgres(-service)?|kfp-db[\w-]*",
         port=3306,
         # A statement that doesn't fit the schema or the data (SQLSTATE 42S and 23) is its sender's.
-        errors=r"Error \d{4}(:| \((?!42S|23))|mysql_\w+ (failed|aborted)|MySQL server|:3306\b"
-        r"|driver: bad connection|invalid connection|authentication plugin|packet for query is too large",
+        errors=r"Error \d{4}(:| \((?!42S|23))|mysql_\w+ (failed|aborted)|MySQL server|:(3306|5432)\b"
+        r"|driver: bad connection|invalid connection|authentication plugin|packet for query is too large"
+        r"|\(SQLSTATE (?!42|23)",
     ),
     "object-store": Part(
         "the object store",
@@ -122,7 +123,7 @@ PARTS: dict[Component, Part] = {
         calls=("database", "dns"),
         times=("drivers",),
         role="metadata-store",
-        names=r"metadata-grpc(-deployment|-server|-service)?|ds-pipeline-metadata-grpc-.+",
+        names=r"metadata-grpc(-deployment|-server|-service)?|ds-pipeline-metadata-grpc-.+|mlmd",
         images=r"ml_metadata_store_server|(odh-)?mlmd-grpc-server.*",
         services=r"[\w-]*metadata-grpc[\w-]*",
         port=8080,
@@ -136,12 +137,14 @@ PARTS: dict[Component, Part] = {
         calls=("database", "object-store", "control-plane", "dns"),
         times=("submit",),
         role="api-server",
-        names=r"(.+-)?ml-pipeline|ds-pipeline-(?!metadata|visualization|persist|scheduled|workflow|ui-).+",
+        names=r"(.+-)?ml-pipeline|ds-pipeline-(?!metadata|visualization|persist|scheduled|workflow|ui-).+|kfp-api",
         images=r"(kfp|(odh-ml|ds)-pipelines)-api-server.*",
-        services=r"ml-pipeline",
+        services=r"ml-pipeline|kfp-api",
         port=8887,
-        # The driver and the launcher call it only for the cache. The agent quotes its answer's code.
-        errors=r":888[78]\b|(executionCache|cache entry).*rpc error|\(code: Internal",
+        # The driver and the launcher call it for the cache, and without a metadata store for their tasks and artifacts.
+        # The agent quotes its answer's code.
+        errors=r":888[78]\b|\(code: Internal|(executionCache|cache entry|Failed to execute driver"
+        r"|failed to [\w -]*\b(tasks?|run|artifacts in bulk)\b[^:]*(?<!containerd task):).*rpc error",
     ),
     "scheduler": Part(
         "the scheduler",
@@ -162,7 +165,7 @@ PARTS: dict[Component, Part] = {
         states=(runs.NOT_STARTED, runs.NOT_ADVANCED, runs.POSTPONED, runs.POD_NOT_CREATED, "DeadlineExceeded"),
         times=("controller_wait",),
         role="workflow-controller",
-        names=r"(argo.*-)?workflow-controller|ds-pipeline-workflow-controller-.+",
+        names=r"(argo.*-)?workflow-controller|ds-pipeline-workflow-controller-.+|argo-controller",
         images=r"(.*argo-?)?workflow-?controller.*",
     ),
     "persistence-agent": Part(
@@ -173,7 +176,7 @@ PARTS: dict[Component, Part] = {
         states=(runs.NOT_REPORTED,),
         times=("reporting",),
         role="persistence-agent",
-        names=r"(.+-)?ml-pipeline-persistenceagent|ds-pipeline-persistenceagent-.+",
+        names=r"(.+-)?ml-pipeline-persistenceagent|ds-pipeline-persistenceagent-.+|kfp-persistence",
         images=r"(kfp-|(odh-ml|ds)-pipelines-)?persistence-?agent.*",
     ),
     "scheduled-workflow-controller": Part(
@@ -183,7 +186,7 @@ PARTS: dict[Component, Part] = {
         "If its log is silent, restart it.",
         calls=("api-server", "control-plane", "dns"),
         role="schedule-controller",
-        names=r"(.+-)?ml-pipeline-scheduledworkflow|ds-pipeline-scheduledworkflow-.+",
+        names=r"(.+-)?ml-pipeline-scheduledworkflow|ds-pipeline-scheduledworkflow-.+|kfp-schedwf",
         images=r"(kfp-|(odh-ml|ds)-pipelines-)?scheduled-?workflow.*",
     ),
     "step": Part(
@@ -219,6 +222,11 @@ def behind(*components: Component) -> list[Component]:
         if name in found:
             found.update(PARTS[name].calls)
     return [name for name in PARTS if name in found]
+
+
+def doing_job_of(component: Component, installation: Installation) -> Component:
+    """Where KFP has no metadata store, the API server has its calls, and so the drivers' time."""
+    return "api-server" if component == "metadata-store" and installation.metadata_store is False else component
 
 
 def title(component: Component) -> str:

@@ -204,6 +204,9 @@ def _workload(workload: Workload) -> Section:
         for name, amounts in (("requests", workload.requests), ("limits", workload.limits))
     ]
     rows = [("image", workload.image), ("replicas", _replicas(workload)), ("resources", "; ".join(resources))]
+    if owner := workload.owner:
+        hidden = f": its settings are inside the charm, and `juju config {owner.name}` lists those that it offers"
+        rows.append(("managed by", f"{owner.kind} {owner.name}{hidden * (owner.kind == 'Juju')}"))
     settings = [(setting.flag or name, setting_text(setting)) for name, setting in workload.settings.items()]
     return Section(
         ROLE_NAMES[workload.role], f"{workload.kind.lower()}/{workload.name} in {workload.namespace}", rows, settings

@@ -48,7 +48,7 @@ def kubectl_command(context: str | None, namespace: str, *words: str) -> str:
 class Owner(Struct, frozen=True):
     """What manages an object, and so has to be told of a change to it."""
 
-    # "Helm", "Argo CD", "Flux", or the kind of an operator's resource, such as Profile.
+    # "Helm", "Argo CD", "Flux", "Juju", or the kind of an operator's resource, such as Profile.
     kind: str
     name: str
 
@@ -198,6 +198,8 @@ class Installation(Struct, kw_only=True):
     quotas_unread: list[str] = []
     # The owners of the workloads and quotas, as far as they could be read.
     owners: list[OwningResource] = []
+    # Without one, the runs' pods store their tasks and artifacts through the API server.
+    metadata_store: bool | None = None
 
     def workload(self, role: Role) -> Workload | None:
         return next((each for each in self.workloads or () if each.role == role), None)
