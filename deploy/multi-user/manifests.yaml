@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/instance: multi-user
     app.kubernetes.io/component: settings
   annotations:
-    kfp-load/read-roles: default/kfp-load-multi-user-read-runs.default,kubeflow/kfp-load-multi-user-read-kfp.default,/kfp-load-multi-user-read-nodes.default,/kfp-load-multi-user-read-webhooks.default,/kfp-load-multi-user-read-api.default
+    kfp-load/read-roles: default/kfp-load-multi-user-read-runs.default,kubeflow/kfp-load-multi-user-read-kfp.default,/kfp-load-multi-user-read-nodes.default,default/kfp-load-multi-user-read-events.default,/kfp-load-multi-user-read-webhooks.default,/kfp-load-multi-user-read-api.default
 data:
   VERSION: "0.2.0"
   INSTANCE: multi-user
@@ -19,6 +19,7 @@ data:
   WORKERS: "2"
   START_TIMEOUT: "300"
   OPTIONS: "--namespace default"
+  COMPONENT_NAMESPACES: kubeflow
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -187,7 +188,6 @@ rules:
   - apps
   resources:
   - deployments
-  - statefulsets
   - replicasets
   verbs:
   - list
@@ -195,8 +195,6 @@ rules:
   - ""
   resources:
   - pods
-  - services
-  - resourcequotas
   - events
   verbs:
   - list
@@ -204,18 +202,6 @@ rules:
   - ""
   resources:
   - pods/log
-  verbs:
-  - get
-- apiGroups:
-  - discovery.k8s.io
-  resources:
-  - endpointslices
-  verbs:
-  - list
-- apiGroups:
-  - ""
-  resources:
-  - configmaps
   verbs:
   - get
 - apiGroups:
@@ -228,6 +214,31 @@ rules:
   - metrics.k8s.io
   resources:
   - pods
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - services
+  - resourcequotas
+  verbs:
+  - list
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
   verbs:
   - list
 - apiGroups:
@@ -292,6 +303,43 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: kfp-load-multi-user-read-nodes.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-multi-user
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-multi-user-read-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: multi-user
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the nodes' events
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-multi-user-read-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: multi-user
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-multi-user-read-events.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-multi-user
@@ -507,6 +555,8 @@ spec:
           mountPath: /tmp
         - name: files
           mountPath: /etc/kfp-load/files
+        - name: service-ca
+          mountPath: /etc/kfp-load/service-ca
         - name: pod
           mountPath: /etc/kfp-load/pod
         - name: kfp-token
@@ -521,6 +571,10 @@ spec:
           sources:
           - configMap:
               name: kfp-load-multi-user-files
+      - name: service-ca
+        configMap:
+          name: openshift-service-ca.crt
+          optional: true
       - name: pod
         downwardAPI:
           items:
@@ -616,6 +670,8 @@ spec:
           mountPath: /tmp
         - name: files
           mountPath: /etc/kfp-load/files
+        - name: service-ca
+          mountPath: /etc/kfp-load/service-ca
         - name: kfp-token
           mountPath: /var/run/secrets/kubeflow/pipelines
       volumes:
@@ -628,6 +684,10 @@ spec:
           sources:
           - configMap:
               name: kfp-load-multi-user-files
+      - name: service-ca
+        configMap:
+          name: openshift-service-ca.crt
+          optional: true
       - name: kfp-token
         projected:
           sources:

@@ -28,6 +28,10 @@ replacements:
     targets:
       - select: {kind: CronJob, name: kfp-load-nightly-worker}
         fieldPaths: [spec.jobTemplate.spec.completions, spec.jobTemplate.spec.parallelism]
+  - source: {kind: ServiceAccount, fieldPath: metadata.namespace}
+    targets:
+      - select: {kind: RoleBinding}
+        fieldPaths: [subjects.0.namespace]
 
 patches:
   # The master and the workers must start together.

@@ -9,7 +9,7 @@ metadata:
     app.kubernetes.io/instance: nightly
     app.kubernetes.io/component: settings
   annotations:
-    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default,/kfp-load-nightly-read-webhooks.default,/kfp-load-nightly-read-api.default
+    kfp-load/read-roles: kubeflow/kfp-load-nightly-read-runs.default,kubeflow/kfp-load-nightly-read-kfp.default,/kfp-load-nightly-read-nodes.default,default/kfp-load-nightly-read-events.default,/kfp-load-nightly-read-webhooks.default,/kfp-load-nightly-read-api.default
 data:
   VERSION: "0.2.0"
   INSTANCE: nightly
@@ -19,6 +19,7 @@ data:
   WORKERS: "2"
   START_TIMEOUT: "300"
   OPTIONS: ""
+  COMPONENT_NAMESPACES: kubeflow
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -145,7 +146,6 @@ rules:
   - apps
   resources:
   - deployments
-  - statefulsets
   - replicasets
   verbs:
   - list
@@ -153,8 +153,6 @@ rules:
   - ""
   resources:
   - pods
-  - services
-  - resourcequotas
   - events
   verbs:
   - list
@@ -165,9 +163,15 @@ rules:
   verbs:
   - get
 - apiGroups:
-  - discovery.k8s.io
+  - ""
   resources:
-  - endpointslices
+  - pods/proxy
+  verbs:
+  - get
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
   verbs:
   - list
 - apiGroups:
@@ -180,15 +184,22 @@ rules:
   - pipeline-install-config
   - workflow-controller-configmap
 - apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - list
+- apiGroups:
   - ""
   resources:
-  - pods/proxy
+  - services
+  - resourcequotas
   verbs:
-  - get
+  - list
 - apiGroups:
-  - metrics.k8s.io
+  - discovery.k8s.io
   resources:
-  - pods
+  - endpointslices
   verbs:
   - list
 - apiGroups:
@@ -253,6 +264,43 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: kfp-load-nightly-read-nodes.default
+subjects:
+- kind: ServiceAccount
+  name: kfp-load-nightly
+  namespace: default
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kfp-load-nightly-read-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+  annotations:
+    kubernetes.io/description: Lets kfp-load read the nodes' events
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kfp-load-nightly-read-events.default
+  namespace: default
+  labels:
+    app.kubernetes.io/name: kfp-load
+    app.kubernetes.io/instance: nightly
+    app.kubernetes.io/component: observer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: kfp-load-nightly-read-events.default
 subjects:
 - kind: ServiceAccount
   name: kfp-load-nightly
@@ -477,6 +525,8 @@ spec:
               mountPath: /tmp
             - name: files
               mountPath: /etc/kfp-load/files
+            - name: service-ca
+              mountPath: /etc/kfp-load/service-ca
             - name: pod
               mountPath: /etc/kfp-load/pod
           volumes:
@@ -489,6 +539,10 @@ spec:
               sources:
               - configMap:
                   name: kfp-load-nightly-files
+          - name: service-ca
+            configMap:
+              name: openshift-service-ca.crt
+              optional: true
           - name: pod
             downwardAPI:
               items:
@@ -586,6 +640,8 @@ spec:
               mountPath: /tmp
             - name: files
               mountPath: /etc/kfp-load/files
+            - name: service-ca
+              mountPath: /etc/kfp-load/service-ca
           volumes:
           - name: work
             emptyDir: {}
@@ -596,3 +652,7 @@ spec:
               sources:
               - configMap:
                   name: kfp-load-nightly-files
+          - name: service-ca
+            configMap:
+              name: openshift-service-ca.crt
+              optional: true

@@ -28,6 +28,10 @@ replacements:
     targets:
       - select: {kind: Job, name: kfp-load-standalone-worker}
         fieldPaths: [spec.completions, spec.parallelism]
+  - source: {kind: ServiceAccount, fieldPath: metadata.namespace}
+    targets:
+      - select: {kind: RoleBinding}
+        fieldPaths: [subjects.0.namespace]
 
 transformers:
   # `namespace` above moves every role, but the nodes' events are in `default`.

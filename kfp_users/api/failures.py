@@ -63,7 +63,7 @@ class CallFailed(Exception):
 
     @property
     def over_grpc_limit(self) -> bool:
-        """KFP's 429 for a message that is too large, which may be its reply. Only its words tell it from a rate limit."""
+        """KFP's 429 for a message that is too large, which may be its reply. A rate limit has other words."""
         return self.status == 429 and "larger than max" in self.message
 
     @property

@@ -9,6 +9,7 @@ from kfp_users.api.host import parse_host
 from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.installation.discovery import namespace_in
+from kfp_users.installation.operators import OPERATORS
 from kfp_users.installation.reader import Reader
 from kfp_users.installation.roles import role_of_name
 from kfp_users.installation.snapshot import Snapshot
@@ -29,6 +30,8 @@ class Places(Struct, frozen=True, kw_only=True):
     runs: list[str]
     # For each namespace that has a component, the ConfigMaps of those. None if their names aren't known.
     config_maps: dict[str, list[str] | None]
+    # The operators' resources in KFP's namespace that a fix is made from, each as its type and its name.
+    owners: list[tuple[str, str]] = []
 
 
 def look(kube: Kube, config: DeploymentConfig, scenario: Scenario) -> Snapshot | None:
@@ -52,7 +55,8 @@ def places(config: DeploymentConfig, scenario: Scenario, found: Snapshot | None)
     # Reading CoreDNS would take rights in kube-system.
     for each in (each for each in found.components or () if each.role not in ("other", "ui", "dns")):
         names.setdefault(each.workload.metadata.namespace, set()).update(config_maps_of(each))
-    return Places(kfp=kfp, runs=runs, config_maps={namespace: sorted(own) for namespace, own in names.items()})
+    owners = [(OPERATORS[each.kind].resource, each.name) for each in found.owners if OPERATORS[each.kind].namespaced]
+    return Places(kfp=kfp, runs=runs, config_maps={place: sorted(own) for place, own in names.items()}, owners=owners)
 
 
 def why_kept_out(kube: Kube, config: DeploymentConfig, found: Snapshot) -> str:

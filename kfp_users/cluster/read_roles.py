@@ -76,6 +76,9 @@ def _components_role(namespace: str, places: Places) -> ReadRole:
         rule("discovery.k8s.io", ["endpointslices"], ["list"]),
         _POLICIES,
     ]
+    for resource, name in places.owners:
+        plural, _, group = resource.partition(".")
+        rules.append(rule(group, [plural], ["get"]) | {"resourceNames": [name]})
     return ReadRole("kfp", namespace, f"{purpose} KFP's components", rules)
 
 

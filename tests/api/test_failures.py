@@ -168,6 +168,15 @@ def test_a_500_that_refuses_the_caller_is_not_the_servers_fault(message, error_c
     assert (failed.error_class, failed.wants_login, failed.transient) == (error_class, refused, not refused)
 
 
+@pytest.mark.parametrize(
+    ("message", "too_large"),
+    [("grpc: received message larger than max (5000000 vs. 4194304)", True), ("Too Many Requests", False)],
+)
+def test_a_create_whose_reply_was_too_large_may_have_applied_and_is_not_worth_repeating(message, too_large):
+    failed = failure_of(429, "", json.dumps({"code": 8, "message": message}).encode())
+    assert (failed.may_have_applied, failed.transient) == (too_large, not too_large)
+
+
 def test_endless_headers_are_refused(serve):
     mock = serve(then_close(b"HTTP/1.1 200 OK\r\n" + b"X-Pad: 0123456789\r\n" * 50_000))
     assert "headers are over" in failure(client(mock.url).list_runs).message

@@ -8,6 +8,7 @@ from tests.cluster.support import HOST, invoke, rights
 from tests.installation.mock import MockKube, deployment, env, from_map, thing
 from tests.observe.fakes import write_kubeconfig
 
+APPLICATION = "DataSciencePipelinesApplication"
 OPENSHIFT_HOST = "https://ds-pipeline-a.project.svc:8888"
 
 
@@ -25,8 +26,11 @@ def openshift_ai(project):
     rules = [{"ports": [{"port": 8443}]}, {"ports": [{"port": 8888}], "from": [ours, workbenches]}]
     policy = {"podSelector": {"matchLabels": {"app": "ds-pipeline-a"}}, "policyTypes": ["Ingress"], "ingress": rules}
     controller = "ds-pipeline-workflow-controller-a"
+    server, owner = deployment("ds-pipeline-a", namespace=project), thing(APPLICATION, "a", project)
+    server["metadata"]["ownerReferences"] = [{"kind": APPLICATION, "name": "a", "controller": True}]
     return [
-        deployment("ds-pipeline-a", namespace=project),
+        server,
+        owner,
         deployment(controller, namespace=project, args=["--configmap", controller, "--namespaced"]),
         thing("Service", "ds-pipeline-a", project, spec={"selector": {"app": "ds-pipeline-a"}}),
         thing("NetworkPolicy", "ds-pipelines-a", project, spec=policy),
@@ -88,6 +92,8 @@ def test_on_openshift_ai_only_the_hosts_project_is_read(render):
     objects, _ = render(kube, host=OPENSHIFT_HOST, namespace="project")
     assert config_maps(objects) == {"project": ["ds-pipeline-workflow-controller-a"]}
     assert {where for where, _, _ in rights(objects)} == {"", "default", "project"}
+    rules = [rule for role in objects for rule in role.get("rules", ())]
+    assert [rule["resourceNames"] for rule in rules if rule["resources"] == [f"{APPLICATION.lower()}s"]] == [["a"]]
 
 
 def test_the_label_that_a_network_policy_asks_for_is_named_and_ends_the_warning(render):

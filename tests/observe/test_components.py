@@ -51,6 +51,8 @@ class MockKube:
     def get_text(self, path, **query):
         self.asked.append(path)
         reply = self.replies.get(path, 404)
+        if isinstance(reply, KubeError):
+            raise reply
         if isinstance(reply, int):
             reason = 'User "ann" cannot get that' if reply == 403 else f"status {reply}"
             raise KubeError(reason, reply, reason)
@@ -250,6 +252,12 @@ def test_what_is_refused_is_asked_for_once_and_comes_with_the_command_that_grant
         ("Role", "", "pods/proxy"),
     ]
     assert "--user=ann" in missing["controller"].commands[-1]
+
+
+def test_istios_refusal_of_the_controllers_metrics_gets_no_role_as_its_fix():
+    test = Observed({ARGO_PATH: KubeError("Forbidden", 403, "Forbidden")})
+    test.sample(5)
+    assert not test.seen.missing_access["controller"].commands
 
 
 def test_a_pod_is_told_the_option_that_allows_reading_the_kubelets():

@@ -7,8 +7,7 @@ from urllib.parse import quote
 
 from kfp_users.installation.discovery import likely_namespaces
 from kfp_users.installation.grants import grant, missing_rights
-from kfp_users.installation.source import EVERYWHERE
-from kfp_users.installation.source import Source
+from kfp_users.installation.source import EVERYWHERE, Source
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL, Event, Pod
 from kfp_users.kube.watch import Sink, Watch

@@ -10,9 +10,9 @@ import gevent
 from kfp_users.installation.objects import Pod
 from kfp_users.installation.roles import main_container
 from kfp_users.installation.snapshot import Component
+from kfp_users.kube.client import log_path
 from kfp_users.kube.pod_status import ContainerStatus, StateDetail
 from kfp_users.observe.base import at_once
-from kfp_users.kube.client import log_path
 from kfp_users.observe.signs.access import Access, Right
 from kfp_users.observe.signs.lines import Line, last_words, stamped, troubles
 from kfp_users.observe.signs.messages import BEFORE_S, Tally

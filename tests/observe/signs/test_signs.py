@@ -374,8 +374,10 @@ def test_a_test_reads_signs_to_its_end_and_only_from_the_servers_cluster(kube, m
 @pytest.mark.parametrize(
     ("started", "expected"), [(5, Handled(calls=30, failed=2, seconds=1.5, unfinished=1)), (9, None)]
 )
-def test_the_api_servers_own_count_is_of_one_process_during_the_test(kube, started, expected):
-    path = f"/api/v1/namespaces/kubeflow/pods/{POD}:8888/proxy/metrics"
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_api_servers_own_count_is_of_one_process_during_the_test(kube, scheme, started, expected):
+    path = f"/api/v1/namespaces/kubeflow/pods/{scheme}:{POD}:8888/proxy/metrics"
+    kube.pages[path.replace("https:", "http:")] = 400
     kube.pages[path] = "process_start_time_seconds 5"
     assert kube.read(0, "handling").handled is None
     counts = {"handling_seconds_count": 30, "handling_seconds_sum": 1.5, "started_total": 31}
