@@ -11,13 +11,13 @@ _AT_ONCE = 1000
 def made_by(schema: Schema, run_ids: Collection[str]) -> dict[str, str | None]:
     """The folder of the run's files, by artifact. Without those that are older than the run, which only used them."""
     rows = schema.connection.rows(
-        f"SELECT a.UUID AS id, a.URI AS uri, r.UUID AS run FROM {schema.name('run_details')} r "
+        f"SELECT a.UUID AS id, a.URI AS uri FROM {schema.name('run_details')} r "
         f"STRAIGHT_JOIN {schema.name('artifact_tasks')} l ON l.RunUUID = r.UUID "
         f"STRAIGHT_JOIN {schema.name('artifacts')} a ON a.UUID = l.ArtifactID "
         "WHERE r.UUID IN %s AND a.CreatedAtInSec >= r.CreatedAtInSec",
         [listed(run_ids)],
     )
-    return {row["id"]: folder_of(row["uri"] or "", [row["run"]]) for row in rows}
+    return {row["id"]: folder_of(row["uri"] or "", run_ids) for row in rows}
 
 
 def unlinked_since(schema: Schema, time: float) -> dict[str, str]:

@@ -7,7 +7,6 @@ import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
 
@@ -29,6 +28,10 @@ Row = dict[str, Any]
 Values = Sequence[Any] | Mapping[str, Any] | None
 
 _FORM = "Write it as mysql://USER:PASSWORD@HOST:PORT, with %40 for @, %2F for /, %3F for ? and %23 for # in a password."
+_WAY_FROM_A_POD = (
+    "that NetworkPolicies and any mesh admit this pod: Kubeflow's and OpenShift AI's don't, "
+    "but they admit a port-forward from outside"
+)
 _OPTIONS = ("metadata-schema", "ssl-mode", "ssl-ca", "ssl-cert", "ssl-key")
 _SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 # MySQL's error numbers. 0 is PyMySQL's for a connection that it has closed.
@@ -36,6 +39,8 @@ _DENIED = (1044, 1142, 1143, 1227, 1370)
 _LOST = (0, 1053, 1927, 2006, 2013, 4031)
 # "Do you speak TLS?", which PostgreSQL answers with one letter.
 _POSTGRESQL_SSL_REQUEST = bytes.fromhex("0000000804d2162f")
+# By address, so that each is asked once, and PostgreSQL is waited for once.
+_is_postgresql: dict[str, bool] = {}
 
 
 class DatabaseError(ServerError):
@@ -129,22 +134,22 @@ class Connection:
     def __init__(self, address: Address, *, seconds: int = 10, read_only: bool = True) -> None:
         self.address = address
         self._seconds = seconds
-        if address.postgresql:
+        if address.postgresql or _is_postgresql.get(str(address)):
             raise _postgresql_error()
         try:
             self._mysql = self._connect()
         except DatabaseError as error:
-            if error.lost and _is_postgresql(address.host, address.port):
+            if error.lost and str(address) not in _is_postgresql:
+                _is_postgresql[str(address)] = _answers_as_postgresql(address)
+            if _is_postgresql.get(str(address)):
                 raise _postgresql_error() from None
             raise
         try:
             # The greeting may be a proxy's, with another version.
             self.version: str = self.column("SELECT @@version")[0]
             self.dialect = dialect_of(self.version)
-            variables = (
-                f"{self.dialect.session}, lock_wait_timeout = {{seconds}}, innodb_lock_wait_timeout = {{seconds}}"
-            )
-            self.execute(f"SET SESSION {variables.format(seconds=seconds)}")
+            waits = f"lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}"
+            self.execute(f"SET SESSION {self.dialect.session.format(seconds=seconds)}, {waits}")
             self.execute(f"SET SESSION TRANSACTION READ {'ONLY' if read_only else 'WRITE'}")
         except DatabaseError:
             self.close()
@@ -217,10 +222,9 @@ class Connection:
             raise DatabaseError(_explain(self.address, code, one_line(said), self._seconds), code) from None
 
 
-@cache
-def _is_postgresql(host: str, port: int) -> bool:
+def _answers_as_postgresql(address: Address) -> bool:
     """It waits for the client to speak first, as MySQL's client waits for the server."""
-    with suppress(OSError), socket.create_connection((host, port), timeout=2) as server:
+    with suppress(OSError), socket.create_connection((address.host, address.port), timeout=2) as server:
         server.sendall(_POSTGRESQL_SSL_REQUEST)
         return server.recv(2) in (b"S", b"N")
     return False
@@ -270,13 +274,12 @@ def _explain(address: Address, code: int | None, said: str, seconds: int) -> str
         return f"TLS with the database at {address} failed: {said}. Check ssl-mode and ssl-ca in {VARIABLE}."
     if code == 2003:
         reason = re.sub(r"^Can't connect to MySQL server on '.*?' \((.*)\)$", r"\1", said)
-        return f"{where} can't be reached: {reason}. Check the host and port in {VARIABLE}, and any port-forward."
+        way = _WAY_FROM_A_POD if "KUBERNETES_SERVICE_HOST" in os.environ else "any port-forward"
+        return f"{where} can't be reached: {reason}. Check the host and port in {VARIABLE}, and {way}."
     if code in (1205, 1969, 3024):
         return f"{where} did not finish a statement within {duration(seconds)}: {said}. Try when it is less busy."
     if code in _LOST and "timed out" in said:
-        return (
-            f"{where} did not answer in time. Check that it is MySQL or MariaDB and is running, and any port-forward."
-        )
+        return f"{where} did not answer in time. Check that it is a running MySQL or MariaDB, and any port-forward."
     if code in _LOST:
         return f"The connection to the database at {address} was lost. Check that it is running, and any port-forward."
     if code in (1290, 1836):

@@ -52,12 +52,10 @@ class Original:
         if lacks_contexts(schema, [run_id]):
             raise DatabaseError(f"The metadata schema that was found lacks the run {run_id}. {NAME_THE_METADATA}")
         self._task_levels = _task_levels(schema, run_id)
-        links = (
-            f"SELECT DISTINCT ArtifactID FROM {schema.name('artifact_tasks')} WHERE RunUUID = %s"
-            if schema.has_artifacts
-            else ""
-        )
-        self._artifacts = connection.column(links, [run_id]) if links else []
+        self._artifacts = []
+        if schema.has_artifacts:
+            links = f"SELECT DISTINCT ArtifactID FROM {schema.name('artifact_tasks')} WHERE RunUUID = %s"
+            self._artifacts = connection.column(links, [run_id])
         contexts = run_contexts(schema, [run_id])
         self._ids: MetadataIds | None = ids_of(schema, contexts) if contexts else None
         self._counted_rows = {
@@ -82,7 +80,7 @@ class Original:
 
         def rehashed(column: str) -> str:
             """KFP finds a row to use again by such a key. No real run's equals the copy's."""
-            return f"IF(t.{column} <> '', SHA2(CONCAT(c.head, t.{column}), 256), t.{column})"
+            return f"SHA2(CONCAT(c.head, NULLIF(t.{column}, '')), 256)"
 
         values = {"from": self._experiment_id, "to": experiment_id, "name": name}
         special = {

@@ -16,12 +16,15 @@ class Dialect(NamedTuple):
     name: str
     # Session variables, given the `seconds` that a statement may take.
     session: str
+    # The status variable that counts refused connections, and those that count what else it includes.
+    refusals: tuple[str, ...]
     # The count since the server started, as Value.
     deadlocks: Query
     # The connections that are `waiting` and `blocking`, and a `text` without values that the latter has sent.
     row_lock_waits: Query
 
 
+_MAX_CONNECTIONS = ("Connection_errors_max_connections",)
 _INNODB_METRIC = Query(
     PROCESS, "SELECT count AS Value FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'"
 )
@@ -47,13 +50,16 @@ MYSQL = Dialect(
     "MySQL",
     # Or the tables' sizes are up to a day old.
     "max_execution_time = {seconds}000, information_schema_stats_expiry = 0",
+    _MAX_CONNECTIONS,
     _INNODB_METRIC,
     _DATA_LOCK_WAITS,
 )
-MYSQL_5 = Dialect("MySQL", "max_execution_time = {seconds}000", _INNODB_METRIC, _INNODB_LOCK_WAITS)
+MYSQL_5 = Dialect("MySQL", "max_execution_time = {seconds}000", _MAX_CONNECTIONS, _INNODB_METRIC, _INNODB_LOCK_WAITS)
 MARIADB = Dialect(
     "MariaDB",
     "max_statement_time = {seconds}",
+    # It refuses most of them after the login, where Connection_errors_max_connections doesn't count.
+    ("Aborted_connects", "Aborted_connects_preauth", "Access_denied_errors"),
     Query(None, "SHOW GLOBAL STATUS LIKE 'Innodb_deadlocks'"),
     _INNODB_LOCK_WAITS,
 )

@@ -12,10 +12,7 @@ from kfp_users.results.database import Database, PlanStep, Table
 _PICOSECONDS = 1e12
 _LONGEST_STATEMENT = 16_384
 _TABLE_LOCK = re.compile(r"Waiting for .*(metadata|global read|commit|backup) lock")
-_STATUS = (
-    *("Threads_connected", "Connection_errors_max_connections", "Innodb_data_read"),
-    *("Innodb_row_lock_time", "Innodb_row_lock_current_waits"),
-)
+_STATUS = ("Threads_connected", "Innodb_data_read", "Innodb_row_lock_time", "Innodb_row_lock_current_waits")
 
 
 class Totals(NamedTuple):
@@ -145,7 +142,8 @@ class Reader:
         return total // len(run_ids) or None
 
     def status(self) -> dict[str, int]:
-        rows = self.connection.rows("SHOW GLOBAL STATUS WHERE variable_name IN %s", [_STATUS])
+        names = (*_STATUS, *self.connection.dialect.refusals)
+        rows = self.connection.rows("SHOW GLOBAL STATUS WHERE variable_name IN %s", [names])
         return {row["Variable_name"]: int(row["Value"]) for row in rows}
 
     def deadlocks(self) -> int | None:
@@ -169,7 +167,7 @@ class Reader:
         return {(row["s"], row["d"]): Totals(row["text"], row["n"], row["time"] / _PICOSECONDS) for row in rows or ()}
 
     def running(self) -> dict[int, Running]:
-        """By connection, the oldest first. Only this list has prepared statements, and the whole of long ones."""
+        """By connection. Only this list has prepared statements, and the whole of long ones."""
         rows = self.connection.rows(
             "SELECT id AS id, db AS s, LEFT(info, %s) AS text, state AS state FROM information_schema.processlist "
             "WHERE db IN %s AND info IS NOT NULL AND id <> CONNECTION_ID() ORDER BY time DESC LIMIT 200",

@@ -56,6 +56,28 @@ def test_a_closed_port_is_named():
         Connection(parse_url(f"mysql://u:hunter2@127.0.0.1:{port}"))
 
 
+@pytest.mark.parametrize("scheme", ["postgres", "postgresql", "postgresql+psycopg"])
+def test_a_postgresql_url_fails_only_what_needs_the_database(scheme):
+    address = address_from({"KFP_DB_URL": f"{scheme}://u:hunter2@db/kfp?sslmode=require"})
+    with pytest.raises(DatabaseError, match="PostgreSQL") as refused:
+        Connection(address)
+    assert "hunter2" not in f"{refused.value} {address!r}"
+
+
+@pytest.mark.parametrize(("answer", "message"), [(b"N", "PostgreSQL"), (b"HTTP/1.1 400", "was lost")])
+def test_a_postgresql_server_is_told_from_others_that_send_no_greeting(answer, message):
+    def serve():
+        listener.accept()[0].close()
+        with listener.accept()[0] as client:
+            client.recv(8)
+            client.sendall(answer)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        with pytest.raises(DatabaseError, match=message):
+            Connection(parse_url(f"mysql://u@127.0.0.1:{listener.getsockname()[1]}"))
+
+
 def test_any_name_can_be_quoted(mysql):
     name = "a`b.c; -- %s"
     with mysql.connect() as connection:
@@ -73,7 +95,7 @@ def test_a_wrong_password_is_named_and_not_repeated(mysql):
 
 def test_a_missing_right_is_named(mysql):
     reader = mysql.connect(mysql.account("reader", "SELECT ON mlpipeline.*"))
-    with reader, pytest.raises(DatabaseError, match=r"DELETE command denied .* 'run_details'\. Grant it") as refused:
+    with reader, pytest.raises(DatabaseError, match=r"DELETE command denied .*run_details.\. Grant it") as refused:
         reader.execute("DELETE FROM mlpipeline.run_details")
     assert refused.value.denied
 
@@ -97,6 +119,13 @@ def test_a_failed_transaction_leaves_nothing(mysql):
         with pytest.raises(DatabaseError, match="Duplicate"), connection.transaction():
             for _ in range(2):
                 connection.execute("INSERT INTO mlpipeline.run_details (UUID) VALUES (%s)", ["a"])
+        assert connection.rows(RUNS) == []
+
+
+def test_the_server_ends_a_statement_that_takes_too_long(mysql):
+    with mysql.connect(seconds=1) as connection:
+        with pytest.raises(DatabaseError, match="did not finish a statement within 1 s"):
+            connection.rows("SELECT 1 FROM information_schema.collations WHERE SLEEP(id) = 1")
         assert connection.rows(RUNS) == []
 
 

@@ -117,6 +117,60 @@ def test_an_unknown_schema_and_another_servers_database_are_refused(mysql, site,
         history(mysql, site[1])
 
 
+def copy_and_remove(mysql, site, url=None, contexts="metadb.Context"):
+    before, stored = checksums(mysql), count(mysql, contexts)
+    list(history(mysql, site[1], url).grow(site[0], 5))
+    assert count(mysql, contexts) == stored + 5
+    assert (sum(history(mysql, site[1], url).remove()), checksums(mysql)) == (5, before)
+
+
+@pytest.mark.parametrize("schema", ["mlpipeline", "mlmd"])
+def test_the_metadata_is_found_where_it_is_by_an_account_with_only_those_schemas(mysql, site, schema):
+    mysql.move_metadata(schema)
+    url = mysql.account("kfp", "ALL ON mlpipeline.*", f"ALL ON {schema}.*")
+    copy_and_remove(mysql, site, url, f"{schema}.Context")
+    assert DatabaseCleanup(parse_url(url), may_write=False).clean_metadata(site[0], only_deleted=False) == 42
+
+
+def test_another_installations_metadata_is_not_taken_for_this_ones(mysql, site):
+    mysql.sql("UPDATE mlpipeline.run_details SET State = 'SUCCEEDED', PipelineSpecManifest = '{}'")
+    mysql.sql("UPDATE metadb.Context SET name = id")
+    with pytest.raises(DatabaseError, match="lacks the run"):
+        list(history(mysql, site[1]).grow(site[0], 1))
+    assert DatabaseCleanup(parse_url(mysql.url), may_write=True).clean_metadata(site[0], only_deleted=False) is None
+    assert len(list(history(mysql, site[1], f"{mysql.url}?metadata-schema=none").grow(site[0], 1))) == 1
+    mysql.move_metadata("theirs")
+    mysql.sql("CREATE TABLE theirs.run_details (UUID int)")
+    with pytest.raises(DatabaseError, match="no schema metadb"):
+        history(mysql, site[1])
+
+
+@pytest.mark.servers("mysql")
+def test_an_invisible_key_is_left_to_the_server(mysql, site):
+    """As on Azure."""
+    mysql.sql("ALTER TABLE metadb.EventPath ADD my_row_id bigint unsigned AUTO_INCREMENT INVISIBLE PRIMARY KEY FIRST")
+    copy_and_remove(mysql, site)
+
+
+def test_copies_stay_inside_kfps_retention_and_their_archiving_is_noticed(mysql, site):
+    mysql.sql("CREATE INDEX idx_run_gc_lifecycle ON mlpipeline.run_details (StorageState(20), FinishedAtInSec)")
+    mysql.sql("UPDATE mlpipeline.run_details SET StorageState = 'ARCHIVED' WHERE DisplayName = 'their run'")
+    copies = history(mysql, site[1])
+    *_, (_, last, _) = copies.grow(site[0], 11)
+    runs = mysql.sql("SELECT FinishedAtInSec AS t FROM mlpipeline.run_details WHERE ExperimentUUID = %s", [site[1]])
+    assert all(0 < time.time() - run["t"] < 2 * 3600 for run in runs) and not copies.has_expired()
+    mysql.sql("UPDATE mlpipeline.run_details SET StorageState = 'ARCHIVED' WHERE UUID = %s", [last])
+    assert copies.has_expired()
+
+
+def test_the_metadata_of_copies_that_kfp_has_deleted_goes_too(mysql, site):
+    before = checksums(mysql)
+    list(history(mysql, site[1]).grow(site[0], 9))
+    mysql.sql("DELETE FROM mlpipeline.run_details WHERE ExperimentUUID = %s", [site[1]])
+    mysql.sql("DELETE FROM mlpipeline.resource_references WHERE ReferenceUUID = %s", [site[1]])
+    assert (sum(history(mysql, site[1]).remove()), checksums(mysql)) == (0, before)
+
+
 def test_a_new_column_is_copied_as_it_is(mysql, site):
     mysql.sql("ALTER TABLE mlpipeline.run_details ADD `50% `` new` varchar(9) CHARACTER SET latin1 DEFAULT 'unset'")
     mysql.sql("UPDATE mlpipeline.run_details SET `50% `` new` = 'é'")

@@ -1,9 +1,11 @@
 """What the observer sees on MySQL and MariaDB, and what the rules make of it."""
 
 import re
+import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
 import msgspec
@@ -12,14 +14,16 @@ from msgspec import structs
 
 from kfp_users.api.objects import Named, Page
 from kfp_users.database.connection import DatabaseError, parse_url
+from kfp_users.database.history import History, open_for_writing
 from kfp_users.database.reading import Reader
 from kfp_users.diagnose.causes import causes_now
 from kfp_users.observe.database.access import lacks_rights, not_set, open_reader, rights
 from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
-from kfp_users.results.database import TimedList
-from kfp_users.results.installation import Inspection, Installation, Workload
-from tests.support.metadata import add_experiment
+from kfp_users.results.database import HIDDEN_HOLDER, TimedList
+from kfp_users.results.installation import Inspection, Installation, Setting, Workload
+from tests.support.metadata import add_experiment, add_run, checksums
+from tests.support.mysql import MariaDb
 from tests.support.product import wait_until
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
@@ -44,8 +48,8 @@ def reader(mysql):
 
 
 @contextmanager
-def executing(mysql, statement):
-    with mysql.connect(seconds=60) as connection:
+def executing(mysql, statement, url=None):
+    with mysql.connect(url, seconds=60) as connection:
         connection.execute("USE mlpipeline")
         thread = threading.Thread(target=connection.execute, args=[statement])
         thread.start()
@@ -53,9 +57,9 @@ def executing(mysql, statement):
         thread.join()
 
 
-def watch(mysql, reader, statement):
+def watch(mysql, reader, statement, url=None):
     period = Period(reader, 0)
-    with executing(mysql, statement) as thread:
+    with executing(mysql, statement, url) as thread:
         wait_until(lambda: period.sample() and not thread.is_alive())
     return reader.describe(), period.close()
 
@@ -124,8 +128,55 @@ def test_archiving_that_blocks_a_create_is_named(mysql, reader):
     assert b"hunter2" not in msgspec.json.encode(load)
 
 
+@pytest.mark.parametrize("sees_all", [True, False])
+def test_a_wait_for_a_row_is_seen_with_or_without_its_holder(mysql, reader, sees_all):
+    reader.missing |= set() if sees_all else set(rights())
+    period = Period(reader, 0)
+    with executing(mysql, "UPDATE run_details SET Name = SLEEP(2) WHERE UUID = '1'") as holder:
+        wait_until(lambda: any("SLEEP" in each.text for each in reader.running().values()))
+        with executing(mysql, "DELETE FROM run_details WHERE UUID = '1'"):
+            while holder.is_alive():
+                period.sample()
+                # InnoDB's list of transactions is renewed only after a tenth of a second in which nobody reads it.
+                time.sleep(0.15)
+    wait = period.close().lock_waits[0]
+    assert wait.waiting.startswith("DELETE" if sees_all else "one of several")
+    assert wait.blocking.startswith("UPDATE run_details" if sees_all else HIDDEN_HOLDER)
+
+
+def test_kfps_own_account_sees_its_statements_where_all_is_in_one_schema(mariadb):
+    """As on OpenShift AI."""
+    mariadb.move_metadata("mlpipeline")
+    url = mariadb.account("mlpipeline", "ALL ON mlpipeline.*")
+    reader = Reader(mariadb.connect(url))
+    database, load = watch(mariadb, reader, "SELECT SLEEP(1) FROM DUAL", url)
+    assert (load.statements[0].text, load.deadlocks, reader.missing) == ("SELECT SLEEP(?) FROM DUAL", 0, set())
+    assert load.between_statements_s is None and database.table("mlpipeline", "Context")
+
+
+def test_mariadb_with_the_performance_schema_and_names_in_lower_case(mariadbd):
+    with closing(MariaDb(mariadbd, "--performance-schema=ON", "--lower-case-table-names=1")) as server:
+        server.reset()
+        experiment_id = add_experiment(server, "history")
+        run_id, _ = add_run(server, experiment_id, "original")
+        before = checksums(server)
+        copies = History(open_for_writing(parse_url(f"{server.url}/MLPipeline")), experiment_id, "copy-")
+        list(copies.grow([run_id], 3))
+        assert len(server.sql("SELECT 1 FROM metadb.EventPath")) == 4
+        assert (sum(copies.remove()), checksums(server)) == (3, before)
+        reader = Reader(server.connect(server.account("kfp_load", *rights())))
+        database, load = watch(server, reader, "SELECT SLEEP(1) FROM run_details")
+    (slow,) = [each for each in load.statements if "SLEEP" in each.text]
+    assert (slow.calls, slow.plan[0].table, reader.missing) == (1, "run_details", set())
+    assert load.between_statements_s is None and database.table("metadb", "Context")
+
+
 def test_refused_connections_are_counted(mysql, reader):
     url, period, connections = mysql.account("server"), Period(reader, 0), []
+    # Neither is a refusal for want of connections.
+    socket.create_connection(("127.0.0.1", mysql.port)).close()
+    with pytest.raises(DatabaseError):
+        mysql.connect(url.replace("pass-", ""))
     mysql.sql("SET GLOBAL max_connections = 10")
     with pytest.raises(DatabaseError, match="no connection left"):
         connections += (mysql.connect(url) for _ in range(20))
@@ -172,6 +223,22 @@ def test_inspect_asks_for_each_list_once_while_it_watches_the_database(mysql, re
     inspection = Inspection(url="http://kfp", installation=Installation())
     inspect_database(inspection, kfp, parse_url(f"mysql://kfp_load:pass-word@127.0.0.1:{mysql.port}"))
     assert (asked, len(inspection.database.stages)) == ([newest.items[0].id, "all"], 1)
+
+
+@pytest.mark.parametrize(("image", "driver"), [("postgres:14", "mysql"), ("mysql:8.4", "pgx")])
+def test_no_account_is_offered_for_postgresql(image, driver):
+    server = Workload(role="api-server", namespace="n", name="api", settings={"DB_DRIVER_NAME": Setting(value=driver)})
+    missing = not_set(Installation(workloads=[server, Workload(role="database", namespace="n", name="d", image=image)]))
+    assert "PostgreSQL" in missing.why and not missing.commands
+
+
+def test_the_plain_sql_for_a_server_elsewhere_makes_an_account_that_lacks_nothing(mysql):
+    fix = not_set(None).fix
+    for statement in re.findall("(?:CREATE|GRANT) [^;]*", fix):
+        mysql.sql(statement)
+    url = re.search(r"mysql://\S*3306", fix)[0].replace("HOST:3306", f"127.0.0.1:{mysql.port}")
+    reader = Reader(mysql.connect(url))
+    assert Period(reader, 0).close().deadlocks is not None and reader.describe().tables and not reader.missing
 
 
 def test_the_accounts_commands_make_a_new_password_each_time_and_their_undo_removes_it(mysql):

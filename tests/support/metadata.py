@@ -120,7 +120,7 @@ def add_metadata(mysql, run_id, metrics=METRICS):
 def checksums(mysql):
     tables = mysql.sql(
         "SELECT CONCAT(table_schema, '.', table_name) AS name FROM information_schema.tables "
-        "WHERE table_schema IN ('mlpipeline', 'metadb')"
+        "WHERE table_schema NOT IN ('mysql', 'information_schema', 'performance_schema', 'sys')"
     )
     return {
         row["Table"]: row["Checksum"] for row in mysql.sql(f"CHECKSUM TABLE {', '.join(t['name'] for t in tables)}")

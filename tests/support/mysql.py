@@ -76,6 +76,18 @@ TABLES = {
     "metadb.EventPath": """event_id int NOT NULL, is_index_step bool NOT NULL DEFAULT 0, step_index int, step_key text,
         KEY (event_id)""",
 }
+# In place of `tasks` and the metadata store's, in a KFP that has no such store.
+_CASCADE = "ON DELETE CASCADE ON UPDATE CASCADE"
+TASK_TABLES = {
+    "mlpipeline.tasks": f"""UUID {ID} PRIMARY KEY, RunUUID {ID}, pods json, Fingerprint varchar(255) NOT NULL,
+        StartedInSec bigint DEFAULT 0, ParentTaskUUID varchar(191), LogicalKey varchar(64) UNIQUE,
+        UNIQUE KEY (UUID, RunUUID), {OF_RUN}, FOREIGN KEY (ParentTaskUUID) REFERENCES tasks (UUID) {_CASCADE}""",
+    "mlpipeline.artifacts": f"""UUID {ID} PRIMARY KEY, URI varchar(2048), URIHash varchar(64), Metadata json,
+        CreatedAtInSec bigint NOT NULL DEFAULT 0, IdentityKey varchar(64) UNIQUE, KEY (CreatedAtInSec)""",
+    "mlpipeline.artifact_tasks": f"""UUID {ID} PRIMARY KEY, ArtifactID {ID}, TaskID {ID}, RunUUID {ID}, {OF_RUN},
+        FOREIGN KEY (ArtifactID) REFERENCES artifacts (UUID) {_CASCADE},
+        FOREIGN KEY (TaskID, RunUUID) REFERENCES tasks (UUID, RunUUID) {_CASCADE}""",
+}
 _OWN_SCHEMAS = ("mysql", "information_schema", "performance_schema", "sys")
 
 
@@ -101,7 +113,7 @@ class MySql:
         options += [f"--log-error={self.folder}/log", "--skip-log-bin", "--innodb-doublewrite=OFF"]
         subprocess.run(self._initializer(program, options), check=True, timeout=300, stdout=subprocess.DEVNULL)
         listen = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/socket"]
-        self._process = subprocess.Popen([program, *options, *listen])
+        self._process = subprocess.Popen([program, *options, *listen], stderr=subprocess.DEVNULL)
         try:
             self._root = self._first_connection()
         except BaseException:

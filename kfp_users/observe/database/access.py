@@ -52,7 +52,7 @@ def not_set(installation: Installation | None) -> MissingAccess:
         why = f"The database was not read, because {NOT_POSTGRESQL}"
         return MissingAccess(evidence="database", why=why, fix="Everything else is measured without it.")
     why = f"The database was not read, because {VARIABLE} is not set"
-    schema = _setting(installation, "DBCONFIG_DBNAME")
+    schema = _setting(installation, "DBCONFIG_MYSQLCONFIG_DBNAME")
     # It goes into a shell's command and into SQL as it is.
     schema = schema if re.fullmatch(r"[A-Za-z]\w*", schema, re.ASCII) else KFP_SCHEMA
     path = "" if schema == KFP_SCHEMA else f"/{schema}"
@@ -92,7 +92,8 @@ def _setting(installation: Installation, name: str) -> str:
 
 def _uses_postgresql(installation: Installation) -> bool:
     workload = installation.workload("database")
-    return _setting(installation, "DBDRIVER_NAME") == "pgx" or bool(workload and "postgres" in workload.image)
+    driver = _setting(installation, "DB_DRIVER_NAME")
+    return driver not in ("", "mysql") or bool(workload and "postgres" in workload.image)
 
 
 def unusable(error: Exception) -> MissingAccess:

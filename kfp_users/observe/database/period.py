@@ -15,6 +15,7 @@ _MOST_TEXTS, _LONGEST_TEXT = 500, 1500
 _LEAST_SIGHTINGS = 3
 _WRITE = re.compile("INSERT|UPDATE|DELETE|REPLACE", re.IGNORECASE)
 _UNSEEN = "a statement that had ended before it was seen"
+_SOME_WRITE = "one of several statements that write"
 _TABLE_LOCK = "a lock on a whole table or server, as a backup or a change of the schema takes"
 
 
@@ -42,7 +43,16 @@ class Period:
             if statement in self._running or len(self._running) < _MOST_TEXTS:
                 self._running[statement] += seconds
                 self._sightings[statement] += 1
-        blockers = self._blockers(running, status["Innodb_row_lock_current_waits"])
+        row_waits = status["Innodb_row_lock_current_waits"]
+        blockers = self._reader.lock_waits() if row_waits else {}
+        if blockers is None:
+            # That it waits shows even where the holder doesn't. Of more writes than waits, one may be the holder.
+            writes = [each.text for each in running.values() if _WRITE.match(each.text) and not each.waits_for_table]
+            for text in writes if len(writes) == row_waits else [_SOME_WRITE] * row_waits if writes else []:
+                self._waits[shortened(text), HIDDEN_HOLDER] += seconds
+            blockers = {}
+        if for_tables := [connection for connection, each in running.items() if each.waits_for_table]:
+            blockers |= self._reader.table_lock_waits() or dict.fromkeys(for_tables, Blocker(0, _TABLE_LOCK))
         busy = {*running, *(blocker.connection for blocker in blockers.values())}
         self._writes = {connection: text for connection, text in self._writes.items() if connection in busy}
         self._writes |= {connection: each.text for connection, each in running.items() if _WRITE.match(each.text)}
@@ -61,6 +71,7 @@ class Period:
             return status[name] - self._status[name] if status.get(name, -1) >= self._status.get(name, 0) else None
 
         before, between = self._between, self._reader.between_statements()
+        refused, *others = map(rise, self._reader.connection.dialect.refusals)
         waited = rise("Innodb_row_lock_time")
         waits = sorted(self._waits.items(), key=lambda each: -each[1])[:_MOST_LOCK_WAITS]
         return DatabaseLoad(
@@ -71,23 +82,15 @@ class Period:
                 for (waiting, blocking), seconds in waits
             ],
             most_connections=self._most_connections,
-            refused_connections=rise("Connection_errors_max_connections"),
+            refused_connections=None
+            if refused is None or None in others
+            else max(0, refused - sum(filter(None, others))),
             # The counter leaves out the waits that are still going on.
             lock_wait_s=None if waited is None else round(max(waited / 1000, sum(self._waits.values())), 3),
             deadlocks=None if deadlocks is None or self._deadlocks is None else max(0, deadlocks - self._deadlocks),
             between_statements_s=None if before is None or between is None else round(max(0.0, between - before), 3),
             disk_read_bytes=rise("Innodb_data_read"),
         )
-
-    def _blockers(self, running: dict[int, Running], row_waits: int) -> dict[int, Blocker]:
-        """By the connection that waits. That it waits shows even where the holder doesn't."""
-        blockers = self._reader.lock_waits() if row_waits else {}
-        if blockers is None:
-            writes = [key for key, each in running.items() if _WRITE.match(each.text) and not each.waits_for_table]
-            blockers = dict.fromkeys(writes[:row_waits], Blocker(0, HIDDEN_HOLDER))
-        if for_tables := [connection for connection, each in running.items() if each.waits_for_table]:
-            blockers |= self._reader.table_lock_waits() or dict.fromkeys(for_tables, Blocker(0, _TABLE_LOCK))
-        return blockers
 
     def _statements(self) -> list[Statement]:
         """Digests leave out prepared statements and those still running, and lump long ones. Samples fill that in."""
@@ -99,9 +102,12 @@ class Period:
                 seconds -= before.seconds if before else 0
                 counted[key] = Statement(schema=key[0], text=totals.text, seconds=seconds, calls=calls)
         sampled: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        # By default, MariaDB doesn't say which digest a running statement has.
+        by_words = {(schema, _words(each.text)): digest for (schema, digest), each in counted.items()}
         for running, seconds in self._running.items():
             if self._sightings[running] >= _LEAST_SIGHTINGS:
-                sampled[running.schema, running.digest or running.text][running.text] = round(seconds * 1000)
+                digest = running.digest or by_words.get((running.schema, _words(running.text)))
+                sampled[running.schema, digest or running.text][running.text] = round(seconds * 1000)
         for key, texts in sampled.items():
             statement = counted.setdefault(key, Statement(schema=key[0], text="", seconds=0.0))
             statement.text = texts.most_common(1)[0][0]
@@ -113,3 +119,7 @@ class Period:
             statement.text = one_line(shortened(statement.text), _LONGEST_TEXT)
             statement.seconds = round(statement.seconds, 3)
         return [statement for _, statement in slowest]
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.lower()))
