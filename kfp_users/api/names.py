@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from kfp_users.errors import InputError
+from kfp_users.scenario.operations import EMPTY
 from kfp_users.scenario.words import DNS_LABEL
 from kfp_users.text import one_line
 
@@ -42,6 +43,10 @@ def history_experiment(test_id: str) -> str:
 
 def copy_prefix(test_id: str) -> str:
     return f"{prefix_of(test_id)}copy-"
+
+
+def started_no_pod(run_name: str) -> bool:
+    return re.match(f"{STEM}{_TEST_ID}-{EMPTY}-", run_name) is not None
 
 
 def maker_of(name: str) -> str | None:

@@ -128,9 +128,13 @@ def case_of(stage: Stage) -> Case:
     last = stage.end if result.stages[index + 1 :] else inf
     messages = [each for each in result.signs.messages if each.last_at >= first and each.first_at <= last]
     slow = [figures.operations[line.name].measured for line in stage.slow_lines]
+    installation = result.installation or Installation()
+    if store := result.server.step_store:
+        # The server knows better: an upgrade may have left the old store running.
+        installation = structs.replace(installation, metadata_store=store == "metadata-store")
     return Case(
         url=result.server.url,
-        installation=result.installation or Installation(),
+        installation=installation,
         faults=[each for each in result.faults if each.end >= first and each.start <= stage.end],
         signs=structs.replace(result.signs, messages=messages),
         series={
@@ -150,6 +154,9 @@ def case_of(stage: Stage) -> Case:
 def case_now(inspection: Inspection) -> Case:
     failures = [("the first call", inspection.api_error), *((each.name, each.error) for each in inspection.lists)]
     going_on = [each for each in inspection.signs.messages if each.last_at >= -_LATELY or each.source == "previous log"]
+    # An operator may make a Deployment before its account, which is no matter once its pods are up.
+    faulty = {each.role for each in inspection.faults}
+    going_on = [each for each in going_on if each.role in faulty or not each.text.startswith("FailedCreate")]
     return Case(
         url=inspection.url,
         installation=inspection.installation,

@@ -232,7 +232,7 @@ def _calls_that_wait_for_the_database(case: Case, symptom: Symptom) -> int:
     if not (group and handled and result and group.error_class == "timeout") or result.server.multi_user:
         return 0
     others = Trait.USES_KUBERNETES | Trait.UPLOADS | Trait.CUSTOM | Trait.READS_PIPELINE_METRICS
-    others |= Trait.WRITES_STEPS if result.server.metadata_store else Trait.NONE
+    others |= Trait.NONE if result.server.step_store == "api-server" else Trait.WRITES_STEPS
     return handled.unfinished * any(
         each.name == group.operation and not each.has(others) for each in result.scenario.load
     )

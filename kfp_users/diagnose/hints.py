@@ -56,6 +56,8 @@ HINTS = [
     Hint("image", r"\bexec: |exec format|^(StartError|(Create|Run)ContainerError)|code 12[67]$", "bug",
          "{0} lacks what KFP runs in it",
          "Correct the image that the message names. The scenario's `image` needs sh, date and sleep."),
+    Hint("image", r"short[- ]name", _LIMIT, "{0} names no registry, which the nodes' container runtime requires",
+         "Write the image with its registry's host. The scenario's `image` sets that of the built-in steps."),
     Hint("image", "", "unavailable", "{0} can't be pulled", ""),
     Hint("scheduler", "Insufficient|Too many pods", "resources", "No node had room for the pods",
          "Add nodes with what the message says is missing, or lower the requests: the steps', other pods', or the "

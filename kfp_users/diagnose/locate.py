@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from kfp_users import text
 from kfp_users.api.transport import OF_THE_STORE
@@ -12,7 +13,7 @@ from kfp_users.diagnose.servers_count import lost_on_the_way
 from kfp_users.diagnose.stage import Stage
 from kfp_users.diagnose.symptom import BROKEN, OVERFLOW, SLOW, SPOILED, Symptom
 from kfp_users.diagnose.waiting import requeue_seconds
-from kfp_users.installation.table import OWNER_OF_TIME, PARTS, RUN_POD_CALLS
+from kfp_users.installation.table import OWNER_OF_TIME, PARTS, RUN_POD_CALLS, doing_job_of
 from kfp_users.results import checks
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Component, ErrorGroup
 from kfp_users.results.run_evidence import PART_NAMES
@@ -45,7 +46,16 @@ def locate(case: Case) -> list[Symptom]:
         found += _too_little_time(case, stage)
     else:
         found += _without_load(case)
-    return found
+    return [_as_installed(case, each) for each in found]
+
+
+def _as_installed(case: Case, symptom: Symptom) -> Symptom:
+    if case.installation.metadata_store is not False:
+        return symptom
+    actual = partial(doing_job_of, installation=case.installation)
+    calls = RUN_POD_CALLS if symptom.calls is None and symptom.owner is None else symptom.calls
+    calls = calls and list(dict.fromkeys(map(actual, calls)))
+    return replace(symptom, owner=symptom.owner and actual(symptom.owner), calls=calls)
 
 
 def _runs(case: Case) -> Iterator[Symptom]:
@@ -156,7 +166,7 @@ def _checks(stage: Stage) -> Iterator[Symptom]:
 
 
 def _slow_calls(stage: Stage) -> Iterator[Symptom]:
-    lines, has_store = stage.slow_lines, stage.result.server.metadata_store
+    lines, has_store = stage.slow_lines, stage.result.server.step_store == "metadata-store"
     steps = [load for load in lines if has_store and load.has(Trait.WRITES_STEPS)]
     for load in steps:
         yield from _slow_steps(stage, load.name)
@@ -237,7 +247,7 @@ def _without_load(case: Case) -> Iterator[Symptom]:
         calls: list[Component] = ["database", "dns"]
         slow = Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True, effect="lists are slow")
         yield _or_the_gateways(case, slow)
-    for name in PARTS:
+    for name in (each for each in PARTS if doing_job_of(each, case.installation) == each):
         yield Symptom(owner=name, severity=SLOW, share=0.0, calls=None, waited=True, stuck=name != "node")
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kfp_users.diagnose.case import Case
 from kfp_users.diagnose.symptom import BROKEN, OVERFLOW, SLOW, Symptom
-from kfp_users.installation.table import OWNER_OF_STATE, PARTS, RUN_POD_CALLS
+from kfp_users.installation.table import OWNER_OF_STATE, PARTS, RUN_POD_CALLS, doing_job_of
 from kfp_users.results import run_evidence as states
 from kfp_users.results.installation import parse_quantity
 from kfp_users.results.model import Component
@@ -145,6 +145,7 @@ def _of_container(case: Case, problem: RunProblem, symptom: Symptom) -> Symptom:
     if state == states.RUNNING and not errors and not is_main:
         # Each retries one call without a word: a driver that to the metadata store, and Argo's its upload.
         silent: Component = "metadata-store" if problem.container in _MAIN else "object-store"
+        silent = doing_job_of(silent, case.installation)
         # Where that store is seen to be up, the way to it is as likely to be at fault.
         return replace(symptom, owner=silent, sure=case.workload(silent) is None)
     return replace(symptom, sure=False, waited=symptom.waited or any(map(OVERFLOW.search, errors)))

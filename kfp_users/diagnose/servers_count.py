@@ -43,7 +43,7 @@ def _spent(case: Case, group: ErrorGroup | None) -> tuple[int, float] | None:
     if not (stage := case.stage):
         return None if group else (case.calls, case.slow_seconds)
     lines = [each for each in stage.result.scenario.load if each.name == group.operation] if group else stage.slow_lines
-    uncounted = _UNCOUNTED | Trait.WRITES_STEPS if stage.result.server.metadata_store else _UNCOUNTED
+    uncounted = _UNCOUNTED if stage.result.server.step_store == "api-server" else _UNCOUNTED | Trait.WRITES_STEPS
     if any(load.has(uncounted) for load in lines):
         return None
     tallies = [stage.figures.operations[load.name].measured for load in lines]

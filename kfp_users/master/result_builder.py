@@ -80,7 +80,7 @@ class ResultBuilder:
                 api=server.api,
                 multi_user=server.multi_user,
                 ui_url=server.target.url if server.through_ui else None,
-                metadata_store=server.metadata_url is not None,
+                step_store="api-server" if server.artifact_api else "metadata-store" if server.metadata_url else None,
             ),
             scenario=test.scenario,
             scale=test.scenario.scale,

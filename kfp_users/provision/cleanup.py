@@ -11,7 +11,7 @@ from itertools import chain
 from kfp_users import text
 from kfp_users.api.client import Kfp
 from kfp_users.api.failures import REFUSED, RESET, TLS, UNREACHABLE, CallFailed
-from kfp_users.api.names import history_experiment, maker_of
+from kfp_users.api.names import history_experiment, maker_of, started_no_pod
 from kfp_users.api.objects import Named, RecurringRun, Run
 from kfp_users.api.ownership import owned, owner_of, owns, search_for
 from kfp_users.api.paging import EndlessList
@@ -69,6 +69,7 @@ class Cleaner:
         self._progress = progress
         self._found = found
         self._deletions = Deletions(clock, dry_run=dry_run, changed=self._count)
+        self._empty_runs: set[str] = set()
         self._schedule_ids: set[str] = set()
         self._disabled: set[str] = set()
         self._counted_copies: set[str] = set()
@@ -235,6 +236,7 @@ class Cleaner:
         """The metadata goes first, because only the run leads to it if this is interrupted."""
         for_each([run for run in runs if owner_of(run) in self._with_copies and not run.ended], partial(self._end, kfp))
         runs = [run for run in runs if owner_of(run) not in self._with_copies]
+        self._empty_runs.update(run.id for run in runs if started_no_pod(run.name))
         ended = [run.id for run in runs if run.ended]
         try:
             if ended and self._database and self._database.may_write and not self._dry_run:
@@ -342,7 +344,7 @@ class Cleaner:
         run_ids = self._run_ids | self._deletions.gone("runs")
         if self._dry_run or self._session.server.simulated or not run_ids:
             return []
-        self.report.left = left = Leftovers(runs=len(run_ids))
+        self.report.left = left = Leftovers(runs=len(run_ids), runs_without_files=len(run_ids & self._empty_runs))
         if not (database := self._database):
             return []
         try:

@@ -34,6 +34,8 @@ def find_metadata_store(scenario: Scenario, session: Session) -> None:
     try:
         MetadataStore(UnmeasuredCaller(session.transport, session.counts, "preflight", 2), url).count_artifact_types()
     except CallFailed as failure:
+        if failure.status in (None, 403) and parse_host(url).name not in ("localhost", "127.0.0.1", "::1"):
+            fix += " Kubeflow's and OpenShift AI's NetworkPolicies keep other pods from it: a port-forward gets there."
         raise ServerError(f"{lines[0].name} needs the metadata store, but {url} failed ({failure}). {fix}") from None
     session.server = structs.replace(server, metadata_url=url)
 

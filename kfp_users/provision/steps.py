@@ -97,7 +97,7 @@ def calls_in(periods: Sequence[Period], line: int, load: Load, users: int) -> fl
 
 
 class StepRuns:
-    """The master's stock of runs for steps. It is filled between stages, so that creating them is no part of the load."""
+    """The master's stock of runs for steps. It is filled between stages, so that this is no part of the load."""
 
     def __init__(
         self, session: Session, scenario: Scenario, make: Callable[[Fixture, str, int, bool], Iterable[str]]
@@ -160,7 +160,7 @@ class StepRuns:
 def _failed(failure: CallFailed) -> KfpFailed:
     fix = "See the log of the API server, or of the metadata store."
     if failure.wants_login:
-        fix = "The account needs `create` and `update` on runs, and `create` on artifacts, as kubeflow-pipelines-edit has."
+        fix = "Give the account `create` and `update` on runs and `create` on artifacts, as in kubeflow-pipelines-edit."
     elif "v1 pipeline" in failure.message.lower():
         fix = "A run without pods needs the v1 format. Add `runs_of: noop` to the line, which executes real runs."
     return KfpFailed(f"Set-up could not write a run or a step: {failure}. {fix}", str(failure))

@@ -81,7 +81,11 @@ def step_requests(result: Result) -> list[tuple[str, float, Summary]]:
 def leftovers(left: Leftovers | None) -> str:
     if left is None:
         return ""
-    stays = f"KFP keeps the files of the {text.plural(left.runs, 'deleted run')}"
+    if left.runs == left.runs_without_files:
+        if left.metadata_rows is None:
+            return "KFP keeps the steps' artifacts, and their executions if it has a metadata store."
+        return f"KFP keeps {text.plural(left.metadata_rows, 'row')} of the steps' metadata." * bool(left.metadata_rows)
+    stays = f"KFP keeps the files of the {text.plural(left.runs - left.runs_without_files, 'deleted run')}"
     if left.object_prefixes:
         folders = list(dict.fromkeys(prefix.rstrip("/").rpartition("/")[0] for prefix in left.object_prefixes))
         stays += f" (under {text.one_line(', '.join(folders))})"

@@ -59,8 +59,8 @@ class ServerInfo(Struct, kw_only=True):
     ui_url: str | None = None
     # In the test's namespaces, after the first preload.
     stored_runs: int | None = None
-    # Whether the load called a metadata store.
-    metadata_store: bool = False
+    # What keeps the steps of runs, if the server showed that.
+    step_store: Literal["metadata-store", "api-server"] | None = None
 
 
 class OperationResult(Struct, kw_only=True):
@@ -357,6 +357,8 @@ class Leftovers(Struct, kw_only=True):
     """What deleted runs left behind, since KFP deletes neither their metadata nor their files."""
 
     runs: int
+    # Those of them that started no pod.
+    runs_without_files: int = 0
     metadata_rows: int | None = None
     # In the object store, for up to 1,000 runs. They are read from the metadata store's tables.
     object_prefixes: list[str] = []

@@ -12,8 +12,8 @@ from kfp_users.scenario.expectations import pod_startup_objective, read_expectat
 from kfp_users.scenario.fields import Fields, Keys, attempt, keep, listed, read_fields, text
 from kfp_users.scenario.load_section import LoadSection
 from kfp_users.scenario.model import Observe, Scenario, Stage
-from kfp_users.scenario.paths import existing_file
 from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.paths import existing_file
 from kfp_users.scenario.pipelines_section import MAX_WIDTH, PipelinesSection, read_format, word
 from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.scenario.recorded_section import read_recorded

@@ -42,10 +42,10 @@ class TaskBody(Message, omit_defaults=True):
     cache_fingerprint: str = ""
     create_time: str = ""
     end_time: str = ""
-    pods: list[Json] = []
-    state_history: list[Json] = []
-    inputs: Json = {}
-    outputs: Json = {}
+    pods: tuple[Json, ...] = ()
+    state_history: tuple[Json, ...] = ()
+    inputs: Json | None = None
+    outputs: Json | None = None
 
 
 class TasksBody(Message):
