@@ -15,7 +15,7 @@ from time import monotonic
 import click
 import psutil
 
-from benchmarks import master, memory, observe, rate, size, speed, stall
+from benchmarks import master, memory, observe, rate, size, speed, stall, steps
 from benchmarks.harness import BenchmarkError
 from benchmarks.table import Table
 from kfp_users.text import NOT_AVAILABLE, duration
@@ -28,6 +28,7 @@ BENCHMARKS = {
     "size": size.measure,
     "master": master.measure,
     "observe": observe.measure,
+    "steps": steps.measure,
 }
 _PACKAGES = ("kfp-load", "locust", "gevent", "httptools", "msgspec", "geventhttpclient", "requests", "kfp")
 _OPEN_FILES = 10_000

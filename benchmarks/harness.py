@@ -129,21 +129,30 @@ class Bench:
         if process.wait() not in exits:
             said = output.read_text()[-3000:]
             raise BenchmarkError(f"{' '.join(map(str, command))} exited with {process.returncode}:\n{said}")
-        return Watched(started_at, traces, self._log())
+        return Watched(started_at, traces, self.log())
 
-    def product(self, scenario: Mapping[str, Any], *, workers: int = 0, probe: str = "", hours: float = 0) -> Test:
+    def product(
+        self,
+        scenario: Mapping[str, Any],
+        *,
+        workers: int = 0,
+        probe: str = "",
+        hours: float = 0,
+        options: Sequence[str] = (),
+    ) -> Test:
         """`kfp-load run`, in one process or with a master and workers. `probe` is `loop` or `latencies`.
 
         With `hours`, a probed test starts with that many hours already measured.
         """
         (self.folder / "scenario.json").write_bytes(msgspec.json.encode({"cleanup": "never", **scenario}))
         command: list[object] = [self.version.python, "-m", "kfp_users", "run", "scenario.json", "-H", self.url]
-        command += ["--results", "results", "--test-id", TEST_ID]
+        command += ["--results", "results", "--test-id", TEST_ID, *options]
         if workers:
             command += ["--processes", workers, "--master-bind-port", 0]
         if probe:
             command += ["-f", CLIENTS / ("day.py" if hours else "probe.py")]
         env = {"PROBE": probe, "HOURS": str(hours), "PYTHONPATH": str(self.version.checkout or "")}
+        env["KFP_METADATA_URL"] = self.url
         seen = self.watch(command, env, list(EXIT_CODES.values()))
         result = msgspec.json.decode((self.folder / "results" / "result.json").read_bytes(), type=Result)
         if result.errors:
@@ -153,7 +162,7 @@ class Bench:
             raise BenchmarkError(f"{len(probes)} of {workers + 1} processes wrote what their probe saw.")
         return Test(seen, result, probes)
 
-    def _log(self) -> Log:
+    def log(self) -> Log:
         connection = http.client.HTTPConnection("127.0.0.1", self._port)
         if self._tls:
             context = ssl.create_default_context(cafile=self._tls)

@@ -11,6 +11,7 @@ import msgspec
 from httptools import HttpRequestParser
 
 from benchmarks.canned import CannedKfp
+from benchmarks.canned_steps import CannedSteps
 
 LOG_PATH = "/log"
 TEST_ID = "260101-0000-mark"
@@ -29,6 +30,8 @@ class Settings(msgspec.Struct, kw_only=True):
     stall: tuple[float, float] | None = None
     # A PEM file with the key and the certificate.
     tls: str | None = None
+    # Whose replies a step's calls get: `2.17` or `next`.
+    step_store: str | None = None
 
 
 class Log(msgspec.Struct):
@@ -48,8 +51,12 @@ class _Server:
         self.connections = self.open = self.most_open = 0
         self._dice = random.Random(0)
         self._stocked = not settings.stock
+        self._steps = CannedSteps(settings.step_store) if settings.step_store else None
 
     def answer(self, method: str, url: str, body: bytes) -> tuple[str, bytes | None]:
+        if self._steps and (found := self._steps.answer(method, url)):
+            self.kfp.arrivals[found[0]].append(monotonic())
+            return found
         if method == "POST" and url.endswith("/runs") and not self._stocked:
             self._stocked = True
             self.kfp.stock(f"kfp-load-{TEST_ID}-", self.settings.stock)

@@ -1,7 +1,6 @@
 description: The calls that each step's driver and launcher make to KFP's store, without their pods.
 # With `--set find=capacity` this is the search's time budget, so add -t 15m.
 duration: 1m
-warmup: 5s
 observe: [apiserver]
 load:
   run_step: {rate: 4/s, artifacts: 1, metadata: 10kB}

@@ -13,7 +13,7 @@ from kfp_users.diagnose.servers_count import lost_on_the_way
 from kfp_users.diagnose.stage import Stage
 from kfp_users.diagnose.symptom import BROKEN, OVERFLOW, SLOW, SPOILED, Symptom
 from kfp_users.diagnose.waiting import requeue_seconds
-from kfp_users.installation.table import OWNER_OF_TIME, PARTS, RUN_POD_CALLS, doing_job_of
+from kfp_users.installation.table import OWNER_OF_TIME, PARTS, RUN_POD_CALLS, doing_job_of, title
 from kfp_users.results import checks
 from kfp_users.results.model import POD_CAP, POD_START_RATE, Component, ErrorGroup
 from kfp_users.results.run_evidence import PART_NAMES
@@ -41,7 +41,7 @@ def locate(case: Case) -> list[Symptom]:
     found += _runs(case)
     if stage := case.stage:
         found += [*_generator(case, stage), *_checks(stage)]
-        found += [_or_the_gateways(case, each) for each in _slow_calls(stage)]
+        found += [_or_the_gateways(case, each) for each in _slow_calls(case, stage)]
         found += _slow_runs(stage) if stage.slow_runs else ()
         found += _too_little_time(case, stage)
     else:
@@ -165,43 +165,45 @@ def _checks(stage: Stage) -> Iterator[Symptom]:
             )
 
 
-def _slow_calls(stage: Stage) -> Iterator[Symptom]:
-    lines, has_store = stage.slow_lines, stage.result.server.step_store == "metadata-store"
-    steps = [load for load in lines if has_store and load.has(Trait.WRITES_STEPS)]
+def _slow_calls(case: Case, stage: Stage) -> Iterator[Symptom]:
+    lines = stage.slow_lines
+    uses_kubernetes = stage.result.server.multi_user or any(load.has(Trait.USES_KUBERNETES) for load in lines)
+    calls = [name for name in PARTS["api-server"].calls if uses_kubernetes or name != "control-plane"]
+    slow = Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True)
+    steps = [load for load in lines if load.has(Trait.WRITES_STEPS)]
     for load in steps:
-        yield from _slow_steps(stage, load.name)
+        yield _slow_steps(case, stage, load.name, replace(slow, effect=f"calls of {load.name} were slow", part="steps"))
     if lines := [load for load in lines if load not in steps]:
-        uses_kubernetes = stage.result.server.multi_user or any(load.has(Trait.USES_KUBERNETES) for load in lines)
         names = ", ".join(load.name for load in lines[:3]) + " and others" * (len(lines) > 3)
-        calls = [name for name in PARTS["api-server"].calls if uses_kubernetes or name != "control-plane"]
-        yield Symptom(owner="api-server", severity=SLOW, calls=calls, waited=True, effect=f"calls of {names} were slow")
+        yield replace(slow, effect=f"calls of {names} were slow")
 
 
-def _slow_steps(stage: Stage, line: str) -> Iterator[Symptom]:
-    """A step calls two components. One counts if a limit on its requests was missed, or if it took most of the time."""
-    parts = stage.figures.operations[line].measured.parts
+def _slow_steps(case: Case, stage: Stage, line: str, slow: Symptom) -> Symptom:
+    """A step may call two components. The owner is the only one that missed a limit, or else took most of the time."""
+    seconds = {part: times.sum for part, times in stage.figures.operations[line].measured.parts.items()}
     missed = {part for name, part in (split_subject(each.subject) for each in stage.missed) if name == line and part}
-    whole = sum(times.sum for times in parts.values())
-    owners: dict[Component, set[str]] = {
-        "api-server": parts.keys() & CACHE_PARTS,
-        "metadata-store": parts.keys() - CACHE_PARTS,
-    }
-    for owner, own in owners.items():
-        seconds = sum(parts[part].sum for part in own)
-        if seconds and (missed & own or seconds >= whole / 2):
-            spent = f"Steps spent {text.percent(seconds / whole)} of their time on calls to {PARTS[owner].title}."
-            yield Symptom(
-                owner=owner,
-                severity=SLOW,
-                share=seconds / whole,
-                sure=owner == "metadata-store",
-                calls=("database", "dns"),
-                waited=True,
-                seconds=seconds,
-                effect=f"calls of {line} were slow",
-                evidence=[spent],
-                part="steps",
-            )
+    store = stage.result.server.step_store or "api-server"
+
+    def called(part: str) -> Component:
+        return "api-server" if part in CACHE_PARTS else store
+
+    def spent(component: Component) -> float:
+        return sum(each for part, each in seconds.items() if called(part) == component)
+
+    owner = max(sorted(set(map(called, missed or seconds))), key=spent, default=store)
+    evidence = []
+    if whole := sum(seconds.values()):
+        longest = max(seconds, key=seconds.__getitem__)
+        evidence.append(
+            f"Steps spent {text.percent(spent(owner) / whole)} of their time on calls to {PARTS[owner].title}, "
+            f"and {text.percent(seconds[longest] / whole)} on {line}.{longest}."
+        )
+    if (cores := case.busiest(owner, "cpu")) is not None:
+        evidence.append(f"{title(owner)} used {text.number(cores)} cores.")
+    calls = slow.calls if owner == "api-server" else None
+    return replace(
+        slow, owner=owner, calls=calls, sure=not stage.result.simulated, seconds=spent(owner), evidence=evidence
+    )
 
 
 def _slow_runs(stage: Stage) -> Iterator[Symptom]:

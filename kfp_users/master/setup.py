@@ -105,7 +105,7 @@ class Setup:
             test.show("preload")
             fill = partial(self._step_runs.stock_up, self.fixtures, periods, users, workers)
             unless(test.stop.requested, fill, clock=test.clock)
-            test.show(phase, detail)
+            test.status.phase, test.status.detail = phase, detail
 
     def _take_step_run(self, namespace: str, pipeline: str) -> str | None:
         run = self._step_runs.take(next(each for each in self.fixtures if each.namespace == namespace), pipeline)

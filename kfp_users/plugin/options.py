@@ -44,7 +44,7 @@ def add_options(parser: Any) -> None:
     option("no-cluster", "Don't read Kubernetes, even if there is a kubeconfig.", action="store_true")
     option(
         "allow-database-writes",
-        "Let `preload` copy runs in the database of KFP_DB_URL, and cleanup delete the test's rows there.",
+        "Let `preload` copy runs in the database of KFP_DB_URL, run_step write steps, and cleanup delete their rows.",
         action="store_true",
     )
 

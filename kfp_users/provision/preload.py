@@ -115,9 +115,7 @@ class Preloader:
         launch = EMPTY_RUN if pipeline == EMPTY else launch_of(self._packages[pipeline], fixture.versions.get(pipeline))
 
         def add(_: int) -> None:
-            while not (
-                run_id := self._try_run(fixture, pipeline, launch, "setup", EMPTY if pipeline == EMPTY else "steps")
-            ):
+            while not (run_id := self._try_run(fixture, pipeline, launch, "setup", pipeline)):
                 continue
             run_ids.append(run_id)
             if wait:

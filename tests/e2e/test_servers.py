@@ -15,7 +15,8 @@ RUN_PAGES = ("open_run_page", "compare_runs_page")
 
 
 def everything(*without, **keys):
-    load = {name: "1/s" for name in OPERATIONS if name not in without}
+    """But steps, which test_steps.py has."""
+    load = {name: "1/s" for name in OPERATIONS if name not in (*without, "run_step")}
     for name in ("create_recurring_run", "pause_recurring_run"):
         load[name] = {"rate": "1/s", "interval": "1s", "slots": 1}
     # retry_run is dropped until the first run has failed, but not every time.

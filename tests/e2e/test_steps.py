@@ -1,0 +1,75 @@
+"""run_step against the simulator's task API, a canned KFP that counts as real, and the real metadata store."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks.harness import bench
+from kfp_users.api.metadata_steps import MetadataSteps
+from kfp_users.api.steps import Step
+from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
+from kfp_users.api.v2 import KfpV2
+from kfp_users.database.connection import parse_url
+from kfp_users.provision.database_cleanup import DatabaseCleanup
+from tests.support.metadata import MetadataServer, add_experiment, checksums
+from tests.support.product import leftovers
+from tests.support.sim import Sim
+
+
+def caller(url):
+    return UnmeasuredCaller(Transport(Target(url=url), 30), Counter(), "test", attempts=1)
+
+
+def steps_by_run(sim):
+    kfp = KfpV2(caller(sim.url))
+    return sorted(kfp.list_tasks(run.id).total_size - 1 for run in kfp.list_runs().items)
+
+
+def test_steps_are_spread_over_runs_and_each_kind_of_request_is_judged(product):
+    scenario = {
+        "load": {"run_step": {"count": 8, "over": "1s", "steps_per_run": 2, "artifacts": 3}},
+        "expect": {"run_step.create_task": "min > 150ms", "run_step.update_task": "max < 1ms"},
+    }
+    with Sim(flavour="next", run_seconds=0.1, route_latency={"create_task": 0.15}) as sim:
+        test, *_ = product.workers(scenario, "-H", sim.url, "--keep")
+        test.ends_with(1)
+        # Set-up tries one step.
+        assert steps_by_run(sim) == [1, 2, 2, 2, 2] and sim.state()["artifacts"] == 8 * 4 + 2
+        product.command("cleanup", "-H", sim.url, "--test-id", test.result["test_id"]).ends_with(0)
+        assert leftovers(sim) == {}
+    judged = {each["subject"]: (each["passed"], each["samples"]) for each in test.result["expectations"]}
+    assert (judged["run_step.create_task"], judged["run_step.update_task"]) == ((True, 8), (False, 16))
+    assert test.result["operations"]["run_step"]["ok"] == 8
+
+
+def test_the_shipped_scenario_is_simulated_without_a_host(product):
+    test = product.run("steps", "-t", "2s")
+    test.ends_with(0, 1)
+    assert (test.result["operations"]["run_step"]["ok"], test.result["cleanup"]["status"]) == (8, "done")
+
+
+def test_nothing_is_written_without_consent(product):
+    with bench(step_store="next") as on:
+        test = product.run({"load": {"run_step": {"count": 1}}}, "-H", on.url)
+        test.ends_with(2)
+        assert on.log().objects == 0 and "step" not in on.log().arrivals
+
+
+@pytest.fixture
+def metadata(metadata_server_command, mysql, tmp_path):
+    with MetadataServer(metadata_server_command, mysql, tmp_path) as server:
+        yield server
+
+
+def test_the_metadata_store_takes_steps_and_cleanup_removes_every_row(mysql, metadata):
+    add_experiment(mysql, "Default")
+    call = caller(metadata.url)
+    store = MetadataSteps(lambda request: call(request) if request.base else None, "", metadata.url)
+    store.write(Step(store.begin("earlier", "kfp-load-empty"), "step"))
+    before = checksums(mysql)
+    run = store.begin("ours", "kfp-load-empty")
+    for name in ("one", "two"):
+        store.write(Step(run, name, artifacts=2, metadata_bytes=60_000))
+    assert checksums(mysql) != before
+    assert DatabaseCleanup(parse_url(mysql.url), may_write=True).clean_metadata(["ours"], only_deleted=False) == 0
+    assert checksums(mysql) == before
