@@ -109,7 +109,7 @@ class Setup:
 
     def _take_step_run(self, namespace: str, pipeline: str) -> str | None:
         run = self._step_runs.take(next(each for each in self.fixtures if each.namespace == namespace), pipeline)
-        return run and msgspec.json.encode(run).decode()
+        return msgspec.json.encode(run).decode() if run else None
 
     def narrow_metrics_limit(self) -> None:
         narrow = partial(self._preloader.narrow_metrics_limit, self.fixtures[0])

@@ -1,7 +1,7 @@
 """Holds a step's requests to those of a real driver and launcher.
 
-The recordings are of the first of two steps, with one parameter, one output artifact and caching on. They were taken by a
-proxy in front of the gRPC ports. The metadata store's messages are protobuf in base64, and the API server's are JSON.
+The recordings are of the first of two steps, with one parameter, one output artifact and caching on. A proxy in front
+of the gRPC ports took them. The metadata store's messages are protobuf in base64, and the API server's are JSON.
 """
 
 import base64
