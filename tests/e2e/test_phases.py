@@ -40,7 +40,9 @@ def test_runs_have_their_own_row_in_locusts_statistics_and_stay_out_of_aggregate
 
 @pytest.mark.parametrize("processes", [(), ("--processes", 2)], ids=["local", "two workers"])
 def test_every_operation_works_and_the_counts_equal_the_servers(product, sim, processes):
-    load = dict.fromkeys(OPERATIONS, "2/s") | {
+    # test_steps.py has run_step, which needs another flavour.
+    operations = [name for name in OPERATIONS if name != "run_step"]
+    load = dict.fromkeys(operations, "2/s") | {
         "create_recurring_run": {"rate": "1/s", "interval": "1s", "slots": 2},
         "pause_recurring_run": {"rate": "1/s", "interval": "1s", "slots": 2},
         "archive_experiment": {"rate": "1/s", "runs": 2},
@@ -48,7 +50,7 @@ def test_every_operation_works_and_the_counts_equal_the_servers(product, sim, pr
     }
     scenario = {"users": 1, "duration": "3s", "preload": {"runs": 7, "pipelines": 2}, "load": load}
     result = product.run(scenario, "-H", sim.url, *processes).ends_with(0).result
-    expected = dict.fromkeys(OPERATIONS, 6) | {
+    expected = dict.fromkeys(operations, 6) | {
         "create_recurring_run": 3,
         "pause_recurring_run": 3,
         "archive_experiment": 3,
@@ -63,7 +65,8 @@ def test_every_operation_works_and_the_counts_equal_the_servers(product, sim, pr
 
 
 @pytest.mark.parametrize(
-    "name", sorted(set(shipped_scenarios()) - {"capacity", "history", "large-history", "parallelism", "pod-startup"})
+    "name",
+    sorted(set(shipped_scenarios()) - {"capacity", "history", "large-history", "parallelism", "pod-startup", "steps"}),
 )
 def test_a_shipped_scenario_runs_with_no_parameter_but_a_shorter_time(product, name):
     seconds = {"pipelines": "6s", "recurring": "1s"}.get(name, "3s")
