@@ -39,7 +39,7 @@ class TaskSteps(StepStore):
             "value": 1,
             "parameter_key": "number",
             "type": "RUNTIME_VALUE_INPUT",
-            "producer": {"task_name": "root"},
+            "producer": {"task_name": run.pipeline},
         }
         own = {
             "pods": [_pod(step.name, "DRIVER")],
@@ -74,7 +74,9 @@ class TaskSteps(StepStore):
         self._send(
             "CreateArtifactsBulk", "POST", "/artifacts:batchCreate", made, {"artifacts": artifacts}, "create_artifact"
         )
+        # To pass its outputs on to the parent, which wants none.
         self._get_task(run, task_id)
+        self._get_task(run, run.parent)
         body = {"tasks": {task_id: task | {"state": "SUCCEEDED", "end_time": now()}}}
         self._send(
             "UpdateTasksBulk", "POST", f"{_path(run.id)}:batchUpdate", partial(_with, "tasks"), body, "update_task"
