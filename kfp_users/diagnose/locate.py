@@ -23,6 +23,7 @@ from kfp_users.scenario.operations import CACHE_PARTS, Trait, split_subject
 # The shares of a delay from which a wait or a part is looked into, and from which its owner answers for it.
 _NOTABLE, _DOMINANT = 0.2, 0.4
 _LONG_WAIT_S = 30.0
+_WORKING_CORES = 0.25
 # KFP's own statuses are those of gRPC's codes. It sends 429 only for a reply that is too large.
 _OF_THE_GATEWAY = re.compile(
     r"http 429: (?!.*larger than max)|http 4(?!0[0-49]|29|99)|redirect:|login page:|auth: HTTP 401"
@@ -191,19 +192,18 @@ def _slow_steps(case: Case, stage: Stage, line: str, slow: Symptom) -> Symptom:
         return sum(each for part, each in seconds.items() if called(part) == component)
 
     owner = max(sorted(set(map(called, missed or seconds))), key=spent, default=store)
-    evidence = []
+    evidence, cores = [], case.busiest(owner, "cpu")
     if whole := sum(seconds.values()):
         longest = max(seconds, key=seconds.__getitem__)
-        evidence.append(
-            f"Steps spent {text.percent(spent(owner) / whole)} of their time on calls to {PARTS[owner].title}, "
-            f"and {text.percent(seconds[longest] / whole)} on {line}.{longest}."
-        )
-    if (cores := case.busiest(owner, "cpu")) is not None:
+        place = f"{line}.{longest}" if store == "api-server" else f"calls to {PARTS[owner].title}"
+        share = (seconds[longest] if store == "api-server" else spent(owner)) / whole
+        evidence.append(f"Steps spent {text.percent(share)} of their time on {place}.")
+    if cores is not None:
         evidence.append(f"{title(owner)} used {text.number(cores)} cores.")
+    # One that was idle waited for something else.
+    sure = not stage.result.simulated and (cores is None or cores >= _WORKING_CORES)
     calls = slow.calls if owner == "api-server" else None
-    return replace(
-        slow, owner=owner, calls=calls, sure=not stage.result.simulated, seconds=spent(owner), evidence=evidence
-    )
+    return replace(slow, owner=owner, calls=calls, sure=sure, seconds=spent(owner), evidence=evidence)
 
 
 def _slow_runs(stage: Stage) -> Iterator[Symptom]:
