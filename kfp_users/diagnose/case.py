@@ -12,7 +12,7 @@ from kfp_users.diagnose.stage import Stage
 from kfp_users.installation.table import OF_ROLE, PARTS
 from kfp_users.results.database import Database, DatabaseLoad
 from kfp_users.results.installation import SLOW_LIST_SECONDS, Fault, Inspection, Installation, Workload
-from kfp_users.results.model import Component, ErrorGroup
+from kfp_users.results.model import Component, ErrorGroup, Series
 from kfp_users.results.run_evidence import RunProblem
 from kfp_users.results.signs import Message, Signs
 
@@ -137,10 +137,7 @@ def case_of(stage: Stage) -> Case:
         installation=installation,
         faults=[each for each in result.faults if each.end >= first and each.start <= stage.end],
         signs=structs.replace(result.signs, messages=messages),
-        series={
-            name: [mean for at, mean, _ in series.points if figures.start <= at <= stage.end]
-            for name, series in result.series.items()
-        },
+        series={name: _samples(stage, series) for name, series in result.series.items()},
         database=result.database,
         problems=[each for each in result.run_problems if each.runs_by_stage.get(index)],
         errors=errors,
@@ -149,6 +146,17 @@ def case_of(stage: Stage) -> Case:
         slow_seconds=sum(tally.service.sum + tally.failed_latency.sum for tally in slow),
         stage=stage,
     )
+
+
+def _samples(stage: Stage, series: Series) -> list[float]:
+    """A trial that is overloaded may end between two samples. What was busy at the rate below it was busy then too."""
+    figures = stage.figures
+    own = [mean for at, mean, _ in series.points if figures.start <= at <= stage.end]
+    passed = (each for each in stage.result.stages if each.verdict == "passed" and not (each.probe or each.burst))
+    below = max((each for each in passed if each.scale < figures.scale), key=lambda each: each.scale, default=None)
+    if len(own) > 1 or not (figures.trial and below) or figures.burst:
+        return own
+    return own + [mean for at, mean, _ in series.points if below.start <= at <= below.end]
 
 
 def case_now(inspection: Inspection) -> Case:

@@ -54,7 +54,10 @@ def distinct(causes: Iterable[Cause]) -> list[Cause]:
     found: dict[tuple[str, str, str], Cause] = {}
     for cause in causes:
         found.setdefault((cause.component, cause.kind, cause.advice), cause)
-    return list(found.values())[:_MOST_CAUSES]
+    # One stage may show only that a component was short of something, and another of what.
+    known = {each.component for each in found.values() if each.kind == "resources" and each.fix}
+    kept = (each for each in found.values() if each.fix or each.kind != "resources" or each.component not in known)
+    return list(kept)[:_MOST_CAUSES]
 
 
 def causes_of(case: Case) -> list[Cause]:
