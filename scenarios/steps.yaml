@@ -1,5 +1,4 @@
 description: The calls that each step's driver and launcher make to KFP's store, without their pods.
-# With `--set find=capacity` this is the search's time budget, so add -t 15m.
 duration: 1m
 observe: [apiserver]
 load:

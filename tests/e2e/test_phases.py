@@ -66,7 +66,10 @@ def test_every_operation_works_and_the_counts_equal_the_servers(product, sim, pr
 
 @pytest.mark.parametrize(
     "name",
-    sorted(set(shipped_scenarios()) - {"capacity", "history", "large-history", "parallelism", "pod-startup", "steps"}),
+    sorted(
+        set(shipped_scenarios())
+        - {"capacity", "history", "large-history", "parallelism", "pod-startup", "steps", "steps-capacity"}
+    ),
 )
 def test_a_shipped_scenario_runs_with_no_parameter_but_a_shorter_time(product, name):
     seconds = {"pipelines": "6s", "recurring": "1s"}.get(name, "3s")
