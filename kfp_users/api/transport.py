@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from math import inf
 from time import monotonic
 from typing import Generic, Protocol, TypeVar
@@ -15,7 +15,7 @@ import msgspec
 
 from kfp_users.api.credentials import Credentials
 from kfp_users.api.failures import BAD_REPLY, LOGIN_PAGE, UNANSWERED, CallFailed, failure_of, is_html
-from kfp_users.api.host import parse_host
+from kfp_users.api.host import Host, parse_host
 from kfp_users.api.http import Reply
 from kfp_users.api.objects import Page, Run
 from kfp_users.api.pool import Pool, SpreadingPool
@@ -105,11 +105,14 @@ class Transport:
 
     def _fetch_grpc(self, request: Request[T], timeout: float) -> Reply:
         """Credentials go only to KFP's own host. The store refuses a call without TE, which not every proxy adds."""
-        host, headers = parse_host(request.base), f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\nTE: trailers\r\n"
-        if host.origin == self.host.origin:
+        (host, origin), headers = (
+            _parsed(request.base),
+            f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\nTE: trailers\r\n",
+        )
+        if origin == _parsed(self.target.url)[1]:
             pool, headers = self._pool, self.credentials.headers() + headers
-        elif not (known := self._other_hosts.get(host.origin)):
-            pool = self._other_hosts[host.origin] = self._new_pool(self._new_route(host))
+        elif not (known := self._other_hosts.get(origin)):
+            pool = self._other_hosts[origin] = self._new_pool(self._new_route(host))
         else:
             pool = known
         try:
@@ -167,6 +170,13 @@ class Transport:
         if failure.session_ended:
             self.credentials.renew()
         return failure
+
+
+@lru_cache(maxsize=16)
+def _parsed(url: str) -> tuple[Host, str]:
+    """With its origin. Parsing it for every request would cost as much as sending that."""
+    host = parse_host(url)
+    return host, host.origin
 
 
 class UnmeasuredCaller:

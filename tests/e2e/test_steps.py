@@ -6,11 +6,17 @@ import pytest
 
 from benchmarks.harness import bench
 from kfp_users.api.metadata_steps import MetadataSteps
+from kfp_users.api.session import Session
 from kfp_users.api.steps import Step
 from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from kfp_users.database.connection import parse_url
 from kfp_users.provision.database_cleanup import DatabaseCleanup
+from kfp_users.provision.fixtures import Fixture
+from kfp_users.provision.steps import EMPTY_RUN, StepRuns
+from kfp_users.scenario.model import Load, Rate, Scenario
+from kfp_users.scenario.operations import OPERATIONS
+from kfp_users.schedule.periods import Period
 from tests.support.metadata import MetadataServer, add_experiment, checksums
 from tests.support.product import leftovers
 from tests.support.sim import Sim
@@ -46,6 +52,25 @@ def test_the_shipped_scenario_is_simulated_without_a_host(product):
     test = product.run("steps", "-t", "2s")
     test.ends_with(0, 1)
     assert (test.result["operations"]["run_step"]["ok"], test.result["cleanup"]["status"]) == (8, "done")
+
+
+def test_more_runs_are_made_when_the_stock_runs_out():
+    made = []
+
+    def make(fixture, pipeline, count, wait):
+        made.append(count)
+        return [kfp.create_run("ours", fixture.experiment_id, EMPTY_RUN).id for _ in range(count)]
+
+    line = Load(name="run_step", do="run_step", rate=Rate(5), options=OPERATIONS["run_step"].options)
+    with Sim(flavour="next") as sim:
+        session = Session.open(Target(url=sim.url), [], 30, Counter())
+        kfp = session.kfp("setup", "")
+        fixture = Fixture(namespace="", experiment_id=kfp.create_experiment("ours").id)
+        stock = StepRuns(session, Scenario(name="steps", load=[line]), make)
+        for _ in range(2):
+            stock.stock_up([fixture], [Period(start=0, end=10, stage=0, scales=[1.0])], users=1, workers=1)
+        assert len({stock.take(fixture, "empty").id for _ in range(4)}) == 4
+    assert made == [3, 1]
 
 
 def test_nothing_is_written_without_consent(product):
