@@ -5,7 +5,7 @@ from statistics import median
 from benchmarks.harness import bench
 from benchmarks.table import Table, outcome
 
-_RATE, _SECONDS, _WARMUP = 100, 6, 1
+_RATE, _SECONDS = 100, 8
 _STORES = {"2.17": "The metadata store", "next": "The task API"}
 
 
@@ -23,7 +23,7 @@ def _one(version: str) -> tuple[float, float, float]:
     with bench(step_store=version) as on:
         test = on.product(scenario, options=["--allow-database-writes"])
     # The first is set-up's.
-    start = test.seen.log.arrivals["step"][1] + _WARMUP
-    end = start + _SECONDS - 2 * _WARMUP
-    rate, calls = test.seen.log.count("step", start, end) / (end - start), test.result.operations["run_step"]
-    return calls.requests / calls.ok, sum(trace.cores(start, end) for trace in test.seen.traces) / rate, rate
+    ends, calls = test.seen.log.arrivals["step"][1:], test.result.operations["run_step"]
+    seconds = ends[-1] - ends[0]
+    cpu = sum(trace.cores(ends[0], ends[-1]) for trace in test.seen.traces) * seconds
+    return calls.requests / calls.ok, cpu / len(ends), len(ends) / max(seconds, _SECONDS)
