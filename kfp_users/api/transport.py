@@ -105,10 +105,8 @@ class Transport:
 
     def _fetch_grpc(self, request: Request[T], timeout: float) -> Reply:
         """Credentials go only to KFP's own host. The store refuses a call without TE, which not every proxy adds."""
-        (host, origin), headers = (
-            _parsed(request.base),
-            f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\nTE: trailers\r\n",
-        )
+        host, origin = _parsed(request.base)
+        headers = f"Content-Type: {GRPC_WEB}\r\nX-Grpc-Web: 1\r\nTE: trailers\r\n"
         if origin == _parsed(self.target.url)[1]:
             pool, headers = self._pool, self.credentials.headers() + headers
         elif not (known := self._other_hosts.get(origin)):

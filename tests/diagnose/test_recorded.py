@@ -73,6 +73,7 @@ PLANTED = {
 # These have the components' own logs and events too.
 WITH_SIGNS = {
     "steps-cpulimit": ("api-server", "CPU limit of 250m", "run_step"),
+    "steps-metadata-cpu": ("metadata-store", "CPU limit of 150m", "run_step"),
     "node-firewall": ("node", "no route", "firewall"),
     "own-dns": ("dns", "dnsPolicy: Default"),
     "dropped-packets": ("database", "no answer", "firewall"),
