@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kfp_users import text
 from kfp_users.installation.documents import value_at
 from kfp_users.installation.edits import (
     MYSQL,
@@ -335,10 +334,11 @@ class _Plan:
         if owner.kind == "Helm":
             self.notes.append(f"Make the same change in {where}, or an upgrade may revert it.")
         elif is_left:
-            lasts = f"Its operator leaves the change to {target} alone, but would not make it again in a new one."
-            self.notes.append(f"{text.capitalised(where)} has no field for this. {lasts}")
+            self.notes.append(f"As {where} has no field for this, it lasts only until the object is made anew.")
         elif operator_of(owner):
-            raise _NoCommandError(f". There is no command: {where} has no field for it, and would revert {target}.")
+            raise _NoCommandError(
+                f". There is no command: {where} has no field for it, and its operator would put {target} back."
+            )
         else:
             raise _NoCommandError(f" through {where}. A change to {target} itself would be reverted.")
 

@@ -1,6 +1,6 @@
 """The fields of Kubernetes' objects that are decoded. All others are skipped."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Generic, TypeVar
 
 from msgspec import Struct, field
@@ -247,6 +247,7 @@ class Write(_Json, frozen=True):
 
 class ConfigMapMetadata(Metadata, frozen=True):
     managed_fields: list[Write] = []
+    creation_timestamp: datetime | None = None
 
 
 class ConfigMap(_Json, frozen=True):
@@ -255,7 +256,10 @@ class ConfigMap(_Json, frozen=True):
     immutable: bool = False
 
     def written_after(self, key: str, time: datetime) -> bool:
-        writes = self.metadata.managed_fields
+        writes, created = self.metadata.managed_fields, self.metadata.creation_timestamp
+        if created and self.metadata.owner_references:
+            # An operator writes a new one again at once, with the same values.
+            time = max(time, created + timedelta(minutes=1))
         return any(each.time and each.time > time and f"f:{key}" in each.fields_v1.data for each in writes)
 
 
