@@ -130,7 +130,7 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
 @click.option("--name", help="Used in the objects' names.  [default: a new name]")
 @click.option("--schedule", metavar="CRON", help="Make CronJobs, such as '0 2 * * *'. Needs --name.")
 def render(kubeconfig: str | None, context: str | None, name: str | None, **given: Any) -> None:
-    """Print the manifests that `run` would create. No cluster is needed."""
+    """Print the manifests that `run` would create. No cluster is read unless you name one."""
     from kfp_users.cluster.config import MAX_NAME, checked_name
     from kfp_users.cluster.manifests import as_yaml
 
@@ -197,7 +197,7 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str | None)
 def _objects(
     given: dict[str, Any], instance: str, test_id: str, namespace: "Namespace | None"
 ) -> "tuple[DeploymentConfig, list[Object]]":
-    from kfp_users.cluster import bundle, config, manifests, places
+    from kfp_users.cluster import bundle, config, manifests, obstacles, places
 
     chosen = config.DeploymentConfig(
         instance=instance,
@@ -232,9 +232,9 @@ def _objects(
     if namespace and "--no-cluster" not in chosen.options:
         kube = namespace.kube.within(_LOOK_S)
         found = places.look(kube, chosen, scenario)
-        if found and (warning := places.why_kept_out(kube, chosen, found)):
+        for warning in obstacles.warnings(kube, chosen, found) if found else ():
             click.echo(warning, err=True)
-        elif not found and not test_id:
+        if not found and not test_id:
             click.echo("KFP was not found with your rights, so the roles are those for KFP's own manifests.", err=True)
     return chosen, manifests.manifests(chosen, scenario, places.places(chosen, scenario, found), packed)
 

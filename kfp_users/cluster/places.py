@@ -1,12 +1,9 @@
 """Where the installation is. The test's roles, and where its master looks, both follow from this."""
 
-import shlex
-
 from msgspec import Struct
 
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.host import parse_host
-from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.installation.discovery import namespace_in
 from kfp_users.installation.operators import OPERATORS
@@ -15,12 +12,8 @@ from kfp_users.installation.roles import role_of_name
 from kfp_users.installation.snapshot import Snapshot
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.cluster import KfpServer
-from kfp_users.observe.signs.access import Access
 from kfp_users.observe.signs.edits import config_maps_of
-from kfp_users.observe.signs.policies import Policies
-from kfp_users.observe.signs.selectors import Namespaces
 from kfp_users.scenario.model import Scenario
-from kfp_users.text import one_line
 
 _STOCK_CONFIG_MAPS = ["pipeline-install-config", "workflow-controller-configmap"]
 
@@ -41,12 +34,12 @@ def look(kube: Kube, config: DeploymentConfig, scenario: Scenario) -> Snapshot |
         snapshot = Reader(kube, server).read(places(config, scenario, None).runs)
     except KubeError:
         return None
-    return snapshot if snapshot.components and _named_by_host(config) in ("", snapshot.namespace) else None
+    return snapshot if snapshot.components and named_by_host(config) in ("", snapshot.namespace) else None
 
 
 def places(config: DeploymentConfig, scenario: Scenario, found: Snapshot | None) -> Places:
     """Where nothing was found, those of KFP's own manifests."""
-    kfp = found.namespace if found else _named_by_host(config) or "kubeflow"
+    kfp = found.namespace if found else named_by_host(config) or "kubeflow"
     runs = scenario.namespaces or [config.namespace if config.multi_user else kfp]
     if found is None:
         # The multi-user manifests add a hash to the names.
@@ -59,27 +52,7 @@ def places(config: DeploymentConfig, scenario: Scenario, found: Snapshot | None)
     return Places(kfp=kfp, runs=runs, config_maps={place: sorted(own) for place, own in names.items()}, owners=owners)
 
 
-def why_kept_out(kube: Kube, config: DeploymentConfig, found: Snapshot) -> str:
-    """A warning, if the host is the API server's Service and a NetworkPolicy doesn't admit the test's pods there."""
-    host = parse_host(config.host)
-    server = next((each for each in found.components or () if each.role == "api-server"), None)
-    service = next((each for each in found.services if each.metadata.name == host.name.partition(".")[0]), None)
-    if not (server and service and service.selects(server.workload) and _named_by_host(config)):
-        return ""
-    access, labels = Access(kube), config.pod_labels | layout.labels(config.instance, "worker")
-    names, admitted = Policies(access, Namespaces(access)).against(config.namespace, labels, server, host.port)
-    if not names:
-        return ""
-    fix = " or ".join(f"--pod-label {shlex.quote(each)}" for each in admitted)
-    return one_line(
-        f"No NetworkPolicy admits the test's pods to KFP's API server ({', '.join(names)} in {found.namespace}). "
-        f"Where the cluster enforces that, calls time out. "
-        + (f"Add {fix}." if fix else "Name a namespace that they admit with -n, such as a Kubeflow profile's."),
-        1000,
-    )
-
-
-def _named_by_host(config: DeploymentConfig) -> str:
+def named_by_host(config: DeploymentConfig) -> str:
     """KFP's namespace, if the host is KFP's own Service and not a gateway's."""
     host = parse_host(config.host).name
     if role_of_name(host.partition(".")[0]) not in ("api-server", "ui"):

@@ -105,6 +105,12 @@ def test_the_label_that_a_network_policy_asks_for_is_named_and_ends_the_warning(
     assert "ds-pipelines-a" in elsewhere and "--pod-label" not in elsewhere
 
 
+@pytest.mark.parametrize(("namespace", "warned"), [("kubeflow", True), ("load", False)])
+def test_a_quota_that_the_pods_would_share_with_the_runs_is_named(render, namespace, warned):
+    kube = MockKube([*with_helm_argo(), thing("ResourceQuota", "ten-pods", namespace, spec={"hard": {"pods": "10"}})])
+    assert ("ten-pods" in render(kube, namespace=namespace)[1]) == warned
+
+
 def test_the_clusters_own_ca_is_trusted_only_for_a_services_name(tmp_path):
     assert pod.service_ca(OPENSHIFT_HOST, tmp_path) == ""
     (tmp_path / "service-ca.crt").touch()
