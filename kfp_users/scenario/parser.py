@@ -12,8 +12,8 @@ from kfp_users.scenario.expectations import pod_startup_objective, read_expectat
 from kfp_users.scenario.fields import Fields, Keys, attempt, keep, listed, read_fields, text
 from kfp_users.scenario.load_section import LoadSection
 from kfp_users.scenario.model import Observe, Scenario, Stage
-from kfp_users.scenario.paths import existing_file
 from kfp_users.scenario.operations import Trait
+from kfp_users.scenario.paths import existing_file
 from kfp_users.scenario.pipelines_section import MAX_WIDTH, PipelinesSection, read_format, word
 from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.scenario.recorded_section import read_recorded
@@ -88,7 +88,9 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
     if values.get("find") == "pod-startup":
         observe = replace(observe, pods=True)
     steps = [load.name for load in demand.loads if load.has(Trait.WRITES_STEPS)]
-    read_expect = partial(read_expectations, loads=demand.names, steps=steps, pipelines=catalog.pipelines, observe=observe)
+    read_expect = partial(
+        read_expectations, loads=demand.names, steps=steps, pipelines=catalog.pipelines, observe=observe
+    )
     expect = section("expect", read_expect) or []
     if values.get("find") == "pod-startup" and all(each.subject != "pod_startup" for each in expect):
         expect.append(pod_startup_objective())
