@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from kfp_users import text
-from kfp_users.installation.changes import Patch
+from kfp_users.installation.changes import Patch, change
 from kfp_users.report.terminal import table
 from kfp_users.results.installation import Installation
 from kfp_users.tune.bounds import bounds_of, present_values
@@ -25,8 +25,8 @@ def preview(installation: Installation, ideas: Sequence[Idea]) -> Iterator[Rende
     rows = [
         (setting, value or text.NOT_AVAILABLE, bounds.lowest, bounds.highest)
         for setting, value in present_values(installation)
-        if (bounds := bounds_of(setting))
+        if (bounds := bounds_of(setting)) and change(installation, {setting: bounds.highest}).patch
     ]
     if rows and not ideas:
         yield table(("it might change", "now", "lowest", "highest"), rows)
-        yield Text("With KFP_DB_URL, also MySQL's max_connections and buffer pool, and it might add an index.")
+        yield Text("With KFP_DB_URL, also the database's max_connections and buffer pool, and it might add an index.")
