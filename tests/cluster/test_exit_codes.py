@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from kfp_users.cluster import commands, namespace
+from kfp_users.cluster import commands, namespace, places
 from kfp_users.errors import InputError
 from kfp_users.kube.client import KubeError
 from tests.cluster.support import HOST, invoke
@@ -15,6 +15,7 @@ def monitor(monkeypatch):
     monitor, place = Mock(), Mock(cluster_name="test")
     place.name = "load"
     monkeypatch.setattr(namespace, "Namespace", lambda *_: place)
+    monkeypatch.setattr(places, "look", lambda *_: None)
     monkeypatch.setattr(commands, "Monitor", lambda *_: monitor)
     monkeypatch.setattr(commands, "Interrupts", Mock())
     monkeypatch.setattr(commands.creation, "create_all", Mock())
