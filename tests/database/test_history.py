@@ -11,7 +11,7 @@ from kfp_users.database.history import History, open_for_writing
 from kfp_users.database.metadata_rows import run_contexts
 from kfp_users.provision.database_cleanup import DatabaseCleanup
 from kfp_users.results.model import Leftovers
-from tests.support.metadata import INPUT, add_experiment, add_run, checksums
+from tests.support.metadata import INPUT, MetadataServer, add_experiment, add_run, checksums
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
 
@@ -130,6 +130,12 @@ def test_the_metadata_is_found_where_it_is_by_an_account_with_only_those_schemas
     url = mysql.account("kfp", "ALL ON mlpipeline.*", f"ALL ON {schema}.*")
     copy_and_remove(mysql, site, url, f"{schema}.Context")
     assert DatabaseCleanup(parse_url(url), may_write=False).clean_metadata(site[0], only_deleted=False) == 42
+
+
+def test_the_real_stores_tables_in_mariadb(mariadb, metadata_server_command, tmp_path):
+    with MetadataServer(metadata_server_command, mariadb, tmp_path):
+        experiment_id = add_experiment(mariadb, "history")
+        copy_and_remove(mariadb, ([add_run(mariadb, experiment_id, "original")[0]], experiment_id))
 
 
 def test_another_installations_metadata_is_not_taken_for_this_ones(mysql, site):

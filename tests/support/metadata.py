@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+from tests.support.mysql import MariaDb
 from tests.support.product import free_port, wait_until
 
 CREATED = 1_790_000_000
@@ -17,7 +18,8 @@ class MetadataServer:
     def __init__(self, command, mysql, folder):
         # It makes its own schema.
         mysql.sql("DROP DATABASE metadb")
-        mysql.sql("ALTER USER root@localhost IDENTIFIED WITH mysql_native_password BY ''")
+        if not isinstance(mysql, MariaDb):
+            mysql.sql("ALTER USER root@localhost IDENTIFIED WITH mysql_native_password BY ''")
         address, self._port, self._log = f"127.0.0.1:{free_port()}", free_port(), folder / "methods"
         self.url = f"http://127.0.0.1:{self._port}"
         self.store = subprocess.Popen([*command, address, "127.0.0.1", str(mysql.port)])

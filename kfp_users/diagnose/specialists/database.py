@@ -59,7 +59,7 @@ def connections(case: Case, symptom: Symptom) -> Iterator[Reason]:
     elif database and load and refused:
         now = database.max_connections
         evidence = [
-            f"MySQL refused {text.plural(refused, 'connection')}, with {load.most_connections} of {now} in use."
+            f"The database refused {text.plural(refused, 'connection')}, with {load.most_connections} of {now} in use."
         ]
         remedy = setting(case, _DATABASE, {"max_connections": raised(now, 151)}, now)
         yield Reason(
@@ -67,7 +67,7 @@ def connections(case: Case, symptom: Symptom) -> Iterator[Reason]:
         )
     else:
         value = f"now {database.max_connections}" if database else "its value could not be read"
-        yield Reason(_DATABASE, "resources", what, f"{why} Raise MySQL's max_connections ({value}).", LAST_RESORT)
+        yield Reason(_DATABASE, "resources", what, f"{why} Raise the database's max_connections ({value}).", LAST_RESORT)
 
 
 def cut_rows(case: Case, symptom: Symptom) -> Iterator[Reason]:
@@ -134,7 +134,7 @@ def _small_buffer_pool(case: Case, database: Database, load: DatabaseLoad, state
             _DATABASE,
             "configured limit",
             f"The database's buffer pool of {text.size(pool)} is far smaller than the data that it reads",
-            f"If MySQL has the memory, raise innodb_buffer_pool_size (now {pool:,} bytes).",
+            f"If it has the memory, raise innodb_buffer_pool_size (now {pool:,} bytes).",
             0.5,
             [f"With {text.size(data)} stored, it read {text.size(read)} from disk.", statement_line(statement)],
             setting(case, _DATABASE, {"innodb_buffer_pool_size": more}, pool),
