@@ -92,7 +92,7 @@ def change(installation: Installation, values: Mapping[str, Value], before: Mapp
 def run_sql(installation: Installation, change: tuple[str, Value, Value], statement: str, undo: str) -> Remedy:
     """For a change to the schema. `change` is its name, and the values before and after."""
     if not (workload := mysql_workload(installation)):
-        return Remedy(None, f"In MySQL, run: {statement.rstrip(';')}; to undo that, run: {undo.rstrip(';')};")
+        return Remedy(None, f"In the database, run: {statement.rstrip(';')}; to undo that, run: {undo.rstrip(';')};")
     forward, back = (sql_command(installation, workload, each) for each in (statement, undo))
     changes = [Change(setting=change[0], before=change[1], to=change[2])]
     return Remedy(Fix(changes=changes, commands=[forward], undo=[back]))
@@ -178,7 +178,7 @@ class _Plan:
     def _setting(self, workload: Workload, name: str, to: str | None) -> str | None:
         setting, row = workload.settings.get(name), SETTINGS.get(workload.role, {}).get(name)
         if not (setting and row and setting.value):
-            self._check_owner(workload.owner, name_of(workload), is_left=bool(operator_of(workload.owner)))
+            self._check_owner(None if operator_of(workload.owner) else workload.owner, name_of(workload))
             raise _NoCommandError(f", for {name_of(workload)}. There is no command, because {name} could not be read.")
         if not (place := setting.place):
             self._check_owner(workload.owner, name_of(workload))
@@ -215,14 +215,11 @@ class _Plan:
         _check_value(to or "", WHOLE)
         if workload.role in ("database", "object-store") and int(to or 0) > 1:
             raise _NoCommandError(". There is no command, because its replicas would not share their data.")
-        self._check_owner(
-            workload.owner, name_of(workload), is_left=_is_left(workload.owner, f"{workload.role}/replicas")
-        )
-        self._rolled[name_of(workload)] = workload
-        self._edits.append(
-            Edit(workload.namespace, name_of(workload), "replicas", ("replicas",), str(workload.replicas), to)
-        )
-        return str(workload.replicas)
+        target, old = name_of(workload), str(workload.replicas)
+        self._check_owner(workload.owner, target, is_left=_is_left(workload.owner, f"{workload.role}/replicas"))
+        self._rolled[target] = workload
+        self._edits.append(Edit(workload.namespace, target, "replicas", ("replicas",), old, to))
+        return old
 
     def _limit(self, workload: Workload, resource: str, to: str | None) -> str | None:
         _check_value(to, QUANTITY)
@@ -250,14 +247,12 @@ class _Plan:
         quotas, target = self.installation.quotas or (), f"resourcequota/{name}"
         if not (quota := next((each for each in quotas if (each.namespace, each.name) == (namespace, name)), None)):
             raise _NoCommandError(". There is no command, because the quota was not read.")
-        # Results that name no owners have the Profile's quota too, and it always has this name.
-        owner = quota.owner or (Owner("Profile", namespace) if name == "kf-resource-quota" else None)
         _check_value(to, QUANTITY)
         edit = Edit(namespace, target, "field", ("spec", "hard", resource), quota.hard.get(resource), to)
-        if (field := _field(owner, "quota")) and owner:
-            self._carry(owner, edit, (*field, resource), to, (field, quota.hard))
+        if (field := _field(quota.owner, "quota")) and quota.owner:
+            self._carry(quota.owner, edit, (*field, resource), to, (field, quota.hard))
         else:
-            self._check_owner(owner, target)
+            self._check_owner(quota.owner, target)
             self._edits.append(edit)
         # Admission goes by the quota's status, which a controller writes.
         is_current = "go-template={{eq (print .spec.hard) (print .status.hard)}}"
@@ -323,8 +318,12 @@ class _Plan:
         if shown and value_at(after, shown[0]) is None:
             after = with_value(operator, after, *shown)
             before = before if found else after
+        there = _text(value_at(before, path))
+        if there == str(value) and effect.old != effect.new:
+            raise _NoCommandError(f". There is no command: {where} has that value, and its operator has yet to act.")
         self._resources[key] = before, with_value(operator, after, path, value)
-        self._effects.append(effect)
+        # The object may have been changed past its operator, and won't get that value back.
+        self._effects.append(effect._replace(old=there) if operator.mirrored else effect)
 
     def _check_owner(self, owner: Owner | None, target: str, *, is_left: bool = False) -> None:
         """`is_left` says that the owner's operator leaves this part of the object alone."""
@@ -383,7 +382,7 @@ def _check_value(to: str | None, pattern: str) -> None:
         raise _NoCommandError(". There is no command, because the setting takes no such value.")
 
 
-def _text(value: Value) -> str | None:
+def _text(value: object) -> str | None:
     if isinstance(value, float):
         return f"{value:.9f}".rstrip("0").removesuffix(".")
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -141,7 +141,7 @@ def read(kube: Kube, key: Key) -> Object:
 
 
 def describe(key: Key) -> str:
-    return "MySQL" if key[1] == MYSQL else f"{key[1]} in {key[0]}" if key[0] else key[1]
+    return "the database" if key[1] == MYSQL else f"{key[1]} in {key[0]}" if key[0] else key[1]
 
 
 def lagging(kube: Kube, steps: Sequence[Step], *, undone: bool) -> list[Key]:

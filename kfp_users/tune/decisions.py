@@ -146,6 +146,8 @@ def _capacity(before: Result, after: Result, idea: Idea) -> Verdict:
     if idea.lifts_limit and is_gone and (left or after.causes) and (is_open or gain >= 1 - Effect().share):
         now = left[0].why if left and left[0].lifts_limit else after.causes[0].summary
         return Verdict("limit moved", f"{loads}, and the limit is now another. {now}", None if is_open else gain)
+    if gain > 1 + Effect().share and change.baseline.failing is None:
+        return Verdict("no gain", f"{loads}, but the earlier search confirmed no limit, so that shows no gain.", gain)
     return Verdict("no gain", f"{loads}, which is within the noise.", gain)
 
 

@@ -110,6 +110,13 @@ def test_a_profile_need_not_be_read_but_an_application_must():
     assert change(kube.installation(), {"api-server/limits.cpu": 1}).fix is None
 
 
+def test_a_quota_that_was_changed_past_its_profile_gets_the_profiles_value_back():
+    objects = profile({"pods": "4"})
+    objects[1]["spec"]["hard"]["pods"] = "6"
+    assert [each.old for each in remedy(objects, QUOTA).patch.effects] == ["4"]
+    assert remedy(objects, dict.fromkeys(QUOTA, 4)).fix is None
+
+
 def test_a_resource_that_a_gitops_tool_owns_gets_no_command():
     objects = profile({"pods": "4"})
     objects[0]["metadata"]["labels"] = {"kustomize.toolkit.fluxcd.io/name": "theirs"}
