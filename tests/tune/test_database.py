@@ -1,4 +1,4 @@
-"""Steps in a real MySQL."""
+"""Steps in a real MySQL or MariaDB."""
 
 import pytest
 
@@ -45,6 +45,14 @@ def test_variables_and_an_index_are_made_and_undone(state):
     made(kube := Writer([]), INDEX, CONNECTIONS, POOL)
     assert state() == (600, 2**28, True)
     assert (undo_from_elsewhere(kube), state(), kube.objects) == ([], (151, 2**27, False), [])
+
+
+@pytest.mark.servers("mariadb")
+def test_in_mariadb_the_connections_and_an_index_are_made_and_undone(state):
+    before = state()
+    made(kube := Writer([]), INDEX, CONNECTIONS)
+    assert state() == (600, before[1], True)
+    assert (undo_from_elsewhere(kube), state()) == ([], before)
 
 
 def test_what_someone_else_has_set_or_made_stays(state, mysql):
