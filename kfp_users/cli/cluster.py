@@ -197,7 +197,7 @@ def _connect(kubeconfig: str | None, context: str | None, namespace: str | None)
 def _objects(
     given: dict[str, Any], instance: str, test_id: str, namespace: "Namespace | None"
 ) -> "tuple[DeploymentConfig, list[Object]]":
-    from kfp_users.cluster import bundle, config, manifests, obstacles, places
+    from kfp_users.cluster import bundle, config, manifests, obstacles, places, rbac
 
     chosen = config.DeploymentConfig(
         instance=instance,
@@ -236,7 +236,9 @@ def _objects(
             click.echo(warning, err=True)
         if not found and not test_id:
             click.echo("KFP was not found with your rights, so the roles are those for KFP's own manifests.", err=True)
-    return chosen, manifests.manifests(chosen, scenario, places.places(chosen, scenario, found), packed)
+    where = places.places(chosen, scenario, found)
+    where = rbac.grantable(namespace.kube, chosen, where) if namespace else where
+    return chosen, manifests.manifests(chosen, scenario, where, packed)
 
 
 def _scenario(given: dict[str, Any]) -> "Scenario":

@@ -25,6 +25,8 @@ class Places(Struct, frozen=True, kw_only=True):
     config_maps: dict[str, list[str] | None]
     # The operators' resources in KFP's namespace that a fix is made from, each as its type and its name.
     owners: list[tuple[str, str]] = []
+    # Whether KFP may keep tasks and artifacts itself, which takes more of its rights.
+    task_api: bool = True
 
 
 def look(kube: Kube, config: DeploymentConfig, scenario: Scenario) -> Snapshot | None:
@@ -49,7 +51,13 @@ def places(config: DeploymentConfig, scenario: Scenario, found: Snapshot | None)
     for each in (each for each in found.components or () if each.role not in ("other", "ui", "dns")):
         names.setdefault(each.workload.metadata.namespace, set()).update(config_maps_of(each))
     owners = [(OPERATORS[each.kind].resource, each.name) for each in found.owners if OPERATORS[each.kind].namespaced]
-    return Places(kfp=kfp, runs=runs, config_maps={place: sorted(own) for place, own in names.items()}, owners=owners)
+    return Places(
+        kfp=kfp,
+        runs=runs,
+        config_maps={namespace: sorted(own) for namespace, own in names.items()},
+        owners=owners,
+        task_api=all(each.role != "metadata-store" for each in found.components or ()),
+    )
 
 
 def named_by_host(config: DeploymentConfig) -> str:

@@ -114,7 +114,9 @@ def cleanup_arguments(settings: PodEnvironment, test_id: str) -> list[str] | Non
     arguments = ["cleanup", "-H", settings.host, "--test-id", test_id]
     named = [value for option, value in pairwise(given) if option == "--namespace"]
     arguments += [word for namespace in named or scenario.namespaces for word in ("--namespace", namespace)]
-    return arguments + [flag for flag in ("--insecure", "--allow-database-writes") if flag in given]
+    # A test may have the second flag without a database, as its consent to rows that stay.
+    flags = ["--insecure"] + ["--allow-database-writes"] * bool(os.environ.get("KFP_DB_URL"))
+    return arguments + [flag for flag in flags if flag in given]
 
 
 def supervise(command: list[str], stops: Callable[[], int]) -> int:

@@ -1,13 +1,19 @@
 """The rights without which a test can't do what its scenario asks."""
 
 from collections import defaultdict
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from kfp_users.cluster import layout
 from kfp_users.cluster.config import DeploymentConfig
 from kfp_users.cluster.layout import Object
 from kfp_users.cluster.places import Places
+from kfp_users.kube.client import Kube, KubeError
 from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.operations import Trait
 
+_KFP_GROUP = "pipelines.kubeflow.org"
 _BASIC = ["create", "get", "list", "delete"]
 # What the built-in operations and cleanup ask of a multi-user server.
 _KFP_VERBS = {
@@ -22,6 +28,24 @@ def rule(group: str, resources: list[str], verbs: list[str]) -> Object:
     return {"apiGroups": [group], "resources": resources, "verbs": verbs}
 
 
+def grantable(kube: Kube, config: DeploymentConfig, places: Places) -> Places:
+    """Users can grant only the rights that they have, and an older KFP's roles give them none on artifacts."""
+    if not (config.multi_user and places.task_api):
+        return places
+    with suppress(KubeError):
+        return replace(places, task_api=kube.may("list", "artifacts", namespace=places.runs[0], group=_KFP_GROUP))
+    return places
+
+
+def _kfp_rules(scenario: Scenario, places: Places) -> list[Object]:
+    verbs = dict(_KFP_VERBS)
+    if places.task_api:
+        verbs["artifacts"] = ["get", "list"]
+        if scenario.lines_with(Trait.WRITES_STEPS):
+            verbs |= {"artifacts": ["create", "get", "list"], "runs": [*verbs["runs"], "update"]}
+    return [rule(_KFP_GROUP, [kind], each) for kind, each in verbs.items()]
+
+
 def rules(config: DeploymentConfig, scenario: Scenario, places: Places) -> dict[str, list[Object]]:
     """By namespace."""
     if config.service_account:
@@ -31,7 +55,7 @@ def rules(config: DeploymentConfig, scenario: Scenario, places: Places) -> dict[
     found[config.namespace].append(rule("", ["configmaps"], ["create"]))
     if config.multi_user:
         for namespace in places.runs:
-            found[namespace] += [rule("pipelines.kubeflow.org", [kind], verbs) for kind, verbs in _KFP_VERBS.items()]
+            found[namespace] += _kfp_rules(scenario, places)
     if scenario.observe.pods:
         for namespace in places.runs:
             found[namespace].append(rule("", ["pods", "events"], ["list", "watch"]))

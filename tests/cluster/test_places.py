@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from kfp_users.cluster import pod
+from kfp_users.kube.client import Kube
 from tests.cluster.support import HOST, invoke, rights
 from tests.installation.mock import MockKube, deployment, env, from_map, thing
 from tests.observe.fakes import write_kubeconfig
@@ -39,10 +40,10 @@ def openshift_ai(project):
 
 @pytest.fixture
 def render(tmp_path):
-    def against(kube, *options, host=HOST, namespace="load"):
+    def against(kube, *options, host=HOST, namespace="load", scenario="smoke"):
         with kube.served() as url:
             where = ["-n", namespace, "--kubeconfig", write_kubeconfig(tmp_path, url)]
-            done = invoke("render", "smoke", "-H", host, "--image", "i", *where, *options)
+            done = invoke("render", scenario, "-H", host, "--image", "i", *where, *options)
         return list(yaml.safe_load_all(done.stdout)), done.stderr
 
     return against
@@ -109,6 +110,23 @@ def test_the_label_that_a_network_policy_asks_for_is_named_and_ends_the_warning(
 def test_a_quota_that_the_pods_would_share_with_the_runs_is_named(render, namespace, warned):
     kube = MockKube([*with_helm_argo(), thing("ResourceQuota", "ten-pods", namespace, spec={"hard": {"pods": "10"}})])
     assert ("ten-pods" in render(kube, namespace=namespace)[1]) == warned
+
+
+@pytest.mark.parametrize(
+    ("scenario", "store", "held", "expected"),
+    [
+        ("smoke", [], True, {"get artifacts", "list artifacts"}),
+        ("steps", [], True, {"get artifacts", "list artifacts", "create artifacts", "update runs"}),
+        ("steps", [], False, set()),
+        ("steps", [deployment("metadata-grpc-deployment")], True, set()),
+    ],
+)
+def test_the_task_apis_rights_are_granted_only_where_they_exist(render, monkeypatch, scenario, store, held, expected):
+    monkeypatch.setattr(Kube, "may", lambda *_, **__: held)
+    objects, _ = render(MockKube([deployment("ml-pipeline"), *store]), "--multi-user", scenario=scenario)
+    rules = [rule for role in objects for rule in role.get("rules", ())]
+    granted = {f"{verb} {resource}" for rule in rules for verb in rule["verbs"] for resource in rule["resources"]}
+    assert {each for each in granted if "artifacts" in each or "update" in each} == expected
 
 
 def test_the_clusters_own_ca_is_trusted_only_for_a_services_name(tmp_path):

@@ -65,6 +65,13 @@ def test_cleanup_covers_the_scenarios_namespaces_and_respects_keep(tmp_path):
     assert pod.cleanup_arguments(settings, "abc") is None
 
 
+@pytest.mark.parametrize("url", ["", "mysql://db"])
+def test_cleanup_writes_to_the_database_only_where_the_pod_has_one(url, monkeypatch):
+    monkeypatch.setenv("KFP_DB_URL", url)
+    settings = replace(settings_of(), options="--allow-database-writes")
+    assert ("--allow-database-writes" in pod.cleanup_arguments(settings, "abc")) == bool(url)
+
+
 def test_a_secrets_files_are_used_when_they_are_there(tmp_path):
     (tmp_path / "ca.crt").touch()
     assert pod.credential_files(tmp_path) == {"KFP_CA_FILE": str(tmp_path / "ca.crt")}
