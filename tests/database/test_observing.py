@@ -241,9 +241,13 @@ def test_the_plain_sql_for_a_server_elsewhere_makes_an_account_that_lacks_nothin
     assert Period(reader, 0).close().deadlocks is not None and reader.describe().tables and not reader.missing
 
 
-def test_the_accounts_commands_make_a_new_password_each_time_and_their_undo_removes_it(mysql):
+@pytest.mark.parametrize("schema", ["mlpipeline", "team-a"])
+def test_the_accounts_commands_make_a_new_password_each_time_and_their_undo_removes_it(mysql, schema):
+    mysql.sql(f"CREATE DATABASE IF NOT EXISTS `{schema}`")
+    settings = {"DBCONFIG_MYSQLCONFIG_DBNAME": Setting(value=schema)}
+    server = Workload(role="api-server", namespace="kubeflow", name="ml-pipeline", settings=settings)
     database = Workload(role="database", namespace="kubeflow", name="mysql", container="mysql", image="mysql:8.4")
-    missing = not_set(Installation(context="", workloads=[database]))
+    missing = not_set(Installation(context="", workloads=[server, database]))
 
     def run(commands):
         """With a kubectl that prints the SQL that it is sent."""
@@ -257,5 +261,5 @@ def test_the_accounts_commands_make_a_new_password_each_time_and_their_undo_remo
     with mysql.connect(second, read_only=True) as connection:
         reader = Reader(connection)
         reader.describe()
-    assert first != second and not reader.missing
+    assert first != second and not reader.missing and parse_url(second).kfp_schema == schema
     assert run(missing.undo) == "" and not mysql.sql("SELECT 1 FROM mysql.user WHERE user = 'kfp_load'")

@@ -67,7 +67,9 @@ def connections(case: Case, symptom: Symptom) -> Iterator[Reason]:
         )
     else:
         value = f"now {database.max_connections}" if database else "its value could not be read"
-        yield Reason(_DATABASE, "resources", what, f"{why} Raise the database's max_connections ({value}).", LAST_RESORT)
+        yield Reason(
+            _DATABASE, "resources", what, f"{why} Raise the database's max_connections ({value}).", LAST_RESORT
+        )
 
 
 def cut_rows(case: Case, symptom: Symptom) -> Iterator[Reason]:
@@ -115,7 +117,7 @@ def _scan(case: Case, database: Database, load: DatabaseLoad, statement: Stateme
         _DATABASE,
         "bug",
         f"With no index on {columns}, the database {'sorts' if index.step.sorts else 'scans'} {rows} of {table.name}",
-        "Add that index, which MySQL builds without blocking writes.",
+        "Add that index, which is built without blocking writes.",
         0.9,
         [
             statement_line(statement),

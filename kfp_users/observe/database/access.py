@@ -13,6 +13,7 @@ from kfp_users.database.connection import (
     Address,
     Connection,
     DatabaseError,
+    quoted,
 )
 from kfp_users.database.dialect import PERFORMANCE, PROCESS
 from kfp_users.database.reading import Reader, holds_experiments
@@ -53,10 +54,10 @@ def not_set(installation: Installation | None) -> MissingAccess:
         return MissingAccess(evidence="database", why=why, fix="Everything else is measured without it.")
     why = f"The database was not read, because {VARIABLE} is not set"
     schema = _setting(installation, "DBCONFIG_MYSQLCONFIG_DBNAME")
-    # It goes into a shell's command and into SQL as it is.
-    schema = schema if re.fullmatch(r"[A-Za-z]\w*", schema, re.ASCII) else KFP_SCHEMA
+    # It goes into a shell's command.
+    schema = schema if re.fullmatch(r"[\w-]+", schema, re.ASCII) else KFP_SCHEMA
     path = "" if schema == KFP_SCHEMA else f"/{schema}"
-    grants = [f"GRANT {right} TO {_ACCOUNT}" for right in rights(schema)]
+    grants = [f"GRANT {right} TO {_ACCOUNT}" for right in rights(quoted(schema) if path else schema)]
     if not (workload := mysql_workload(installation)):
         fix = (
             f"Have the database's administrator run this, with a new password: CREATE USER {_ACCOUNT} IDENTIFIED BY "
@@ -66,9 +67,10 @@ def not_set(installation: Installation | None) -> MissingAccess:
     # The shell makes the password, so that no result holds it. It reaches the server on standard input.
     login = f"{_ACCOUNT} IDENTIFIED BY '$kfp_db_password'"
     statements = [f"CREATE USER IF NOT EXISTS {login}", f"ALTER USER {login}", *grants]
+    script = "; ".join(statements).replace("`", "\\`")
     commands = [
         "kfp_db_password=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \\n')",
-        f'echo "{"; ".join(statements)}" | {client_command(installation, workload)}',
+        f'echo "{script}" | {client_command(installation, workload)}',
     ]
     undo = [sql_command(installation, workload, f"DROP USER IF EXISTS {_ACCOUNT}")]
     fix = "In one shell, make an account that can only read, with a new password."
