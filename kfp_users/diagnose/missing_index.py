@@ -7,7 +7,7 @@ from kfp_users.database.sql_text import table_read
 from kfp_users.results.database import Database, PlanStep, Statement, Table
 
 # Below this many rows, no scan is slow for want of an index.
-_LEAST_ROWS = 1000
+LEAST_ROWS = 1000
 _TEXT_PREFIX = 64
 
 
@@ -39,7 +39,7 @@ def missing_index(database: Database, statement: Statement) -> MissingIndex | No
     if not (read and table):
         return None
     names = (table.name, read.table)
-    steps = (step for step in statement.plan or () if step.table in names and step.rows >= _LEAST_ROWS)
+    steps = (step for step in statement.plan or () if step.table in names and step.rows >= LEAST_ROWS)
     step = next((step for step in steps if step.access == "ALL" or step.sorts), None)
     known = {column.lower(): column for column in table.columns}
     equal = [known[name.lower()] for name in read.equal if name.lower() in known]

@@ -3,6 +3,7 @@
 from kfp_users import text
 from kfp_users.database.sql_text import table_read
 from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.missing_index import LEAST_ROWS
 from kfp_users.diagnose.symptom import Symptom
 from kfp_users.results.database import Statement
 
@@ -34,4 +35,5 @@ def plan_lines(statement: Statement) -> list[str]:
         f"Its plan reads about {text.plural(step.rows, 'row')} of {step.table}, "
         f"{f'by the index {step.index}' if step.index else 'with no index'}{', and sorts them' if step.sorts else ''}."
         for step in sorted(statement.plan or (), key=lambda step: -step.rows)[:1]
+        if step.rows >= LEAST_ROWS
     ]
