@@ -102,7 +102,8 @@ def reaches(result: Result, goal: Goal, target: float) -> bool:
     """A count that was not confirmed doesn't."""
     if goal == "capacity":
         return search_figures(result).get("scale", 0.0) * target_rate(result.scenario) * 1.002 >= target
-    return bool(result.runs.end_to_end_s and result.runs.end_to_end_s.p50 <= target and not result.runs.failed)
+    runs = result.runs
+    return bool(runs.end_to_end_s and runs.end_to_end_s.p50 <= target and not (runs.failed or runs.unfinished))
 
 
 def works(result: Result, goal: Goal) -> bool:
@@ -162,6 +163,9 @@ def _run_time(before: Result, after: Result) -> Verdict:
         return Verdict("worse", f"{times}, and the {slower[0].figure} of {slower[0].subject} got worse.", gain)
     if any(row.is_run and row.figure == "median" for row in comparison.deciding("faster")):
         return Verdict("gain", f"{times}.", gain)
+    if before.runs.unfinished > after.runs.unfinished:
+        late = f"without it {text.plural(before.runs.unfinished, 'run')} had not ended, so the first figure is too low"
+        return Verdict("not measured", f"{times}, but {late}. Raise the scenario's `drain`.")
     least = text.percent(Effect().share)
     if new > (1 - Effect().share) * old:
         return Verdict("no gain", f"{times}, which is no gain of {least}.", gain)

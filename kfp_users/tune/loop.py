@@ -229,6 +229,8 @@ class Tuner:
             tuning.target_met = decisions.reaches(result, tuning.goal, tuning.target)
             tuning.sizing = size_for(result, tuning.target) if tuning.goal == "capacity" else None
         shown = figures.load if tuning.goal == "capacity" else figures.run_s and f"{text.duration(figures.run_s)} a run"
+        if shown and tuning.goal == "run-time" and result.runs.unfinished:
+            shown = f"at least {shown}, as {result.runs.unfinished:,} had not ended"
         self.watcher.say(f"Now: {shown or 'no figure'}. {figures.cause.summary if figures.cause else ''}".strip())
         self.save()
 

@@ -100,6 +100,13 @@ def test_a_shorter_run_is_kept_only_beyond_the_noise_and_if_nothing_else_suffers
     assert decisions.judge(make_result(1), make_result(2, server), "run-time", ANY).outcome == outcome
 
 
+def test_a_median_that_leaves_out_unfinished_runs_meets_no_target_and_disproves_no_gain():
+    before = make_result(1)
+    before.runs.unfinished = 5
+    assert decisions.judge(before, make_result(2), "run-time", ANY).outcome == "not measured"
+    assert not decisions.reaches(before, "run-time", 1000)
+
+
 def test_an_invalid_test_keeps_nothing():
     after = make_result(2, Server(run_s=5), verdict="invalid")
     assert decisions.judge(make_result(1), after, "run-time", ANY).outcome == "not measured"
