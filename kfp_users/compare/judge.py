@@ -10,10 +10,10 @@ from kfp_users.compare.breakage import beyond_capacity, objections
 from kfp_users.compare.installations import compare_installations
 from kfp_users.compare.likeness import Test
 from kfp_users.compare.model import CONFIDENCE, Comparison, Effect, Figure, Row, Source, Verdict
-from kfp_users.compare.run_time import run_time
 from kfp_users.compare.samples import Key, Samples
 from kfp_users.compare.searches import aligned_samples, capacity_change, shared_rates
 from kfp_users.compare.statistics import Risk, add_up
+from kfp_users.compare.time_parts import run_time, step_time
 from kfp_users.errors import InputError
 from kfp_users.questions.capacity.figure import is_search
 from kfp_users.results.model import Result
@@ -56,7 +56,7 @@ def compare(
     _refuse_unlike([*baseline, *candidate])
     comparison.broke, comparison.doubts = objections(baseline, candidate)
     comparison.warnings = _warnings(baseline, candidate)
-    comparison.run_time = run_time(before, after)
+    comparison.run_time, comparison.step_time = run_time(before, after), step_time(before, after)
     measured = aligned_samples(before + after)
     figures = _figures(measured, len(before), staged=is_search(before[0]) or len(before[0].scenario.stages) > 1)
     comparison.rows = [each.row for each in figures]

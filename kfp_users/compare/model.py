@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from kfp_users.compare.installations import Difference, Unread
-from kfp_users.compare.run_time import RunTime
 from kfp_users.compare.samples import WHOLE_RUN
 from kfp_users.compare.searches import CapacityChange
+from kfp_users.compare.time_parts import TimeParts
 
 # "unchanged" is one-sided: shown to be no worse than the minimum effect.
 Verdict = Literal["slower", "faster", "unchanged", "inconclusive"]
@@ -97,7 +97,8 @@ class Comparison(Struct, kw_only=True):
     rows: list[Row] = []
     # Of two searches.
     capacity: CapacityChange | None = None
-    run_time: RunTime | None = None
+    run_time: TimeParts | None = None
+    step_time: TimeParts | None = None
     installation_differences: list[Difference] = []
     installation_unread: list[Unread] = []
     # False if it is inconclusive.

@@ -1,11 +1,11 @@
-"""What a comparison says besides its figures: where a run's time goes, and how the installations differ."""
+"""What a comparison says besides its figures: where a run's or a step's time goes, and how the installations differ."""
 
 from typing import NamedTuple
 
 from kfp_users import text
 from kfp_users.compare.installations import CLUSTER
 from kfp_users.compare.model import Comparison
-from kfp_users.compare.run_time import RunTime
+from kfp_users.compare.time_parts import TimeParts
 from kfp_users.report.words import part_time
 from kfp_users.results.run_evidence import PART_NAMES
 
@@ -27,10 +27,11 @@ class Section(NamedTuple):
 
 def sections(comparison: Comparison) -> list[Section]:
     found = [_run_time(comparison.run_time, comparison.min_effect)] if comparison.run_time else []
+    found += [_step_time(comparison.step_time)] if comparison.step_time else []
     return found if comparison.simulated else [*found, _installation(comparison)]
 
 
-def run_time_change(times: RunTime, min_effect: float) -> str | None:
+def run_time_change(times: TimeParts, min_effect: float) -> str | None:
     """None when no part changed by `min_effect` of a run."""
     before, after = sum(each.baseline for each in times.parts), sum(each.candidate for each in times.parts)
     sign = 1 if after >= before else -1
@@ -49,7 +50,7 @@ def _name(part: str) -> str:
     return text.one_line(PART_NAMES.get(part, part))
 
 
-def _run_time(times: RunTime, min_effect: float) -> Section:
+def _run_time(times: TimeParts, min_effect: float) -> Section:
     if (sentence := run_time_change(times, min_effect)) is None:
         scope = f" {times.scope}" if times.scope else ""
         least = f"both {text.duration(_LEAST_CHANGE_S)} and {text.percent(min_effect)} of a run"
@@ -59,6 +60,17 @@ def _run_time(times: RunTime, min_effect: float) -> Section:
         for p in times.parts
     )
     return Section("Where a run's time goes", sentence, ("Part", "Baseline", "Candidate", "Change"), rows, numeric=True)
+
+
+def _step_time(times: TimeParts) -> Section:
+    before, after = sum(each.baseline for each in times.parts), sum(each.candidate for each in times.parts)
+    scope = f" {times.scope}" if times.scope else ""
+    sentence = f"A step's requests{scope} took {text.duration(before)} before, and {text.duration(after)} now."
+    rows = tuple(
+        (text.one_line(p.part), *(text.duration(each) if each else "none" for each in (p.baseline, p.candidate)))
+        for p in times.parts
+    )
+    return Section("Where a step's time goes", sentence, ("Requests", "Baseline", "Candidate"), rows, numeric=True)
 
 
 def _installation(comparison: Comparison) -> Section:

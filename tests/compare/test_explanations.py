@@ -10,6 +10,7 @@ from rich.console import Console
 
 from kfp_users.compare import judge, likeness, outputs, tables
 from kfp_users.compare.html import comparison_page
+from kfp_users.results.histogram import Histogram
 from kfp_users.results.installation import Setting
 from tests.support.explained import BREAKDOWN, installation
 from tests.support.results import make_result
@@ -51,6 +52,21 @@ def test_a_side_without_pods_is_compared_by_the_parts_that_both_have():
     assert tables.run_time_change(times, 0.1) is None
     b.runs.breakdown_s = None
     assert compared(a, b).run_time is None
+
+
+def test_a_steps_time_is_split_by_the_kinds_of_its_requests():
+    a, b = observed(1), observed(2)
+    assert compared(a, b).step_time is None
+    kinds = ({"create_task": [0.01], "cache_entry": [0.002]}, {"create_task": [0.004], "get_run": [0.005] * 3})
+    for result, step in zip((a, b), kinds, strict=True):
+        calls = next(iter(result.operations.values())).measured
+        calls.parts = {kind: Histogram.of(times * calls.ok) for kind, times in step.items()}
+    comparison = compared(a, b)
+    found = {each.part: (each.baseline, each.candidate) for each in comparison.step_time.parts}
+    assert found == {"cache_entry": (0.002, 0), "create_task": (0.01, 0.004), "get_run": (0, 0.015)}
+    assert tables.sections(comparison)[1].rows[0] == ("cache_entry", "2 ms", "none")
+    calls.failed = 1
+    assert compared(a, b).step_time is None
 
 
 def test_what_differs_between_installations():
