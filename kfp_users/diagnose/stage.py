@@ -88,7 +88,10 @@ class Stage:
         unfinished = 0 if stage.cut_off else stage.runs.unfinished
         backed_up = unfinished > stuck or (not stuck and drops & {ACTIVE_RUNS, STILL_WAITING})
         missed = (self.runs_queued or self.missed_run_time) and (stage.runs.succeeded or not stuck)
-        return bool(missed or self.slow_pods or backed_up)
+        # A trial ends at its first miss, which may be a call's, before its runs are judged.
+        took, usual = sum((stage.runs.breakdown_s or {}).values()), sum(self.baseline.values())
+        queued_too = stage.trial and stage.verdict == "failed" and 0 < 2 * usual < took
+        return bool(missed or self.slow_pods or backed_up or queued_too)
 
     @property
     def baseline(self) -> dict[str, float]:

@@ -57,6 +57,7 @@ PLANTED = {
     "own-limit": ("generator", "limits.active_runs (now 1)"),
     "parallelism": ("workflow-controller", "parallelism (now 1)"),
     "pod-addresses": ("node", "could not set up the network", "no IP addresses available"),
+    "profile-quota-and-slow-call": ("quota", "pods (now 1)"),
     "pod-limit": ("workflow-controller", "workflowDefaults.parallelism=2"),
     "quota": ("quota", "team (pods=4)", "exceeded quota"),
     "rate-limit": ("gateway", "rate limit", "429"),
