@@ -60,7 +60,7 @@ class Tuner:
                 self._improve()
             except Ended as ending:
                 tuning.ended_by, tuning.ending = ending.ended_by, str(ending)
-            if tuning.ended_by in ("no setting", "all tried", "time spent"):
+            if tuning.ended_by == "time spent":
                 self._confirm()
         except Ended as ending:
             tuning.ended_by, tuning.ending = ending.ended_by, str(ending)
@@ -78,7 +78,13 @@ class Tuner:
         if why := flaw(best):
             raise Ended("can't tell", f"The first test {why}.")
         while not tuning.target_met:
-            idea, patch = self._next(best)
+            try:
+                idea, patch = self._next(best)
+            except Ended as ending:
+                # A whole search may name the limit that a rough one only met.
+                if ending.ended_by != "no setting" or not (confirmed := self._confirm()):
+                    raise
+                idea, patch = self._next(best := confirmed)
             if self._left() < (self._longest_s + _CHANGE_S) * (1 + decisions.needs_repeat(tuning.goal, idea)):
                 raise Ended("time spent", f"The time is spent. The next change would be {described(patch.changes)}.")
             best = self._try(idea, patch, best)
@@ -207,20 +213,22 @@ class Tuner:
         self._longest_s = time.monotonic() - began
         return result, decisions.figures(result, folder, self.tuning.goal)
 
-    def _confirm(self) -> None:
-        """The figure that users take away gets a whole search."""
+    def _confirm(self) -> Result | None:
+        """The figure that users take away gets a whole search. Returns its result, if that counts."""
         after = self.tuning.after
         if not (after and after.sustained_rate) or after.confirmed or self.ideas:
-            return
+            return None
         if self._left() < max(_SHORTEST_SEARCH_S, _RUNS_IN_A_SEARCH * (after.run_s or 0)):
-            return
+            return None
         self.watcher.say("Confirming the capacity with a whole search.")
         result, figures = self._measure("confirmation", confirm=True)
-        if figures.sustained_rate and not flaw(result):
-            self.tuning.before = self.tuning.before if self.kept else figures
-            self._accept(result, figures)
+        if not figures.sustained_rate or flaw(result):
+            return None
+        self.tuning.before = self.tuning.before if self.kept else figures
+        self._accept(result, figures)
         if self.tuning.target_met:
             raise Ended("target met", "The target is met.")
+        return result
 
     def _accept(self, result: Result, figures: Figures) -> None:
         tuning = self.tuning
