@@ -103,6 +103,8 @@ class Tuner:
             raise Ended("broken", f"KFP doesn't work under this load. {decisions.what_is_left(best, 'capacity')}")
         if self.ideas:
             raise Ended("all tried", "Everything that --try names was tried.")
+        if unknown := next((each for each in tuning.changes if each.outcome == "not measured"), None):
+            raise Ended("can't tell", f"It is not known whether {described([unknown])} helps. {unknown.why}")
         raise Ended("no setting", decisions.what_is_left(best, tuning.goal))
 
     def _untried(self, best: Result) -> Iterator[Idea]:
