@@ -45,6 +45,8 @@ class Tuner:
     save: Callable[[], None]
     kept: list[Step] = field(default_factory=list)
     _best: Result | None = None
+    # The last whole search. Another of the same installation would show no more.
+    _whole: Result | None = None
     _tests: int = 0
     _longest_s: float = 0.0
 
@@ -101,10 +103,10 @@ class Tuner:
                 self._record(changes, Verdict("refused", patch or "It has that value already."))
         if not decisions.works(best, tuning.goal):
             raise Ended("broken", f"KFP doesn't work under this load. {decisions.what_is_left(best, 'capacity')}")
-        if self.ideas:
-            raise Ended("all tried", "Everything that --try names was tried.")
         if unknown := next((each for each in tuning.changes if each.outcome == "not measured"), None):
             raise Ended("can't tell", f"It is not known whether {described([unknown])} helps. {unknown.why}")
+        if self.ideas:
+            raise Ended("all tried", "Everything that --try names was tried.")
         raise Ended("no setting", decisions.what_is_left(best, tuning.goal))
 
     def _untried(self, best: Result) -> Iterator[Idea]:
@@ -218,7 +220,7 @@ class Tuner:
     def _confirm(self) -> Result | None:
         """The figure that users take away gets a whole search. Returns its result, if that counts."""
         after = self.tuning.after
-        if not (after and after.sustained_rate) or after.confirmed or self.ideas:
+        if not (after and after.sustained_rate) or after.confirmed or self.ideas or self._best is self._whole:
             return None
         if self._left() < max(_SHORTEST_SEARCH_S, _RUNS_IN_A_SEARCH * (after.run_s or 0)):
             return None
@@ -226,6 +228,7 @@ class Tuner:
         result, figures = self._measure("confirmation", confirm=True)
         if not figures.sustained_rate or flaw(result):
             return None
+        self._whole = result
         self.tuning.before = self.tuning.before if self.kept else figures
         self._accept(result, figures)
         if self.tuning.target_met:

@@ -1,0 +1,64 @@
+"""The order of a tune's steps, with its tests and its changes scripted."""
+
+import time
+from unittest.mock import MagicMock
+
+import pytest
+from msgspec.structs import replace
+
+from kfp_users.installation.changes import Patch
+from kfp_users.results.fix import Change
+from kfp_users.tune import loop
+from kfp_users.tune.model import Tuning
+from tests.model.conftest import quick_saving  # noqa: F401
+from tests.tune.test_decisions import ANY, limited_by, rough_search
+
+SETTING = "workflow-controller/parallelism"
+
+
+@pytest.fixture
+def search(tmp_path):
+    result, _ = rough_search(0, tmp_path)
+    return replace(result, causes=[])
+
+
+@pytest.fixture
+def tuned(monkeypatch):
+    def patch_for(idea, *_, **__):
+        return Patch(changes=[Change(setting=name, before=1, to=to) for name, to in idea.values.items()], edits=[])
+
+    monkeypatch.setattr(loop, "describe", MagicMock())
+    monkeypatch.setattr(loop, "patch_for", patch_for)
+    for touches_the_cluster in ("_apply", "_put_back", "_finish"):
+        monkeypatch.setattr(loop.Tuner, touches_the_cluster, MagicMock())
+
+    def tune(results, ideas=()):
+        watcher = MagicMock(steps=[], test=MagicMock(side_effect=results))
+        tuning = Tuning(version="", started_at=0, url="", context="", scenario="", goal="capacity")
+        loop.Tuner(
+            tuning=tuning,
+            scenario=results[0].scenario,
+            watcher=watcher,
+            deadline=time.monotonic() + 1e6,
+            ideas=list(ideas),
+            keep=False,
+            may_index=False,
+            save=MagicMock(),
+        ).run()
+        return replace(tuning, installation="restored")
+
+    return tune
+
+
+def test_a_limit_that_only_the_whole_search_names_is_tried(search, tuned):
+    limited = limited_by(search, SETTING)
+    tuning = tuned([search, limited, limited])
+    assert [(each.setting, each.outcome) for each in tuning.changes] == [(SETTING, "no gain")]
+    assert (tuning.ended_by, tuning.exit_code) == ("no setting", 0)
+
+
+@pytest.mark.parametrize("ideas", [[], [ANY]])
+def test_a_change_that_could_not_be_measured_gives_no_answer(search, tuned, ideas):
+    tuning = tuned([limited_by(search, SETTING), replace(search, verdict="invalid")], ideas)
+    assert [each.outcome for each in tuning.changes] == ["not measured"]
+    assert (tuning.ended_by, tuning.exit_code) == ("can't tell", 3)
