@@ -48,10 +48,15 @@ def check(case: Case, component: Component, symptom: Symptom) -> Iterator[Reason
         yield from _memory_limit(case, component)
 
 
+def nodes_under(case: Case, *under: Component) -> list[Samples]:
+    """The share of CPU in use, the busiest first. Without components, of all nodes."""
+    hosts = {pod.node for workload in filter(None, map(case.workload, under)) for pod in workload.pods or ()}
+    return [node for node in case.samples("node", "cpu_share") if not under or node.instance in hosts]
+
+
 def busy_nodes(case: Case, *under: Component, briefly: bool = False) -> list[Samples]:
     """Saturated for half of the time or, `briefly`, for as long as the pods of a burst take to start."""
-    hosts = {pod.node for workload in filter(None, map(case.workload, under)) for pod in workload.pods or ()}
-    nodes = [node for node in case.samples("node", "cpu_share") if not under or node.instance in hosts]
+    nodes = nodes_under(case, *under)
     if briefly:
         nodes = [Samples(node.instance, sorted(node.values)[-_BRIEF:]) for node in nodes]
     return [node for node in nodes if node.busiest >= _AT_LIMIT]

@@ -8,6 +8,7 @@ from functools import partial
 from kfp_users import text
 from kfp_users.api.transport import OF_THE_STORE
 from kfp_users.diagnose.case import Case
+from kfp_users.diagnose.checks import node_line, nodes_under
 from kfp_users.diagnose.run_owner import of_problem
 from kfp_users.diagnose.servers_count import lost_on_the_way
 from kfp_users.diagnose.stage import Stage
@@ -199,7 +200,9 @@ def _slow_steps(case: Case, stage: Stage, line: str, slow: Symptom) -> Symptom:
         share = (seconds[longest] if store == "api-server" else spent(owner)) / whole
         evidence.append(f"Steps spent {text.percent(share)} of their time on {place}.")
     if cores is not None:
-        evidence.append(f"{title(owner)} used {text.number(cores)} cores.")
+        stored = f", and the database {text.number(used)}" if (used := case.busiest("database", "cpu")) else ""
+        evidence.append(f"{title(owner)} used {text.number(cores)} cores{stored}.")
+        evidence += map(node_line, nodes_under(case, owner, "database")[:1])
     # One that was idle waited for something else.
     sure = not stage.result.simulated and (cores is None or cores >= _WORKING_CORES)
     calls = slow.calls if owner == "api-server" else None
