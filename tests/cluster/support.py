@@ -106,7 +106,9 @@ class Namespace:
         self.kubectl("delete", "namespace", self.name, "--wait=false")
 
     def kubectl(self, *arguments, text=None):
-        command = ["kubectl", "--kubeconfig", self.kubeconfig, "-n", self.name, *map(str, arguments)]
+        # An overlay names its own namespaces, and the manual applies it without -n.
+        scope = [] if "-k" in arguments else ["-n", self.name]
+        command = ["kubectl", "--kubeconfig", self.kubeconfig, *scope, *map(str, arguments)]
         done = subprocess.run(command, input=text, capture_output=True, text=True, timeout=TIMEOUT_S)
         assert done.returncode == 0, done.stderr
         return done.stdout
