@@ -38,12 +38,15 @@ def run_time_change(times: TimeParts, min_effect: float) -> str | None:
     most = max(times.parts, key=lambda each: sign * (each.candidate - each.baseline), default=None)
     if most is None or abs(most.candidate - most.baseline) < max(_LEAST_CHANGE_S, min_effect * before):
         return None
-    scope = f" {times.scope}" if times.scope else ""
     return (
-        f"A run's mean time{scope} went from {part_time(before)} to {part_time(after)}. "
+        f"A run's mean time{_scope(times)} went from {part_time(before)} to {part_time(after)}. "
         f"The part that {'grew' if sign > 0 else 'shrank'} most is {_name(most.part)}: "
         f"from {part_time(most.baseline)} to {part_time(most.candidate)}."
     )
+
+
+def _scope(times: TimeParts) -> str:
+    return f" {times.scope}" if times.scope else ""
 
 
 def _name(part: str) -> str:
@@ -52,9 +55,8 @@ def _name(part: str) -> str:
 
 def _run_time(times: TimeParts, min_effect: float) -> Section:
     if (sentence := run_time_change(times, min_effect)) is None:
-        scope = f" {times.scope}" if times.scope else ""
         least = f"both {text.duration(_LEAST_CHANGE_S)} and {text.percent(min_effect)} of a run"
-        return Section("Where a run's time goes", f"No part of a run's time{scope} changed by {least}.")
+        return Section("Where a run's time goes", f"No part of a run's time{_scope(times)} changed by {least}.")
     rows = tuple(
         (_name(p.part), part_time(p.baseline), part_time(p.candidate), f"{p.candidate - p.baseline:+z,.1f} s")
         for p in times.parts
@@ -64,8 +66,7 @@ def _run_time(times: TimeParts, min_effect: float) -> Section:
 
 def _step_time(times: TimeParts) -> Section:
     before, after = sum(each.baseline for each in times.parts), sum(each.candidate for each in times.parts)
-    scope = f" {times.scope}" if times.scope else ""
-    sentence = f"A step's requests{scope} took {text.duration(before)} before, and {text.duration(after)} now."
+    sentence = f"A step's requests{_scope(times)} took {text.duration(before)} before, and {text.duration(after)} now."
     rows = tuple(
         (text.one_line(p.part), *(text.duration(each) if each else "none" for each in (p.baseline, p.candidate)))
         for p in times.parts

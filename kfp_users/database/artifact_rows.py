@@ -1,7 +1,8 @@
 """The artifacts of a KFP without a metadata store. Deleting a run deletes its links to them, and leaves them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
+from kfp_users.batches import batches
 from kfp_users.database.metadata_rows import listed
 from kfp_users.database.schema import Schema
 
@@ -37,12 +38,12 @@ def folder_of(uri: str, run_ids: Collection[str]) -> str | None:
 def remove(schema: Schema, ids: Collection[str], run_ids: Collection[str] = ()) -> int:
     """Those that no run but these uses, with their links. Returns how many went."""
     statement = f"DELETE FROM {schema.name('artifacts')} WHERE UUID IN %s AND {_unused(schema)}"
-    return sum(schema.connection.execute(statement, [some, ("", *run_ids)]) for some in _batches(ids))
+    return sum(schema.connection.execute(statement, [some, ("", *run_ids)]) for some in batches(sorted(ids), _AT_ONCE))
 
 
 def count(schema: Schema, ids: Collection[str]) -> int:
     statement = f"SELECT COUNT(*) FROM {schema.name('artifacts')} WHERE UUID IN %s"
-    return sum(schema.connection.column(statement, [some])[0] for some in _batches(ids))
+    return sum(schema.connection.column(statement, [some])[0] for some in batches(sorted(ids), _AT_ONCE))
 
 
 def _unused(schema: Schema) -> str:
@@ -51,8 +52,3 @@ def _unused(schema: Schema) -> str:
         f"(SELECT 1 FROM {schema.name('artifact_tasks')} l WHERE l.ArtifactID = {schema.name('artifacts')}.UUID "
         "AND l.RunUUID NOT IN %s LIMIT 1) IS NULL"
     )
-
-
-def _batches(ids: Collection[str]) -> Iterator[list[str]]:
-    ordered = sorted(ids)
-    return (ordered[first : first + _AT_ONCE] for first in range(0, len(ordered), _AT_ONCE))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kfp_users.installation.documents import value_at
 from kfp_users.installation.edits import (
     MYSQL,
     Edit,
@@ -19,14 +18,14 @@ from kfp_users.installation.edits import (
     rollout_commands,
     until,
 )
-from kfp_users.installation.operators import OPERATORS, Document, Path, differences, operator_of, with_value
+from kfp_users.installation.operators import operator_of
+from kfp_users.installation.owner_edits import NoCommandError, OwnerEdits, as_text, field_of, is_left_alone
 from kfp_users.installation.setting_table import NUMBER, QUANTITY, SETTINGS, WHOLE
 from kfp_users.installation.sql import image_name, mysql_workload, sql_command
 from kfp_users.results.fix import Change, Fix, Value
 from kfp_users.results.installation import (
     UNLIMITED,
     Installation,
-    Owner,
     Place,
     Workload,
     kubectl_command,
@@ -39,12 +38,6 @@ _RATE = f"{_ARGO}/resourceRateLimit"
 _IN_MYSQL = {"database/max_connections": 151, "database/innodb_buffer_pool_size": 128 * 2**20}
 # MySQL needs the rest of its memory for its connections.
 _MAX_POOL_SHARE = 0.8
-_OWNERS = {
-    "Helm": "the values of the Helm release {}",
-    "Argo CD": "the source of the Argo CD application {}",
-    "Flux": "the source of Flux's Kustomization or HelmRelease {}",
-    "Juju": "Juju, if `juju config {}` has an option for it",
-}
 
 
 class Patch(Struct, kw_only=True):
@@ -67,20 +60,16 @@ class Remedy(NamedTuple):
     patch: Patch | None = None
 
 
-class _NoCommandError(Exception):
-    """Says why, in the words that follow what to set."""
-
-
 def change(installation: Installation, values: Mapping[str, Value], before: Mapping[str, Value] = {}) -> Remedy:
     """`values` are by setting. `before` gives present values that the installation's record doesn't hold.
 
     There are commands for all of the values, or for none.
     """
-    plan = _Plan(installation, {name: _text(value) for name, value in _with_burst(installation, values).items()})
+    plan = _Plan(installation, {name: as_text(value) for name, value in _with_burst(installation, values).items()})
     try:
         for setting in plan.values:
-            plan.add(setting, _text(before.get(setting)))
-    except _NoCommandError as reason:
+            plan.add(setting, as_text(before.get(setting)))
+    except NoCommandError as reason:
         wanted = (f"remove {name}" if to is None else f"set {name} to {to}" for name, to in plan.values.items())
         sentence = f"{' and '.join(wanted)}{reason}"
         return Remedy(None, sentence[0].upper() + sentence[1:])
@@ -103,13 +92,11 @@ class _Plan:
         self.installation, self.values = installation, values
         self.changes: list[Change] = []
         self.notes: list[str] = []
+        self._owners = OwnerEdits(installation, self.notes)
         self._edits: list[Edit] = []
         # For each place and frame: an edit whose `new` is the frame, and the entries that go into it.
         self._entries: dict[Edit, list[tuple[Place, str | None]]] = {}
-        # For each owning resource, by its namespace and name: its content before and after.
-        self._resources: dict[tuple[str, str], tuple[Document, Document]] = {}
         # What follows the edits, in both directions.
-        self._effects: list[Edit] = []
         self._restarted: dict[str, Workload] = {}
         self._waits: list[str] = []
         self._rolled: dict[str, Workload] = {}
@@ -127,7 +114,7 @@ class _Plan:
         else:
             role = "schedule-controller" if component == "scheduled-workflow-controller" else component
             if not (workload := next((each for each in self.installation.workloads or () if each.role == role), None)):
-                raise _NoCommandError(". There is no command, because its workload was not read.")
+                raise NoCommandError(". There is no command, because its workload was not read.")
             if name.startswith("limits."):
                 present = self._limit(workload, name.removeprefix("limits."), to)
             else:
@@ -137,24 +124,21 @@ class _Plan:
 
     def commands(self) -> tuple[list[str], list[str]]:
         edits, context = self._all_edits(), self.installation.context
-        commands = [*edit_commands(context, edits), *self._after(edits, self._effects), *self._sql]
-        back, effects = ([edit.reversed() for edit in reversed(each)] for each in (edits, self._effects))
+        commands = [*edit_commands(context, edits), *self._after(edits, self._owners.effects), *self._sql]
+        back, effects = ([edit.reversed() for edit in reversed(each)] for each in (edits, self._owners.effects))
         return commands, [*self._sql_undo, *edit_commands(context, back), *self._after(back, effects)]
 
     def patch(self) -> Patch:
         rolled, restarted = list(self._rolled.values()), list(self._restarted.values())
         edits = self._all_edits() + self._variables
-        return Patch(changes=self.changes, edits=edits, effects=self._effects, rolled=rolled, restarted=restarted)
+        return Patch(
+            changes=self.changes, edits=edits, effects=self._owners.effects, rolled=rolled, restarted=restarted
+        )
 
     def _all_edits(self) -> list[Edit]:
         # The last words first, so that the others stay where they are.
         placed = sorted(self._placed(), key=lambda each: -at if isinstance(at := each.path[-1], int) else 0)
-        carried = [
-            Edit(namespace, name, "json", path, old, new)
-            for (namespace, name), (before, after) in self._resources.items()
-            for path, old, new in differences(before, after)
-        ]
-        return carried + self._edits + placed
+        return self._owners.edits() + self._edits + placed
 
     def _after(self, edits: list[Edit], effects: list[Edit]) -> Iterator[str]:
         yield from (effect_command(self.installation.context, each) for each in effects)
@@ -178,33 +162,33 @@ class _Plan:
     def _setting(self, workload: Workload, name: str, to: str | None) -> str | None:
         setting, row = workload.settings.get(name), SETTINGS.get(workload.role, {}).get(name)
         if not (setting and row and setting.value):
-            self._check_owner(None if operator_of(workload.owner) else workload.owner, name_of(workload))
-            raise _NoCommandError(f", for {name_of(workload)}. There is no command, because {name} could not be read.")
+            self._owners.check(None if operator_of(workload.owner) else workload.owner, name_of(workload))
+            raise NoCommandError(f", for {name_of(workload)}. There is no command, because {name} could not be read.")
         if not (place := setting.place):
-            self._check_owner(workload.owner, name_of(workload))
+            self._owners.check(workload.owner, name_of(workload))
             where = setting.source if "/" in setting.source else name_of(workload)
-            raise _NoCommandError(f", in {where}. No command is known to work where {setting.flag or name} is set.")
+            raise NoCommandError(f", in {where}. No command is known to work where {setting.flag or name} is set.")
         if to is None and setting.default:
             return None
         _check_value(to, row.pattern)
         key, owner = f"{workload.role}/{name}", place.owner if place.config_map else workload.owner
-        if (field := _field(owner, key)) and owner and to and place.form == "words" and "\n" not in place.entry:
+        if (field := field_of(owner, key)) and owner and to and place.form == "words" and "\n" not in place.entry:
             effect = Edit(workload.namespace, name_of(workload), "words", place.path, place.old, place.entry % to)
-            self._carry(owner, effect, field, int(to))
+            self._owners.carry(owner, effect, field, int(to))
             self._new_pods(workload, restart=False)
             return setting.value
         # A variable beats a file, and stands in for a flag of Argo's that isn't given.
         may_be_variable = to and row.variable and (not row.flag or (setting.default and workload.role == _ARGO))
-        if may_be_variable and operator_of(workload.owner) and owner and not _is_left(owner, place):
+        if may_be_variable and operator_of(workload.owner) and owner and not is_left_alone(owner, place):
             place, owner = Place(form="variable", path=(row.variable,)), workload.owner
         target = f"configmap/{place.config_map}" if place.config_map else name_of(workload)
-        self._check_owner(owner, target, is_left=_is_left(owner, place))
+        self._owners.check(owner, target, is_left=is_left_alone(owner, place))
         edit = Edit(workload.namespace, target, place.form, place.path, place.old, place.frame, workload.container)
         if not setting.default or place.entry == "%s":
             sharing = [each for each in self._entries if each._replace(new=None) == edit._replace(new=None)]
             if sharing or (to is None and place.removed is None):
                 why = "two settings take their value from one place" if sharing else f"{name} can't just be left out"
-                raise _NoCommandError(f", in {target}. There is no command, because {why}.")
+                raise NoCommandError(f", in {target}. There is no command, because {why}.")
         self._entries.setdefault(edit, []).append((place, to))
         self.notes.append(row.note)
         if not place.reloaded:
@@ -214,9 +198,9 @@ class _Plan:
     def _replicas(self, workload: Workload, to: str | None) -> str | None:
         _check_value(to or "", WHOLE)
         if workload.role in ("database", "object-store") and int(to or 0) > 1:
-            raise _NoCommandError(". There is no command, because its replicas would not share their data.")
+            raise NoCommandError(". There is no command, because its replicas would not share their data.")
         target, old = name_of(workload), str(workload.replicas)
-        self._check_owner(workload.owner, target, is_left=_is_left(workload.owner, f"{workload.role}/replicas"))
+        self._owners.check(workload.owner, target, is_left=is_left_alone(workload.owner, f"{workload.role}/replicas"))
         self._rolled[target] = workload
         self._edits.append(Edit(workload.namespace, target, "replicas", ("replicas",), old, to))
         return old
@@ -224,20 +208,22 @@ class _Plan:
     def _limit(self, workload: Workload, resource: str, to: str | None) -> str | None:
         _check_value(to, QUANTITY)
         if to and (parse_quantity(to) or 0) < (parse_quantity(workload.requests.get(resource)) or 0):
-            raise _NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
+            raise NoCommandError(f", and lower the request of {name_of(workload)}, which is above that.")
         old, target = workload.limits.get(resource), name_of(workload)
         edits = [Edit(workload.namespace, target, "resource", ("limits", resource), old, to, workload.container)]
         if to and resource not in workload.requests:
             # Such a pod requests its limit, and no node may have room for the new one.
             same = min(workload.limit(resource) or "0", to, key=lambda each: parse_quantity(each) or 0.0)
             edits.insert(0, edits[0]._replace(path=("requests", resource), old=None, new=same))
-        if (field := _field(workload.owner, f"{workload.role}/resources")) and workload.owner:
+        if (field := field_of(workload.owner, f"{workload.role}/resources")) and workload.owner:
             # The operator's defaults hold only while the resource gives no amount at all.
             present = {"requests": workload.requests, "limits": workload.limits}
             for each in edits:
-                self._carry(workload.owner, each, (*field, str(each.path[0]), resource), each.new, (field, present))
+                self._owners.carry(
+                    workload.owner, each, (*field, str(each.path[0]), resource), each.new, (field, present)
+                )
         else:
-            self._check_owner(workload.owner, target)
+            self._owners.check(workload.owner, target)
             self._edits += edits
         self._new_pods(workload, restart=False)
         return old
@@ -246,13 +232,13 @@ class _Plan:
         namespace, name, resource = name.split("/", 2)
         quotas, target = self.installation.quotas or (), f"resourcequota/{name}"
         if not (quota := next((each for each in quotas if (each.namespace, each.name) == (namespace, name)), None)):
-            raise _NoCommandError(". There is no command, because the quota was not read.")
+            raise NoCommandError(". There is no command, because the quota was not read.")
         _check_value(to, QUANTITY)
         edit = Edit(namespace, target, "field", ("spec", "hard", resource), quota.hard.get(resource), to)
-        if (field := _field(quota.owner, "quota")) and quota.owner:
-            self._carry(quota.owner, edit, (*field, resource), to, (field, quota.hard))
+        if (field := field_of(quota.owner, "quota")) and quota.owner:
+            self._owners.carry(quota.owner, edit, (*field, resource), to, (field, quota.hard))
         else:
-            self._check_owner(quota.owner, target)
+            self._owners.check(quota.owner, target)
             self._edits.append(edit)
         # Admission goes by the quota's status, which a controller writes.
         is_current = "go-template={{eq (print .spec.hard) (print .status.hard)}}"
@@ -266,15 +252,15 @@ class _Plan:
         persists = workload and image_name(workload) == "mysql" and re.match(r"8|9|latest", workload.version or "")
         # MariaDB can't grow its pool beyond the size that it started with.
         if not (workload and (persists or (not is_pool and "mariadb" in image_name(workload)))):
-            raise _NoCommandError(
+            raise NoCommandError(
                 f". On MySQL 8, run SET PERSIST {name} = {to}; on 5.7 or MariaDB, put it in the server's options and "
                 "restart it; on RDS, Cloud SQL or Azure, it is a parameter of the instance."
             )
         if not re.fullmatch(WHOLE, before or ""):
-            raise _NoCommandError(". There is no command, because its present value was not read.")
+            raise NoCommandError(". There is no command, because its present value was not read.")
         limit = parse_quantity(self.values.get("database/limits.memory", workload.limits.get("memory")))
         if is_pool and limit and int(to or 0) > limit * _MAX_POOL_SHARE:
-            raise _NoCommandError(f", once the memory limit of {name_of(workload)} has room for that.")
+            raise NoCommandError(f", once the memory limit of {name_of(workload)} has room for that.")
         self._variables.append(Edit("", MYSQL, "global", (name,), before, to))
         sql = partial(sql_command, self.installation, workload)
         for commands, value in ((self._sql, to), (self._sql_undo, before)):
@@ -296,63 +282,12 @@ class _Plan:
 
     def _new_pods(self, workload: Workload, *, restart: bool) -> None:
         if workload.ephemeral:
-            raise _NoCommandError(f". There is no command: a new pod of {name_of(workload)} would start with no data.")
+            raise NoCommandError(f". There is no command: a new pod of {name_of(workload)} would start with no data.")
         if restart:
             self._restarted[name_of(workload)] = workload
         self._rolled[name_of(workload)] = workload
         if workload.role in ("api-server", "database"):
             self.notes.append(f"This replaces the pods of {name_of(workload)}, which ends a port-forward to them.")
-
-    def _carry(
-        self, owner: Owner, effect: Edit, path: Path, value: object, shown: tuple[Path, object] | None = None
-    ) -> None:
-        """Sets a field of the owner, so that its operator makes the `effect`. `shown` is a part that is in force."""
-        operator, where = OPERATORS[owner.kind], f"{'.'.join(path)} of the {owner.kind} {owner.name}"
-        found = next((each for each in self.installation.owners if Owner(each.kind, each.name) == owner), None)
-        if value is None or not (found or operator.mirrored):
-            why = "it can't just be left out" if value is None else "that could not be read"
-            raise _NoCommandError(f", in {where}. There is no command, because {why}.")
-        key = (effect.namespace * operator.namespaced, f"{operator.short_name}/{owner.name}")
-        self._check_owner(found.owner if found else None, key[1])
-        before, after = self._resources.get(key) or (found.content if found else {},) * 2
-        if shown and value_at(after, shown[0]) is None:
-            after = with_value(operator, after, *shown)
-            before = before if found else after
-        there = _text(value_at(before, path))
-        if there == str(value) and effect.old != effect.new:
-            raise _NoCommandError(f". There is no command: {where} has that value, and its operator has yet to act.")
-        self._resources[key] = before, with_value(operator, after, path, value)
-        # The object may have been changed past its operator, and won't get that value back.
-        self._effects.append(effect._replace(old=there) if operator.mirrored else effect)
-
-    def _check_owner(self, owner: Owner | None, target: str, *, is_left: bool = False) -> None:
-        """`is_left` says that the owner's operator leaves this part of the object alone."""
-        if not owner:
-            return
-        where = _OWNERS.get(owner.kind, "the {1} {0}").format(owner.name, owner.kind)
-        if owner.kind == "Helm":
-            self.notes.append(f"Make the same change in {where}, or an upgrade may revert it.")
-        elif is_left:
-            self.notes.append(f"As {where} has no field for this, it lasts only until the object is made anew.")
-        elif operator_of(owner):
-            raise _NoCommandError(
-                f". There is no command: {where} has no field for it, and its operator would put {target} back."
-            )
-        else:
-            raise _NoCommandError(f" through {where}. A change to {target} itself would be reverted.")
-
-
-def _field(owner: Owner | None, key: str) -> Path | None:
-    return operator.fields.get(key) if (operator := operator_of(owner)) else None
-
-
-def _is_left(owner: Owner | None, part: Place | str) -> bool:
-    """Whether the owner's operator leaves it alone."""
-    if not (operator := operator_of(owner)) or operator.writes is None:
-        return False
-    if isinstance(part, str):
-        return part not in operator.writes
-    return part.path[-1] not in operator.writes if part.config_map else part.form == "variable"
 
 
 def _at_start(mysql: Workload, name: str) -> float | None:
@@ -370,7 +305,7 @@ def _with_burst(installation: Installation, values: Mapping[str, Value]) -> Mapp
     if None in given:
         return {**values, **dict.fromkeys(pair)}
     settings = {each: installation.setting("workflow-controller", each.partition("/")[2]) for each in pair}
-    other = max(1, ceil(parse_quantity(_text(given[0])) or 1))
+    other = max(1, ceil(parse_quantity(as_text(given[0])) or 1))
     return {
         **values,
         **{name: other for name, each in settings.items() if each and each.default and name not in values},
@@ -379,13 +314,7 @@ def _with_burst(installation: Installation, values: Mapping[str, Value]) -> Mapp
 
 def _check_value(to: str | None, pattern: str) -> None:
     if to is not None and not re.fullmatch(pattern, to, re.ASCII):
-        raise _NoCommandError(". There is no command, because the setting takes no such value.")
-
-
-def _text(value: object) -> str | None:
-    if isinstance(value, float):
-        return f"{value:.9f}".rstrip("0").removesuffix(".")
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        raise NoCommandError(". There is no command, because the setting takes no such value.")
 
 
 def _value(written: str | None) -> Value:

@@ -3,15 +3,13 @@
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import TypeVar
 
 from kfp_users.api.names import copy_prefix
+from kfp_users.batches import batches
 from kfp_users.database import artifact_rows, metadata_rows
 from kfp_users.database.connection import Address, Connection, DatabaseError
 from kfp_users.database.history import History, open_for_writing
 from kfp_users.database.schema import Schema
-
-Id = TypeVar("Id", str, int)
 
 _RUNS_AT_ONCE, _MOST_PREFIXES = 100, 1000
 # No run of this process's own test is older, even by the server's clock.
@@ -65,11 +63,11 @@ class DatabaseCleanup:
 
     def _clean_store(self, schema: Schema, run_ids: list[str]) -> int | None:
         contexts, rows = list[int](), 0
-        for batch in _batches(run_ids):
+        for batch in batches(run_ids, _RUNS_AT_ONCE):
             contexts += metadata_rows.run_contexts(schema, batch)
             self._wrong_schema |= not (contexts or self.removed_rows) and metadata_rows.lacks_contexts(schema, batch)
         # The newest first, so that a run which used an earlier one's outputs no longer holds them.
-        for some in _batches(sorted(contexts, reverse=True)):
+        for some in batches(sorted(contexts, reverse=True), _RUNS_AT_ONCE):
             self._add_prefixes(metadata_rows.object_prefixes(schema, some))
             if self.may_write:
                 with schema.connection.transaction():
@@ -80,7 +78,7 @@ class DatabaseCleanup:
         return rows if contexts or shown else None
 
     def _note(self, schema: Schema, run_ids: Collection[str]) -> None:
-        for batch in _batches(list(run_ids)) if schema.has_artifacts else ():
+        for batch in batches(list(run_ids), _RUNS_AT_ONCE) if schema.has_artifacts else ():
             self._seen.update(_stored(schema, batch))
             made = artifact_rows.made_by(schema, batch)
             self._artifacts.update(made)
@@ -98,7 +96,7 @@ class DatabaseCleanup:
         if self.may_write and deleted:
             self.removed_rows += artifact_rows.remove(schema, self._artifacts)
         elif self.may_write:
-            for batch in _batches(run_ids):
+            for batch in batches(run_ids, _RUNS_AT_ONCE):
                 self.removed_rows += artifact_rows.remove(schema, artifact_rows.made_by(schema, batch), batch)
         return artifact_rows.count(schema, self._artifacts) if known else None
 
@@ -108,8 +106,4 @@ class DatabaseCleanup:
 
 def _stored(schema: Schema, run_ids: list[str]) -> list[str]:
     statement = f"SELECT UUID FROM {schema.name('run_details')} WHERE UUID IN %s"
-    return [each for batch in _batches(run_ids) for each in schema.connection.column(statement, [batch])]
-
-
-def _batches(ids: list[Id]) -> list[list[Id]]:
-    return [ids[first : first + _RUNS_AT_ONCE] for first in range(0, len(ids), _RUNS_AT_ONCE)]
+    return [each for batch in batches(run_ids, _RUNS_AT_ONCE) for each in schema.connection.column(statement, [batch])]

@@ -13,6 +13,7 @@ from kfp_users.api.objects import Named, Page, RecurringRun, Run, unix_time
 from kfp_users.api.ownership import search_for
 from kfp_users.api.paging import EndlessList, PageSize, every
 from kfp_users.api.server import Server
+from kfp_users.batches import batches
 from kfp_users.clock import Clock
 from kfp_users.provision.claim import is_first_experiment
 from kfp_users.provision.deletions import RETRY_SECONDS, Deletions
@@ -97,10 +98,10 @@ class LeftoverSearch:
         runs = partial(self.listed, "runs", self._kfp.list_runs, named=search_for(self._test_id))
         others = {each.id for each in self.listed("experiments", self._kfp.list_experiments)} - own_ids
         if self._can_filter:
-            for some in _in_order(others, _EXPERIMENTS_AT_ONCE):
+            for some in batches(sorted(others), _EXPERIMENTS_AT_ONCE):
                 yield from runs(experiment_ids=some, created_after=self._since())
             if self._has_records:
-                for some in _in_order(missing - others, _EXPERIMENTS_AT_ONCE):
+                for some in batches(sorted(missing - others), _EXPERIMENTS_AT_ONCE):
                     yield from runs(experiment_ids=some)
             elif "experiments" not in self.endless:
                 yield from self._without_experiment(own_ids | others)
@@ -119,7 +120,7 @@ class LeftoverSearch:
 
     def _without_experiment(self, existing: set[str]) -> Iterator[Run]:
         """Only the test itself knows the ID of an experiment that is gone, so this asks for the gaps between IDs."""
-        parts = _in_order(existing, _EXCLUDED_AT_ONCE) or [[]]
+        parts = batches(sorted(existing), _EXCLUDED_AT_ONCE) or [[]]
         bounds = ["", *(part[-1] for part in parts[:-1]), ""]
         lister, named = self._kfp.list_runs_outside, search_for(self._test_id)
         for part, (above, below) in zip(parts, pairwise(bounds), strict=True):
@@ -150,8 +151,3 @@ class LeftoverSearch:
                 self._clock.sleep(1)
 
         return list_page
-
-
-def _in_order(ids: Collection[str], size: int) -> list[list[str]]:
-    ordered = sorted(ids)
-    return [ordered[first : first + size] for first in range(0, len(ordered), size)]

@@ -10,6 +10,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import Page, Run
 from kfp_users.api.paging import PageSize, every
 from kfp_users.api.session import Session
+from kfp_users.batches import batches
 from kfp_users.clock import Clock
 from kfp_users.results.model import RunRecord
 from kfp_users.scenario.model import Limits
@@ -202,7 +203,7 @@ class RunPoller:
         """Returns the runs that the server has shown."""
         seen: set[str] = set()
         ids = (((self.active[run_id][0].namespace, ""), run_id) for run_id in run_ids if run_id in self.active)
-        for (namespace, _), batch in _batches(ids, _IDS):
+        for (namespace, _), batch in _by_scope(ids, _IDS):
             listed = self.list_runs(namespace, ids=batch, ended=not sweep)
             runs, now = {run.id: run for run in listed.runs}, self._clock.monotonic()
             seen |= runs.keys()
@@ -255,7 +256,7 @@ class RunPoller:
 
     def _look_up(self, creates: Iterable[_UnconfirmedCreate]) -> None:
         names = (((create.request.namespace, create.request.experiment_id), create.request.name) for create in creates)
-        for (namespace, experiment_id), batch in _batches(names, _NAMES):
+        for (namespace, experiment_id), batch in _by_scope(names, _NAMES):
             listed = self.list_runs(namespace, experiment_id=experiment_id, names=batch)
             found = {run.name: run.id for run in listed.runs}
             for create in [self._unconfirmed[name] for name in batch if name in self._unconfirmed]:
@@ -277,11 +278,10 @@ class RunPoller:
         self.follow(create.request, run_id, recovered=True)
 
 
-def _batches(items: Iterable[tuple[tuple[str, str], str]], size: int) -> Iterator[tuple[tuple[str, str], list[str]]]:
+def _by_scope(items: Iterable[tuple[tuple[str, str], str]], size: int) -> Iterator[tuple[tuple[str, str], list[str]]]:
     """Items that share a scope, `size` at a time. All are read before the first is given."""
     by_scope: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for scope, item in items:
         by_scope[scope].append(item)
     for scope, together in by_scope.items():
-        for start in range(0, len(together), size):
-            yield scope, together[start : start + size]
+        yield from ((scope, batch) for batch in batches(together, size))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.session import Session
+from kfp_users.batches import batches
 from kfp_users.results.checks import VANISHED, CheckTally
 
 # 100 IDs keep a URL under the 8 KiB that proxies allow, and 100 calls take a multi-user server 20 s.
@@ -20,9 +21,9 @@ def check_none_vanished(
     step = 1 + sum(map(len, expected.values())) // (_IDS * _MOST_CALLS)
     for (namespace, experiment_id), run_ids in expected.items():
         kfp, sample = session.kfp("checks", namespace), sorted(run_ids)[::step]
-        batches = [sample[first : first + _IDS] for first in range(0, len(sample), _IDS)]
         try:
-            stored, wanted = sum(kfp.list_runs(ids=batch, page_size=1).total_size for batch in batches), len(sample)
+            stored = sum(kfp.list_runs(ids=batch, page_size=1).total_size for batch in batches(sample, _IDS))
+            wanted = len(sample)
             if step > 1 and stored == wanted:
                 named = prefix.removesuffix("-")
                 stored = kfp.list_runs(experiment_id=experiment_id, named=named, page_size=1).total_size
