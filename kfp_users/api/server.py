@@ -176,9 +176,9 @@ def _examine(transport: Transport, wanted: Sequence[str], counts: Counter[str], 
     if not (has_v1 or has_v2):
         raise _NotKfp("it has no list of experiments")
     artifact_api = False
-    # Our role may not cover artifacts.
+    # Our role may not cover artifacts. OpenShift AI has another API at that path, which would fail and log the list.
     with suppress(CallFailed):
-        artifact_api = has_v2 and _offers(lambda: v2.list_metric_artifacts(page_size=1))
+        artifact_api = has_v2 and v2.has_artifact_tasks() and _offers(lambda: v2.list_metric_artifacts(page_size=1))
     tag = str(health.get("tag_name") or health.get("apiServerTagName") or "")
     version = one_line(transport.credentials.redact(tag), 60)
     says_tekton = transport.target.v1_renamed or "tekton" in version.lower()

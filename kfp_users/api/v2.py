@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 from msgspec import Raw, field
 
 from kfp_users.api.client import Kfp, Kind, Launch
+from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import Id, Metric, Named, Page, RecurringRun, Run, RunTask
+from kfp_users.api.transport import Request
 from kfp_users.api.wire import Where, decoder, escaped, page_decoder
 
 
@@ -54,6 +56,14 @@ class KfpV2(Kfp):
     }
 
     __slots__ = ()
+
+    def has_artifact_tasks(self) -> bool:
+        """Whether the route exists. The server's gateway refuses this page size itself, and so logs no error."""
+        try:
+            self._call(Request("list_artifact_tasks", "GET", f"{self.ROOT}/artifact_tasks?page_size=none", bytes))
+        except CallFailed as failure:
+            return failure.status == 400
+        return False
 
     def list_metric_artifacts(self, **paging: Any) -> Page[Metric]:
         """Only on servers with the artifact API."""

@@ -31,6 +31,7 @@ def refusal(*arguments, **options):
     return str(raised.value)
 
 
+ARTIFACT_TASKS = {f"{V2}/artifact_tasks": reply({"code": 3, "message": 'parsing field "page_size"'}, 400)}
 TEKTON_PIPELINE = {
     f"{V1}/pipelines": reply({"pipelines": [{"id": "p 1"}]}),
     f"{V1}/pipelines/p%201/templates": reply({"template": "apiVersion: tekton.dev/v1beta1"}),
@@ -46,7 +47,7 @@ TEKTON_PIPELINE = {
         (kfp("/apis/v1"), {"api": "v1beta1", "tekton": True, "metrics": "v1beta1"}),
         (kfp(V2) | {f"{V1}/experiments": reply("RBAC: access denied", 403)}, {"api": "v2beta1", "metrics": None}),
         (kfp(V2), {"metrics": None, "artifact_api": False}),
-        (kfp(V2, lists=("experiments", "artifacts")), {"metrics": "artifacts", "artifact_api": True}),
+        (kfp(V2, lists=("experiments", "artifacts")) | ARTIFACT_TASKS, {"metrics": "artifacts", "artifact_api": True}),
         (kfp(V1, V2, pipeline_store="kubernetes"), {"kubernetes_store": True}),
         (kfp(V1, V2, apiServerReady=True, apiServerTagName="2.5.0"), {"through_ui": True, "version": "2.5.0"}),
     ],
@@ -55,6 +56,13 @@ def test_detection_only_reads(serve, table, expected):
     server = examine(mock := serve(routes(table)))
     assert {name: getattr(server, name) for name in expected} == expected
     assert {seen.method for seen in mock.seen} == {"GET"}
+
+
+def test_openshift_ais_own_artifact_api_is_not_asked_since_it_would_log_an_error(serve):
+    failing = {f"{V2}/artifacts": reply({"message": "Missing required namespace parameter."}, 500)}
+    server = examine(mock := serve(routes(kfp(V1, V2) | failing)))
+    assert not server.artifact_api
+    assert not [seen.path for seen in mock.seen if "/artifacts" in seen.path]
 
 
 def test_kfp_is_found_under_the_dashboard(serve):
