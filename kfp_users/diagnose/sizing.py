@@ -15,6 +15,7 @@ from kfp_users.scenario.model import Pipeline, RecordedRun
 
 # Near a limit, runs queue.
 MARGIN = 1.25
+_MILLICORE = 0.001
 _IN_PODS = ("drivers", "scheduling", "image_pull", "pod_overhead", "user_code", "step_pods")
 
 
@@ -41,7 +42,7 @@ def size_for(result: Result, rate: float) -> Sizing | None:
     needs, unknown = [], list(limits.unread)
     if cost and cost.core_seconds:
         cores = (cost.cores_at_rest or 0.0) + MARGIN * rate * cost.core_seconds
-        needs.append(Need(name="cores", needs=round(cores, 1), has=cost.cores))
+        needs.append(Need(name="cores", needs=_rounded_up(cores, 1), has=cost.cores))
         if cost.parts[OWN_PODS].memory_bytes:
             memory = active * sum(each.memory_bytes or 0 for each in cost.parts.values())
             needs.append(Need(name="memory", needs=round(memory)))
@@ -50,12 +51,18 @@ def size_for(result: Result, rate: float) -> Sizing | None:
     for workload in (result.installation and result.installation.workloads) or ():
         if cost and (use := cost.parts.get(workload.role)) and (limit := parse_quantity(workload.limit("cpu"))):
             each_replica = MARGIN * rate * use.core_seconds / max(workload.replicas, 1)
-            needs.append(Need(name=f"{OF_ROLE[workload.role]}/limits.cpu", needs=round(each_replica, 2), has=limit))
+            least = max(_rounded_up(each_replica, 3), _MILLICORE)
+            needs.append(Need(name=f"{OF_ROLE[workload.role]}/limits.cpu", needs=least, has=limit))
     needs.append(Need(name="active runs", needs=ceil(active)))
     for bound in limits.bounds:
         name = f"nodes/{bound.name}" if bound.component == "node" else bound.name
         needs.append(Need(name=name, needs=ceil(bound.needs(multiple)), has=bound.has))
     return Sizing(rate=rate, measured_rate=_highest_rate(result), margin=MARGIN, needs=needs, unknown=unknown)
+
+
+def _rounded_up(need: float, digits: int) -> float:
+    # The inner rounding drops the error of floating point.
+    return ceil(round(need * 10.0**digits, 6)) / 10.0**digits
 
 
 def _as_measured(pipeline: Pipeline, seconds: float, parts: Mapping[str, float]) -> Pipeline:

@@ -62,6 +62,16 @@ def test_a_rate_needs_cores_by_its_cost_and_slots_by_littles_law():
     assert sizing.measured_rate < 0.5 and needs["nodes/pods"][0] > 0
 
 
+@pytest.mark.parametrize(("core_seconds", "needs"), [(0.112, 0.014), (0.113, 0.015), (0.002, 0.001), (0, 0.001)])
+def test_a_small_need_of_cpu_is_rounded_up_to_a_millicore(core_seconds, needs):
+    result = replace(recorded("limit-parallelism"), cost=cost())
+    result.runs_by_pipeline = {"noop": result.runs}
+    result.cost.parts["database"].core_seconds = core_seconds
+    next(each for each in result.installation.workloads if each.role == "database").limits["cpu"] = "12m"
+    need = next(each for each in size_for(result, 0.1).needs if each.name == "database/limits.cpu")
+    assert (need.needs, need.is_short) == (needs, needs > 0.012)
+
+
 def test_without_a_cost_the_cores_are_unknown_and_not_zero():
     result = recorded("limit-parallelism")
     result.runs_by_pipeline = {"noop": result.runs}
