@@ -66,9 +66,9 @@ def test_a_rate_needs_cores_by_its_cost_and_slots_by_littles_law():
 def test_a_small_need_of_cpu_is_rounded_up_to_a_millicore(core_seconds, needs):
     result = replace(recorded("limit-parallelism"), cost=cost())
     result.runs_by_pipeline = {"noop": result.runs}
-    result.cost.parts["database"].core_seconds = core_seconds
-    next(each for each in result.installation.workloads if each.role == "database").limits["cpu"] = "12m"
-    need = next(each for each in size_for(result, 0.1).needs if each.name == "database/limits.cpu")
+    result.cost.parts["api-server"] = replace(result.cost.parts["database"], core_seconds=core_seconds)
+    next(each for each in result.installation.workloads if each.role == "api-server").limits["cpu"] = "12m"
+    need = next(each for each in size_for(result, 0.1).needs if each.name == "api-server/limits.cpu")
     assert (need.needs, need.is_short) == (needs, needs > 0.012)
 
 
