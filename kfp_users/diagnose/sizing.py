@@ -54,9 +54,13 @@ def size_for(result: Result, rate: float) -> Sizing | None:
             least = max(_rounded_up(each_replica, 3), _MILLICORE)
             needs.append(Need(name=f"{OF_ROLE[workload.role]}/limits.cpu", needs=least, has=limit))
     needs.append(Need(name="active runs", needs=ceil(active)))
+    # One setting may bound the load in two ways, as CLIENTQPS does in multi-user mode.
+    most: dict[str, Need] = {}
     for bound in limits.bounds:
         name = f"nodes/{bound.name}" if bound.component == "node" else bound.name
-        needs.append(Need(name=name, needs=ceil(bound.needs(multiple)), has=bound.has))
+        need = Need(name=name, needs=ceil(bound.needs(multiple)), has=bound.has)
+        most[name] = max(most.get(name, need), need, key=lambda each: each.needs)
+    needs += most.values()
     return Sizing(rate=rate, measured_rate=_highest_rate(result), margin=MARGIN, needs=needs, unknown=unknown)
 
 

@@ -72,6 +72,13 @@ def test_a_small_need_of_cpu_is_rounded_up_to_a_millicore(core_seconds, needs):
     assert (need.needs, need.is_short) == (needs, needs > 0.012)
 
 
+def test_a_setting_that_bounds_both_runs_and_calls_is_listed_once_with_the_larger_need():
+    result = recorded("limit-parallelism")
+    result.runs_by_pipeline = {"noop": result.runs}
+    result.server.multi_user = True
+    assert [each.needs for each in size_for(result, 2.0).needs if each.name == "api-server/CLIENTQPS"] == [8]
+
+
 def test_without_a_cost_the_cores_are_unknown_and_not_zero():
     result = recorded("limit-parallelism")
     result.runs_by_pipeline = {"noop": result.runs}
