@@ -12,7 +12,7 @@ from kfp_users.diagnose.hints import hint_for
 from kfp_users.diagnose.locate import locate
 from kfp_users.diagnose.reason import CERTAIN, LAST_RESORT, LIKELY, Reason
 from kfp_users.diagnose.specialists import SPECIALISTS
-from kfp_users.diagnose.stage import Stage, wrong_stages
+from kfp_users.diagnose.stage import Stage, repeats_of, wrong_stages
 from kfp_users.diagnose.symptom import BROKEN, SLOW, Symptom
 from kfp_users.installation.table import OF_ROLE, PARTS, behind, title
 from kfp_users.results.installation import Inspection
@@ -61,7 +61,21 @@ def distinct(causes: Iterable[Cause]) -> list[Cause]:
 
 
 def causes_of(case: Case) -> list[Cause]:
-    """The likeliest first."""
+    """The likeliest first. A trial with only faint signs of a shortage takes what a repeat of it shows clearly."""
+    groups = _grouped(case)
+    if groups and all(group[0].reason.kind == "resources" and group[0].reason.strength < LIKELY for group in groups):
+        for repeat in map(case_of, repeats_of(case.stage) if case.stage else ()):
+            if (shown := _grouped(repeat)) and shown[0][0].reason.strength >= LIKELY:
+                case, groups = repeat, shown
+                break
+    return [
+        wording.cause(case, group[0].reason, [link.symptom for link in group], [link.trail for link in group])
+        for group in groups
+    ]
+
+
+def _grouped(case: Case) -> list[list[_Link]]:
+    """By their reason, the likeliest first."""
     symptoms = locate(case)
     links = [link for symptom in symptoms for link in _explain(case, symptom)]
     shown = {link.reason.component for link in links if not link.weak}
@@ -71,10 +85,7 @@ def causes_of(case: Case) -> list[Cause]:
         explained = shown & set(link.symptom.suspects) or (shown and case.stage and link.symptom.share <= 0)
         if not (link.weak and (explained or _is_incidental(link, links, symptoms))):
             groups.setdefault((link.reason.component, link.reason.what), []).append(link)
-    return [
-        wording.cause(case, group[0].reason, [link.symptom for link in group], [link.trail for link in group])
-        for group in sorted(groups.values(), key=lambda group: -_weight(group))
-    ]
+    return sorted(groups.values(), key=lambda group: -_weight(group))
 
 
 def _is_incidental(link: _Link, links: Sequence[_Link], symptoms: Sequence[Symptom]) -> bool:

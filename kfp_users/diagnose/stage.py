@@ -133,3 +133,15 @@ def wrong_stages(result: Result) -> list[Stage]:
     if not wrong and result.verdict != "passed" and result.complete:
         wrong = stages[-1:]
     return sorted(wrong, key=lambda each: (each.figures.probe, each.figures.verdict == "passed", each.figures.scale))
+
+
+def repeats_of(stage: Stage) -> list[Stage]:
+    """The other trials of a search that failed under the same load."""
+
+    def load(each: StageResult) -> tuple[object, ...]:
+        return each.trial, each.probe, each.burst, each.rising, each.scale, each.verdict
+
+    if not stage.figures.trial or stage.figures.verdict != "failed":
+        return []
+    same = (index for index, each in enumerate(stage.result.stages) if load(each) == load(stage.figures))
+    return [Stage(stage.result, index) for index in same if index != stage.index]

@@ -51,6 +51,7 @@ PLANTED = {
     "missing-index": ("database", "no index on CreatedAtInSec", "CREATE INDEX", "ended the test at 6.04 GB"),
     "mutex": ("workflow-controller", "mutex", "warehouse"),
     "node": ("node", "ran out of CPU", "API server then stopped answering"),
+    "node-at-the-limit": ("node", "ran out of CPU"),
     "non-root": ("admission", "running as root", "`image`"),
     "oom": ("step", "too much memory", "2 of 2 runs", "now 100Mi"),
     "overload": ("api-server",),
@@ -177,6 +178,15 @@ def test_without_any_hint_or_specialist_nearly_all_get_their_component(monkeypat
 def test_a_healthy_test_has_no_cause(name):
     add_causes(result := recorded(name))
     assert (result.verdict, result.causes, result.unexplained) == ("passed", [], [])
+
+
+def test_a_trial_with_a_faint_cause_takes_the_clear_one_of_its_repeat():
+    result = recorded("node-at-the-limit")
+    assert [each.component for each in causes.causes_in(result, 2)] == ["node"]
+    add_causes(result)
+    assert [each.component for each in result.causes] == ["node"]
+    result.stages[4].scale *= 1.1
+    assert [each.component for each in causes.causes_in(result, 2)] == ["database"]
 
 
 def test_a_busy_node_is_no_second_cause_of_runs_that_are_stuck_for_another():

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.cluster import Cluster
 from kfp_users.observe.base import Context
 from kfp_users.observe.components import timeline
+from kfp_users.observe.components.gaps import interruptions
 from kfp_users.observe.components.observer import MAX_NODES, ComponentObserver, pause_after
 from kfp_users.observe.components.sources import Cost
 from kfp_users.results.installation import Installation, Replica, Workload
@@ -205,6 +207,14 @@ def test_throttling_waits_until_the_kubelet_has_renewed_both_the_pod_and_the_con
     assert name not in test.seen.readings
     test.sample(22, {f"{KUBELET}cadvisor": throttled_for(of_pod, 100) + throttled_for(of_container, 45)})
     assert test.points(name) == [(5, 1)]
+
+
+def test_the_gaps_of_two_namespaces_make_one_note():
+    source = SimpleNamespace(replies=9, failures=1, error=SimpleNamespace(reason="status 503"))
+    sources = SimpleNamespace(tried={("pod metrics", name): source for name in ("kubeflow", "argo")})
+    assert list(interruptions(sources)) == [
+        "The components' CPU and memory have gaps, as 2 of 20 readings failed: status 503."
+    ]
 
 
 def test_metrics_server_comes_first_and_its_outage_leaves_a_gap():

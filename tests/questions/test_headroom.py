@@ -129,6 +129,13 @@ def test_a_line_without_calls_has_no_headroom():
     assert any(line.startswith("get_pipeline: its headroom is not available") for line in finding.evidence)
 
 
+def test_a_symptom_is_given_at_the_rate_that_showed_it():
+    result = result_of([stage(1), stage(1.2, list_runs=SLOW), stage(1.1, list_runs=SLOW)])
+    found = Conclusion(lower=1, stage=0, upper=1.2, failing=1.2, failing_stage=2)
+    headline = explain_capacity(result, found, {"start_run": 0.1, "list_runs": 2, "get_pipeline": 1}).headline
+    assert "1.0 to 1.2 times" in headline and "At 1.1 times the load" in headline
+
+
 def test_a_load_with_a_line_that_fails_alone_has_no_multiple():
     alone = stage(0, 20_000, {"probe": True}, list_runs=SLOW, start_run=[], get_pipeline=[])
     result = result_of([alone, stage(1, 20_000, list_runs=[])], recorded=SITE)

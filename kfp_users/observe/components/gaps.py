@@ -27,11 +27,11 @@ def missing_access(sources: Sources, *, cpu_limits: bool) -> list[MissingAccess]
 
 
 def interruptions(sources: Sources) -> Iterator[str]:
-    for (kind, _), source in sources.tried.items():
-        if kind in _SUBJECTS and source.replies and source.error:
-            tries = source.failures + source.replies
-            extent = f"{source.failures} of {tries} readings failed"
-            yield f"{_SUBJECTS[kind]} have gaps, as {extent}: {source.error.reason}."
+    for kind, subject in _SUBJECTS.items():
+        read = [source for (its, _), source in sources.tried.items() if its == kind and source.replies]
+        if error := next((each.error for each in read if each.error), None):
+            failures, replies = sum(each.failures for each in read), sum(each.replies for each in read)
+            yield f"{subject} have gaps, as {failures} of {failures + replies} readings failed: {error.reason}."
 
 
 def _usage(sources: Sources) -> MissingAccess | None:

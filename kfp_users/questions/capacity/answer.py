@@ -104,11 +104,12 @@ def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], findin
         finding.figures["failing_stage"] = index
     if (load := first_to_fail(result, index)) and (achieved := stage.operations[load.name].achieved_rate) is not None:
         finding.figures["achieved_when_failing"] = achieved
-    there = load_of(scenario, {name: rate * found.failing for name, rate in rates.items()})
+    # The symptom is this stage's, whose rate may be below an upper end that others confirmed.
+    there = load_of(scenario, {name: rate * stage.scale for name, rate in rates.items()})
     if stage.burst:
         there = f"{times(stage.scale * scenario.scale)} its bursts"
     elif is_mix(scenario):
-        there = f"{times(found.failing * scenario.scale)} the load ({there})"
+        there = f"{times(stage.scale * scenario.scale)} the load ({there})"
     symptom = f"{'At' if found.lower else 'Even at'} {there}, {_symptom(result, index)}"
     if stage.throughput:
         symptom = f"Offered more, KFP ended {text.number(stage.throughput * 60)} runs a minute, and the rest queued"
