@@ -98,6 +98,11 @@ def figures(result: Result, folder: str, goal: Goal) -> Figures:
     return found
 
 
+def met_a_limit(search: Result) -> bool:
+    """Without one, its figure is only a lower bound."""
+    return "failing_rate" in search_figures(search) or any(each.verdict == "failed" for each in search.stages)
+
+
 def reaches(result: Result, goal: Goal, target: float) -> bool:
     """A count that was not confirmed doesn't."""
     if goal == "capacity":

@@ -105,6 +105,9 @@ class Tuner:
             raise Ended("broken", f"KFP doesn't work under this load. {decisions.what_is_left(best, 'capacity')}")
         if unknown := next((each for each in tuning.changes if each.outcome == "not measured"), None):
             raise Ended("can't tell", f"It is not known whether {described([unknown])} helps. {unknown.why}")
+        is_unsettled = tuning.target or best.ended_by == "time limit"
+        if tuning.goal == "capacity" and is_unsettled and not decisions.met_a_limit(best):
+            raise Ended("can't tell", f"The search met no limit. {best.findings[0].advice or ''}".strip())
         if self.ideas:
             raise Ended("all tried", "Everything that --try names was tried.")
         raise Ended("no setting", decisions.what_is_left(best, tuning.goal))
@@ -239,7 +242,9 @@ class Tuner:
         tuning = self.tuning
         self._best, tuning.after = result, figures
         if tuning.target:
-            tuning.target_met = decisions.reaches(result, tuning.goal, tuning.target)
+            reached = decisions.reaches(result, tuning.goal, tuning.target)
+            is_known = reached or tuning.goal != "capacity" or decisions.met_a_limit(result)
+            tuning.target_met = reached if is_known else None
             tuning.sizing = size_for(result, tuning.target) if tuning.goal == "capacity" else None
         shown = figures.load if tuning.goal == "capacity" else figures.run_s and f"{text.duration(figures.run_s)} a run"
         if shown and tuning.goal == "run-time" and result.runs.unfinished:

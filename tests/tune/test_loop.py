@@ -32,9 +32,9 @@ def tuned(monkeypatch):
     for touches_the_cluster in ("_apply", "_put_back", "_finish"):
         monkeypatch.setattr(loop.Tuner, touches_the_cluster, MagicMock())
 
-    def tune(results, ideas=()):
+    def tune(results, ideas=(), target=None):
         watcher = MagicMock(steps=[], test=MagicMock(side_effect=results))
-        tuning = Tuning(version="", started_at=0, url="", context="", scenario="", goal="capacity")
+        tuning = Tuning(version="", started_at=0, url="", context="", scenario="", goal="capacity", target=target)
         loop.Tuner(
             tuning=tuning,
             scenario=results[0].scenario,
@@ -62,3 +62,15 @@ def test_a_change_that_could_not_be_measured_gives_no_answer(search, tuned, idea
     tuning = tuned([limited_by(search, SETTING), replace(search, verdict="invalid")], ideas)
     assert [each.outcome for each in tuning.changes] == ["not measured"]
     assert (tuning.ended_by, tuning.exit_code) == ("can't tell", 3)
+
+
+@pytest.mark.parametrize("target", [None, 1000.0])
+def test_a_search_that_ran_out_of_time_below_any_limit_gives_no_answer(search, tuned, target):
+    stages = [replace(each, verdict="passed") for each in search.stages]
+    tuning = tuned([replace(search, stages=stages, ended_by="time limit")], target=target)
+    assert (tuning.ended_by, tuning.target_met, tuning.exit_code) == ("can't tell", None, 3)
+
+
+def test_a_target_above_a_limit_is_not_met(search, tuned):
+    tuning = tuned([search, search], target=1000.0)
+    assert (tuning.target_met, tuning.exit_code) == (False, 1)
