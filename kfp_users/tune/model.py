@@ -79,4 +79,6 @@ class Tuning(Struct, kw_only=True):
             return 2
         if self.ended_by in ("can't tell", "stopped", "others at work"):
             return 3
-        return int(self.ended_by == "broken" or self.target_met is False)
+        if self.ended_by == "broken" or self.target_met is False:
+            return 1
+        return 3 if self.target and self.target_met is None else 0

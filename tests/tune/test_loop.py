@@ -74,3 +74,8 @@ def test_a_search_that_ran_out_of_time_below_any_limit_gives_no_answer(search, t
 def test_a_target_above_a_limit_is_not_met(search, tuned):
     tuning = tuned([search, search], target=1000.0)
     assert (tuning.target_met, tuning.exit_code) == (False, 1)
+
+
+def test_time_that_is_spent_with_the_target_undecided_is_no_pass():
+    tuning = Tuning(version="", started_at=0, url="", context="", scenario="", goal="capacity", target=1.0)
+    assert replace(tuning, ended_by="time spent", installation="restored").exit_code == 3
