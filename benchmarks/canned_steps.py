@@ -16,9 +16,11 @@ _ROUTES = {
     "POST .*:batchCreate": "CreateArtifactsBulk",
     "POST .*:batchUpdate": "UpdateTasksBulk",
     "POST .*/tasks": "CreateTask",
-    # The list by which the task API is recognized. It is as empty as a cache miss.
+    # The two lists by which the task API is recognized. The second is as empty as a cache miss.
+    r"GET .*/artifact_tasks\?": "ListArtifactTasks",
     r"GET .*/artifacts\?": "FindCachedTask",
 }
+BAD_REQUEST = b'{"code": 3}'
 # What a run holds on average with the shipped scenario: half of its 20 steps, each with 10 kB of metadata.
 _TASKS, _METADATA_BYTES = 10, 10_000
 
@@ -32,6 +34,8 @@ class CannedSteps:
             if method == "GetRun":
                 reply["tasks"] = [reply["tasks"][-1] | {"padding": "x" * _METADATA_BYTES}] * _TASKS
             self._replies[method] = _framed(reply) if isinstance(reply, str) else json.dumps(reply).encode()
+        if "FindCachedTask" in self._replies:
+            self._replies["ListArtifactTasks"] = BAD_REQUEST
 
     def answer(self, method: str, url: str) -> tuple[str, bytes] | None:
         """The kind of request is `step` for one call of each step."""

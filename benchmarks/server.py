@@ -11,7 +11,7 @@ import msgspec
 from httptools import HttpRequestParser
 
 from benchmarks.canned import CannedKfp
-from benchmarks.canned_steps import CannedSteps
+from benchmarks.canned_steps import BAD_REQUEST, CannedSteps
 
 LOG_PATH = "/log"
 TEST_ID = "260101-0000-mark"
@@ -110,6 +110,7 @@ class _Connection(asyncio.Protocol):
 
     def _reply(self, body: bytes | None) -> None:
         status, body = (b"404 Not Found", b"{}") if body is None else (b"200 OK", body)
+        status = b"400 Bad Request" if body is BAD_REQUEST else status
         head = (
             b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nGrpc-Metadata-Content-Type: application/grpc\r\n"
             b"Server: canned\r\nContent-Length: %d\r\n\r\n"
