@@ -34,7 +34,8 @@ def steps_by_run(sim):
 def test_steps_are_spread_over_runs_and_each_kind_of_request_is_judged(product):
     scenario = {
         "load": {"run_step": {"count": 8, "over": "1s", "steps_per_run": 2, "artifacts": 3}},
-        "expect": {"run_step.create_task": "min > 150ms", "run_step.update_task": "max < 1ms"},
+        # Only create_task is slowed, so each bound tells whether that kind is judged by its own times.
+        "expect": {"run_step.create_task": "min > 150ms", "run_step.update_task": "min > 150ms"},
     }
     with Sim(flavour="next", run_seconds=0.1, route_latency={"create_task": 0.15}) as sim:
         test, *_ = product.workers(scenario, "-H", sim.url, "--keep")
