@@ -50,7 +50,8 @@ class Site:
             imagePullPolicy="Never",
             readinessProbe={"tcpSocket": {"port": 8888}, "periodSeconds": 1},
         )
-        server["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 0
+        # With 0 the pod is gone before its process, which still takes calls, and whose objects the next one lacks.
+        server["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1
         usual = thing("ConfigMap", "usual", data={"seconds": "7"})
         namespace.create([server, usual, thing("ConfigMap", "c", data={"qps": "5"})])
         self.kubectl("rollout status deployment/ml-pipeline --timeout=120s")
