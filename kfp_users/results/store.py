@@ -11,6 +11,7 @@ import msgspec
 from kfp_users.errors import InputError
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import FORMAT, Result
+from kfp_users.scenario.model import Stage
 from kfp_users.text import one_line
 
 RESULT_FILE = "result.json"
@@ -91,6 +92,17 @@ def load_result(folder_or_file: Path | str) -> Result:
         _check(result)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise _damaged(path, error) from None
+    return _migrated(result)
+
+
+def _migrated(result: Result) -> Result:
+    """The one place that knows how earlier releases' results differ from today's."""
+    stages = result.stages
+    # `find: capacity` without `stages` once ran a single stage, and perhaps a probe after it. Now it means a search.
+    own = [stage for stage in stages if not stage.probe]
+    if result.scenario.searches and len(own) == 1 and not (stages[0].probe or stages[0].trial):
+        only = Stage(duration=own[0].end - own[0].start)
+        result.scenario = msgspec.structs.replace(result.scenario, duration=None, stages=[only])
     return result
 
 

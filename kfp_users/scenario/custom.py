@@ -21,8 +21,6 @@ class CustomOperations:
     names: set[str] = field(default_factory=set)
     # False when classes come from a source that wasn't read, so that other names may turn out to exist.
     complete: bool = True
-    # Those whose method may take an argument of that name, which a line's `in_flight` then is.
-    taking_in_flight: set[str] = field(default_factory=set)
     files: set[Path] = field(default_factory=set)
 
     def read(self, path: Path) -> None:
@@ -33,9 +31,7 @@ class CustomOperations:
             if file not in self.files:
                 self.files.add(file)
                 nodes = list(ast.walk(_parse(file)))
-                operations = _operations(nodes)
-                self.names |= {each.name for each in operations}
-                self.taking_in_flight |= {each.name for each in operations if _takes(each.args, "in_flight")}
+                self.names |= _operations(nodes)
                 waiting += self._neighbours(nodes, file, path.parent)
         self.complete = self.complete and not waiting
 
@@ -80,18 +76,14 @@ def _parse(path: Path) -> ast.Module:
         raise Invalid(f"{path} can't be read as Python ({one_line(str(error))}). Check the file.") from None
 
 
-def _takes(arguments: ast.arguments, name: str) -> bool:
-    return bool(arguments.kwarg) or any(each.arg == name for each in (*arguments.args, *arguments.kwonlyargs))
-
-
-def _operations(nodes: list[ast.AST]) -> list[ast.FunctionDef | ast.AsyncFunctionDef]:
+def _operations(nodes: list[ast.AST]) -> set[str]:
     aliases = {node.asname for node in nodes if isinstance(node, ast.alias) and node.name == "operation"}
-    return [
-        node
+    return {
+        node.name
         for node in nodes
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and any(_last_name(decorator) in {"operation", *aliases} for decorator in node.decorator_list)
-    ]
+    }
 
 
 def _last_name(decorator: ast.expr) -> str:

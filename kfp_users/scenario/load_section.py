@@ -11,7 +11,6 @@ from kfp_users.scenario.fields import Fields, Keys, advice, attempt, entries, re
 from kfp_users.scenario.model import MAX_BURST, Load
 from kfp_users.scenario.operations import (
     OPERATIONS,
-    REPLACEABLE,
     Choice,
     Name,
     Operation,
@@ -31,8 +30,8 @@ LOAD_KEYS: Keys = {
     "count": fields.whole(1, MAX_BURST),
     "at": fields.seconds,
     "over": fields.seconds,
+    "in_flight": fields.whole(1, 1_000_000),
 }
-_IN_FLIGHT: Keys = {"in_flight": fields.whole(1, 1_000_000)}
 # Not `runs` or `metrics`, which may be meant as a line's name.
 _LINE_KEYS = (*LOAD_KEYS, "pipeline", "page_size", "scope")
 
@@ -76,7 +75,6 @@ class LoadSection:
     def __init__(self, catalog: PipelinesSection, custom: CustomOperations, length: float | None) -> None:
         self.catalog, self.custom, self.length = catalog, custom, length
         self.operations = [*OPERATIONS, *sorted(custom.names - OPERATIONS.keys())]
-        self._replaced = custom.names & REPLACEABLE
         self.loads: list[Load] = []
         # Broken lines too, or each expectation about one would be one more error.
         self.names: dict[str, Node] = {}
@@ -110,11 +108,8 @@ class LoadSection:
         do = self._operation(name, key, found.values.pop("do", None))
         if do is None:
             return
-        replaced = found.values["replaces_built_in"] = do in self._replaced
-        built_in = None if replaced else OPERATIONS.get(do)
+        built_in = OPERATIONS.get(do)
         options = self._options(do, built_in, Node(key.source, key.line, pairs=found.others))
-        if do not in self.custom.taking_in_flight:
-            found.values["in_flight"] = options.pop("in_flight", None)
         pipeline = options.pop("pipeline", {})
         if not pipeline and (built_in is None or built_in.pipeline):
             pipeline = {self.catalog.built_in("noop", key): 1.0}
@@ -136,11 +131,10 @@ class LoadSection:
 
     def _options(self, do: str, operation: Operation | None, node: Node) -> dict[str, Any]:
         if operation is None:
-            own = {} if do in self.custom.taking_in_flight else _IN_FLIGHT
-            found = read_fields(node, {"pipeline": self.catalog.mix, **own}, do, others=True)
+            found = read_fields(node, {"pipeline": self.catalog.mix}, do, others=True)
             return found.values | {re.sub(r"[\s-]+", "_", text(key)): fields.data(value) for key, value in found.others}
         # The common keys were taken out already; they are here to be suggested.
-        keys = {**LOAD_KEYS, **_IN_FLIGHT, **{key: _reader(option) for key, option in operation.takes.items()}}
+        keys = {**LOAD_KEYS, **{key: _reader(option) for key, option in operation.takes.items()}}
         if operation.pipeline:
             keys["pipeline"] = self.catalog.mix
         return operation.options | read_fields(node, keys, f"`{do}`").values

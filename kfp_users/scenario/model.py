@@ -42,12 +42,10 @@ class Load(Struct, frozen=True, kw_only=True):
     options: dict[str, Any] = {}
     # The most calls of this line that may await a reply.
     in_flight: int | None = None
-    # `do` is the user's own operation, though a built-in one has that name.
-    replaces_built_in: bool = False
 
     @property
     def built_in(self) -> Operation | None:
-        return None if self.replaces_built_in else operation_of(self.do, self.options)
+        return operation_of(self.do, self.options)
 
     @property
     def shares(self) -> dict[str, float]:

@@ -90,8 +90,6 @@ class Operation(NamedTuple):
     # The built-in that it runs, unmeasured, to have something to act on.
     acts_on: str | None = None
     traits: Trait = Trait.NONE
-    # True for all that came after 0.1.0: users may already have an operation of that name, and it stays theirs.
-    replaceable: bool = False
 
     @property
     def options(self) -> dict[str, Any]:
@@ -149,7 +147,6 @@ OPERATIONS = {
         },
         "runs",
         traits=Trait.SCHEDULES_RUNS | Trait.USES_KUBERNETES,
-        replaceable=True,
     ),
     "list_recurring_runs": Operation("ScheduleOwner", _PAGE),
     "list_runs": Operation("RunBrowser", {**_PAGE, **_WHOSE}, traits=Trait.LISTS_RUNS),
@@ -161,13 +158,12 @@ OPERATIONS = {
         traits=Trait.WALKS_PAGES | Trait.LISTS_RUNS,
     ),
     "open_runs_page": Operation("RunBrowser", _page(10), traits=Trait.PARALLEL_REQUESTS | Trait.LISTS_RUNS),
-    "open_run_page": Operation("RunBrowser", {}, acts_on="metrics", traits=_RUN_PAGE, replaceable=True),
+    "open_run_page": Operation("RunBrowser", {}, acts_on="metrics", traits=_RUN_PAGE),
     "compare_runs_page": Operation(
         "RunBrowser",
         {"runs": WholeNumber(3, "Runs that are compared.", 2, 10)},
         acts_on="metrics",
         traits=_RUN_PAGE,
-        replaceable=True,
     ),
     "list_metrics": Operation(
         "MetricsReader", {**_PAGE, "source": _SOURCE}, acts_on="noop", traits=Trait.LISTS_METRICS
@@ -187,11 +183,9 @@ OPERATIONS = {
             "runs_of": Choice(EMPTY, "What those runs execute: nothing, or the built-in `noop`.", (EMPTY, "noop")),
         },
         traits=Trait.WRITES_STEPS,
-        replaceable=True,
     ),
 }
 
-REPLACEABLE = frozenset(name for name, operation in OPERATIONS.items() if operation.replaceable)
 ADDS_RUNS = Trait.STARTS_RUNS | Trait.SCHEDULES_RUNS
 
 

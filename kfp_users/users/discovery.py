@@ -17,7 +17,7 @@ from kfp_users.errors import InputError
 from kfp_users.messages import Plan
 from kfp_users.pipelines.sdk.explanations import unset_variable
 from kfp_users.scenario.model import Load, Scenario
-from kfp_users.scenario.operations import ADDS_RUNS, REPLACEABLE, Trait, split_subject
+from kfp_users.scenario.operations import ADDS_RUNS, Trait, split_subject
 from kfp_users.text import one_line
 from kfp_users.users.base import KfpUser
 from kfp_users.users.built_in import BUILT_IN
@@ -85,8 +85,7 @@ def _imported(name: str, path: str, source: bytes) -> types.ModuleType:
 
 def operations_of(classes: Collection[UserClass]) -> dict[str, UserClass]:
     """The class that performs each operation. Custom classes take precedence over the built-in ones."""
-    replaced = {name: each for name, each in own_operations(classes).items() if name in REPLACEABLE}
-    return _performers(classes, ignored=()) | replaced
+    return _performers(classes, ignored=()) | own_operations(classes)
 
 
 def own_operations(classes: Collection[UserClass]) -> dict[str, UserClass]:
@@ -117,8 +116,7 @@ def narrow(
 
     def wanted(load: Load) -> bool:
         own = {load.name, load.do, *getattr(getattr(all_operations[load.do], load.do), "locust_tag_set", ())}
-        performed = load.do in (own_operations(chosen) if load.replaces_built_in else performers)
-        return performed and bool(not tags or own & set(tags)) and not own & set(exclude_tags or ())
+        return load.do in performers and bool(not tags or own & set(tags)) and not own & set(exclude_tags or ())
 
     loads = [load for load in scenario.load if wanted(load)]
     if not loads:

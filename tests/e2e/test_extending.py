@@ -60,38 +60,28 @@ from kfp_users import KfpUser, RunBrowser, operation
 
 class Mine(KfpUser):
     @operation
-    def open_run_page(self, tabs):
-        for _ in range(tabs):
+    def list_runs(self, page_size):
+        for _ in range(page_size):
             self.kfp.list_runs()
 
-    @operation
-    def pause_recurring_run(self):
-        self.kfp.list_recurring_runs()
-
 class Other(RunBrowser):
-    @operation
-    def compare_runs_page(self):
-        self.submit()
+    pass
 """
 
 
 @pytest.mark.parametrize("where", ["users_from", "locustfile"])
-def test_a_custom_operation_keeps_its_name_when_a_built_in_one_gets_it_too(product, sim, where):
+def test_a_custom_operation_is_called_in_place_of_a_built_in_one_of_its_name(product, sim, where):
     (product.folder / "mine.py").write_text(SAME_NAMES)
-    load = {name: {"count": 1} for name in ("pause_recurring_run", "compare_runs_page")}
-    scenario = {"load": load | {"open_run_page": {"count": 1, "tabs": 4}}}
+    scenario = {"load": {"list_runs": {"count": 1}}}
     if where == "users_from":
         test = product.run(scenario | {"users_from": "mine.py"}, "-H", sim.url)
     else:
         options = ("--scenario", product.scenario(scenario), "--headless", "-H", sim.url)
         test = product.locust("-f", product.folder / "mine.py", *options)
-    result = test.ends_with(0, 3).result
-    requests = {name: (calls["ok"], calls["requests"]) for name, calls in result["operations"].items()}
-    assert requests == {"open_run_page": (1, 4), "pause_recurring_run": (1, 1), "compare_runs_page": (1, 1)}
-    assert (result["runs"]["succeeded"], result["setup_runs"]) == (1, 0)
+    assert test.ends_with(0).result["operations"]["list_runs"]["requests"] == 20
 
 
-def test_a_subclass_can_wrap_a_replaceable_operation(product, sim):
+def test_a_subclass_can_wrap_a_built_in_operation(product, sim):
     (product.folder / "mine.py").write_text(
         "from kfp_users import RunBrowser\n"
         "class Mine(RunBrowser):\n"

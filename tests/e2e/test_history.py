@@ -42,16 +42,14 @@ def test_a_line_caps_its_own_calls_in_flight(product):
     assert (operations["list_runs"]["drops"], operations["list_pipelines"]["ok"]) == ({"the line's in_flight": 4}, 6)
 
 
-def test_an_operation_with_an_argument_called_in_flight_still_gets_it(product, tmp_path):
+def test_in_flight_limits_a_custom_operation_that_takes_any_argument(product, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from kfp_users import KfpUser, operation\n"
-        "class Mine(KfpUser):\n"
-        "    @operation\n    def old(self, in_flight): ...\n"
-        "    @operation\n    def new(self): ...\n"
+        "class Mine(KfpUser):\n    @operation\n    def mine(self, **options): ...\n"
     )
-    load = {name: {"rate": "1/s", "in_flight": 3} for name in ("old", "new")}
-    old, new = load_scenario(product.scenario({"users_from": "mine.py", "load": load})).load
-    assert (old.in_flight, old.options, new.in_flight, new.options) == (None, {"in_flight": 3}, 3, {})
+    load = {"mine": {"rate": "1/s", "in_flight": 3}}
+    (line,) = load_scenario(product.scenario({"users_from": "mine.py", "load": load})).load
+    assert (line.in_flight, line.options) == (3, {})
 
 
 def test_plan_gives_the_size_of_copies_and_a_simulator_takes_none(product):

@@ -169,7 +169,7 @@ def test_among_a_few_calls_one_slow_one_is_reported_and_two_fail(tmp_path, slow,
 
 
 def as_custom(scenario):
-    return structs.replace(scenario, load=[structs.replace(each, replaces_built_in=True) for each in scenario.load])
+    return structs.replace(scenario, load=[structs.replace(each, do="mine") for each in scenario.load])
 
 
 def test_runs_that_only_a_custom_operation_starts_are_searched_too(tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ def test_the_schema_has_the_keys_of_the_parser():
     for name, keys in {"preload": PRELOAD_KEYS, "stage": STAGE_KEYS, "limits": LIMIT_KEYS, "abort": ABORT_KEYS}.items():
         assert parts[name]["properties"].keys() == keys.keys()
     for name, operation in OPERATIONS.items():
-        keys = {*LOAD_KEYS, "in_flight", *operation.takes, *(["pipeline"] if operation.pipeline else [])}
+        keys = {*LOAD_KEYS, *operation.takes, *(["pipeline"] if operation.pipeline else [])}
         assert top["load"]["properties"][name]["anyOf"][1]["properties"].keys() == keys
 
 

@@ -12,7 +12,7 @@ from kfp_users.questions.capacity.headroom import add_each_line, is_mix, times
 from kfp_users.questions.capacity.wording import amount, load_of, trial_line
 from kfp_users.results.backlog import BACKLOG
 from kfp_users.results.forecast import add_forecast
-from kfp_users.results.model import Cause, Finding, Result, StageResult
+from kfp_users.results.model import Finding, Result, StageResult
 from kfp_users.results.shortfall import CANT_TELL
 
 _QUESTION = "How much can it take, and what fails first?"
@@ -118,7 +118,7 @@ def _limit(result: Result, found: Conclusion, rates: Mapping[str, float], findin
     # A rate just above the limit may show too little of it, and a higher one more.
     higher = [i for i, each in enumerate(result.stages) if each.verdict == "failed" and each.scale >= stage.scale]
     cause = next((cause for each in (index, *higher) for cause in causes_in(result, each)), None)
-    finding.cause, finding.advice = (_stored_kind(cause), cause.advice) if cause else (CANT_TELL, finding.advice)
+    finding.cause, finding.advice = (cause.kind, cause.advice) if cause else (CANT_TELL, finding.advice)
     return f"{symptom}."
 
 
@@ -137,8 +137,3 @@ def _symptom(result: Result, index: int) -> str:
     if stated := next((each for each in missed if each.subject != BACKLOG), None):
         return f"{stated.subject} missed {stated.text} (measured: {stated.shown})"
     return "the queue grew"
-
-
-def _stored_kind(cause: Cause) -> str:
-    """A finding's cause has fewer values than a cause's kind."""
-    return "resources" if cause.kind == "unavailable" else cause.kind

@@ -55,10 +55,7 @@ def found_capacity(result: Result) -> Capacity | None:
 
 def is_search(result: Result) -> bool:
     """Whether the test chose its own stages. They are then trials, in no order of rate."""
-    if result.scenario.find != "capacity" or result.scenario.stages or not result.stages:
-        return False
-    # Before there was a search, such a scenario had one stage, and perhaps a probe after it.
-    return result.stages[0].probe or sum(not stage.probe for stage in result.stages) > 1
+    return result.scenario.searches and bool(result.stages)
 
 
 def stages_by_rate(result: Result) -> list[int]:
