@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from kfp_users.api.objects import State, unix_time
 from kfp_users.api.wire import decoder
 from kfp_users.kube.pods import unix
-from kfp_users.kube.workflows import Metadata, Node, Status, Workflow
+from kfp_users.kube.workflows import Metadata, Status, Workflow, WorkflowNode
 
 # Argo calls a loop's iterations `name(0:item)` and a retry's attempts `name(0)`.
 _FIRST_ITERATION = re.compile(r"([^(]*)\(0:.*\)", re.DOTALL)
@@ -158,7 +158,7 @@ def workflow_in_v2(body: bytes, task_names: Collection[str]) -> Workflow:
         name = (
             f"{step_of.get((pod.start_time, pod.state), _EXECUTOR)}.{_EXECUTOR}" if pod.base == _EXECUTOR else pod.base
         )
-        nodes[str(index)] = Node(
+        nodes[str(index)] = WorkflowNode(
             name=name,
             type="Pod",
             template_name="" if name.removesuffix("-driver").split(".")[0] in task_names else "dag-driver",

@@ -45,7 +45,7 @@ def inspect(
     from kfp_users.api.transport import Target
     from kfp_users.diagnose.causes import causes_now
     from kfp_users.diagnose.ceilings import ceilings
-    from kfp_users.observe.inspection import inspect_server
+    from kfp_users.observe.inspection.server import inspect_server
     from kfp_users.report.installation import inspection_text
     from kfp_users.report.room import room_lines, room_of
     from kfp_users.scenario.loader import load_scenario

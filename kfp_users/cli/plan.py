@@ -58,8 +58,7 @@ def plan(name: str, run_time: str | None, **given: Any) -> None:
 
 
 def _server(scenario: "Scenario", session: "Session | None") -> Iterator[str]:
-    from kfp_users.api.failures import CallFailed
-    from kfp_users.api.known_errors import remedy_for
+    from kfp_users.api.failures import CallFailed, remedy_for
     from kfp_users.api.server import explain
     from kfp_users.provision.history_cost import pile_ups
     from kfp_users.report.terminal import server_name
@@ -88,7 +87,7 @@ def _server(scenario: "Scenario", session: "Session | None") -> Iterator[str]:
 
 
 def _limits(scenario: "Scenario", session: "Session", options: "TestOptions") -> Iterator[str]:
-    from kfp_users.observe.inspection import inspect_limits
+    from kfp_users.observe.inspection.server import inspect_limits
     from kfp_users.report.room import room_lines, room_of
 
     found = inspect_limits(session, options.kubeconfig, options.context, no_cluster=options.no_cluster)

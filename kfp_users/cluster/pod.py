@@ -28,7 +28,7 @@ from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.interrupts import Interrupts
 from kfp_users.kube.cluster import NAMESPACES_VARIABLE
-from kfp_users.results.locust_outputs import OUTPUT_OPTIONS
+from kfp_users.results.output import OUTPUT_OPTIONS
 from kfp_users.results.store import RESULT_FILE, load_result
 from kfp_users.scenario.loader import load_scenario
 from kfp_users.text import one_line, size

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.compare.likeness import Test
+from kfp_users.compare.comparability import Test
 from kfp_users.questions.capacity.figure import is_search
 from kfp_users.results.defaults import judge_defaults
 from kfp_users.results.judge import Evidence

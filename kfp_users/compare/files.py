@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kfp_users.compare.likeness import Test
+from kfp_users.compare.comparability import Test
 from kfp_users.errors import InputError
 from kfp_users.results.output import check_writable
 from kfp_users.results.store import RESULT_FILE, load_result, result_file

@@ -6,7 +6,7 @@ from math import log, log10
 
 from kfp_users import plot
 from kfp_users.compare import tables, wording
-from kfp_users.compare.likeness import Test, named_as
+from kfp_users.compare.comparability import Test, named_as
 from kfp_users.compare.model import Comparison, Row
 from kfp_users.compare.samples import Key
 from kfp_users.compare.searches import aligned_samples

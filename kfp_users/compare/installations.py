@@ -10,7 +10,7 @@ from msgspec import Struct
 from kfp_users import text
 from kfp_users.report.installation import ROLE_NAMES, node_text
 from kfp_users.results.database import Database
-from kfp_users.results.installation import Installation, Node, Workload
+from kfp_users.results.installation import ClusterNode, Installation, Workload
 from kfp_users.results.model import Result
 
 CLUSTER = "the cluster"
@@ -123,7 +123,7 @@ def _amounts(amounts: dict[str, str]) -> str:
     return ", ".join(f"{name} {amount}" for name, amount in sorted(amounts.items())) or _NONE
 
 
-def _nodes(installation: Installation, nodes: list[Node]) -> str:
+def _nodes(installation: Installation, nodes: list[ClusterNode]) -> str:
     """By their sizes, since a replaced node is no change."""
     kinds = Counter(map(node_text, nodes))
     if (installation.node_count or 0) > len(nodes):

@@ -5,11 +5,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.compare import failures, length, likeness, times
+from kfp_users.compare import comparability, failures, length, times
 from kfp_users.compare.breakage import beyond_capacity, objections
+from kfp_users.compare.comparability import Test
 from kfp_users.compare.installations import compare_installations
-from kfp_users.compare.likeness import Test
-from kfp_users.compare.model import CONFIDENCE, Comparison, Effect, Figure, Row, Source, Verdict
+from kfp_users.compare.model import CONFIDENCE, ComparedTest, Comparison, Effect, Figure, Row, Verdict
 from kfp_users.compare.samples import Key, Samples
 from kfp_users.compare.searches import aligned_samples, capacity_change, shared_rates
 from kfp_users.compare.statistics import Risk, add_up
@@ -37,7 +37,7 @@ def compare(
     baseline: Sequence[Test], candidate: Sequence[Test], effect: Effect = _USUAL_EFFECT, *, tails: bool = False
 ) -> Comparison:
     """With `tails`, those too must be shown to be no worse. Raises InputError when the tests are not comparable."""
-    baseline, candidate = (likeness.named_as(baseline[0].result, side) for side in (baseline, candidate))
+    baseline, candidate = (comparability.named_as(baseline[0].result, side) for side in (baseline, candidate))
     _refuse_flawed([*baseline, *(test for test in candidate if not test.result.complete)])
     before, after = ([test.result for test in side] for side in (baseline, candidate))
     comparison = Comparison(
@@ -49,7 +49,7 @@ def compare(
     )
     comparison.installation_differences, comparison.installation_unread = compare_installations(before, after)
     # What an invalid test measured may be its login or its generator, so none of it is held against the server.
-    if invalid := [(test, flaw) for test in candidate if (flaw := likeness.flaw(test.result))]:
+    if invalid := [(test, flaw) for test in candidate if (flaw := comparability.flaw(test.result))]:
         comparison.doubts = [f"{text.one_line(test.name)} {flaw}. Run it again." for test, flaw in invalid]
         return comparison
 
@@ -206,20 +206,20 @@ def _is_burst(scenario: Scenario, subject: str) -> bool:
     return bool(lines) and all(load.rate is None for load in lines)
 
 
-def _source(test: Test) -> Source:
+def _source(test: Test) -> ComparedTest:
     server = test.result.server
-    return Source(text.one_line(test.name, 4096), test.result.test_id, server.version, server.stored_runs)
+    return ComparedTest(text.one_line(test.name, 4096), test.result.test_id, server.version, server.stored_runs)
 
 
 def _refuse_flawed(tests: list[Test]) -> None:
     for test in tests:
-        if flaw := likeness.flaw(test.result):
+        if flaw := comparability.flaw(test.result):
             raise InputError(f"Not comparable: {text.one_line(test.name)} {flaw}. Leave it out, or run it again.")
 
 
 def _refuse_unlike(tests: list[Test]) -> None:
     for test in tests[1:]:
-        if found := likeness.differences(tests[0].result, test.result):
+        if found := comparability.differences(tests[0].result, test.result):
             names = f"{text.one_line(tests[0].name)} and {text.one_line(test.name)}"
             lines = "".join(f"\n  {text.one_line(difference)}" for difference in found)
             raise InputError(f"Not comparable: {names} differ in{lines}\nRun the same scenario on both sides.")
@@ -231,7 +231,7 @@ def _warnings(baseline: Sequence[Test], candidate: Sequence[Test]) -> list[str]:
         for b in candidate:
             if a.result.test_id == b.result.test_id and a.result.started_at == b.result.started_at:
                 found["same"] = f"{b.name} is on both sides."
-            for caution in likeness.cautions(a.result, b.result):
+            for caution in comparability.cautions(a.result, b.result):
                 found.setdefault(caution.partition(":")[0], f"{a.name} and {b.name} differ in {caution}.")
     aborted = [f"{test.name} was aborted." for test in baseline if test.result.ended_by == "aborted"]
     return [text.one_line(warning, 1000) for warning in (*found.values(), *aborted)]

@@ -74,7 +74,7 @@ class Row(Struct, kw_only=True):
         return self.phase not in (None, WHOLE_RUN)
 
 
-class Source(Struct):
+class ComparedTest(Struct):
     path: str
     test_id: str
     server_version: str | None
@@ -88,8 +88,8 @@ class Comparison(Struct, kw_only=True):
     confidence: float = CONFIDENCE
     min_effect: float
     min_time_s: float
-    baseline: list[Source]
-    candidate: list[Source]
+    baseline: list[ComparedTest]
+    candidate: list[ComparedTest]
     # Sentences from the candidate's own result: what broke, and what else rules out a pass.
     broke: list[str] = []
     doubts: list[str] = []

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kfp_users import plot, text
-from kfp_users.compare import likeness
-from kfp_users.compare.likeness import Test
+from kfp_users.compare import comparability
+from kfp_users.compare.comparability import Test
 from kfp_users.plot import Chart, Json
 from kfp_users.questions.capacity.figure import capacity_of, is_search, rate_model
 from kfp_users.report.page import render
@@ -16,9 +16,9 @@ from kfp_users.results.model import Result, RunsResult
 
 def trend_page(tests: Sequence[Test]) -> bytes:
     tests = sorted(tests, key=lambda test: test.result.started_at)
-    tests = likeness.named_as(tests[-1].result, tests)
+    tests = comparability.named_as(tests[-1].result, tests)
     # Figures that can't be trusted are gaps in the lines.
-    results = [None if likeness.flaw(test.result) else _sustained_part(test.result) for test in tests]
+    results = [None if comparability.flaw(test.result) else _sustained_part(test.result) for test in tests]
     axis = _Axis([test.result for test in tests])
     operations = dict.fromkeys(name for result in results if result for name in result.operations)
     pipelines = dict.fromkeys(name for result in results if result for name in result.runs_by_pipeline)
@@ -113,10 +113,10 @@ def _warnings(tests: Sequence[Test]) -> list[str]:
     found = []
     previous = None
     for number, test in enumerate(tests, 1):
-        if flaw := likeness.flaw(test.result):
+        if flaw := comparability.flaw(test.result):
             found.append(f"Test {number} is not drawn. It {flaw}.")
             continue
-        if previous and (differences := likeness.differences(previous[1], test.result)):
+        if previous and (differences := comparability.differences(previous[1], test.result)):
             found.append(f"Tests {previous[0]} and {number} are not alike. They differ in {'; '.join(differences)}.")
         previous = (number, test.result)
     return [text.one_line(warning, 600) for warning in found]

@@ -5,7 +5,7 @@ from math import ceil, inf
 from typing import NamedTuple
 
 from kfp_users import text
-from kfp_users.compare.model import CONFIDENCE, Comparison, Obstacle, Row, Source
+from kfp_users.compare.model import CONFIDENCE, ComparedTest, Comparison, Obstacle, Row
 from kfp_users.compare.searches import CapacityChange
 from kfp_users.compare.statistics import most_if_none_failed
 from kfp_users.compare.times import RUN_FLOOR_S
@@ -261,7 +261,7 @@ def tally(comparison: Comparison) -> str:
     return f"Of {text.plural(len(rows), 'figure')}: {', '.join(parts)}." if rows else ""
 
 
-def side(sources: list[Source]) -> str:
+def side(sources: list[ComparedTest]) -> str:
     names = ", ".join(source.path for source in sources[:4]) + (f" and {len(sources) - 4} more" if sources[4:] else "")
     versions = ", ".join(dict.fromkeys(source.server_version or text.NOT_AVAILABLE for source in sources))
     return text.one_line(f"{names} (server version {versions})", 600)

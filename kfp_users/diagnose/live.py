@@ -17,7 +17,7 @@ def too_early(judgement: Judgement) -> bool:
     return judgement.measured is None or (is_run(judgement.subject) and on_ends)
 
 
-def causes_so_far(result: Result) -> list[Cause]:
+def live_causes(result: Result) -> list[Cause]:
     """An unfinished run counts as a slow one, so the diagnosis is shown only what has already gone wrong."""
     missed = [each for each in result.expectations if not each.passed and not too_early(each)]
     stages = [structs.replace(stage, runs=structs.replace(stage.runs, unfinished=0)) for stage in result.stages]

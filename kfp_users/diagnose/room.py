@@ -10,7 +10,7 @@ from msgspec import Struct
 from kfp_users import text
 from kfp_users.diagnose.activity import Runs, runs_of, shortening, without_true_lengths
 from kfp_users.diagnose.ceilings import PODS_PER_RUN, Ceiling, ceilings
-from kfp_users.results.installation import Installation, Node, Quota, Role, parse_quantity
+from kfp_users.results.installation import ClusterNode, Installation, Quota, Role, parse_quantity
 from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 
@@ -197,7 +197,7 @@ def _of_nodes(installation: Installation, runs: Sequence[Runs]) -> Iterator[Boun
             yield Bound("node", resource, multiple, limit, sentence, resource, total, needed)
 
 
-def _usable(nodes: list[Node], resource: str) -> list[Node]:
+def _usable(nodes: list[ClusterNode], resource: str) -> list[ClusterNode]:
     """Runs are taken to tolerate a taint only to get a device, or where every node has one."""
     return nodes if "/" in resource else [node for node in nodes if not node.tainted] or nodes
 

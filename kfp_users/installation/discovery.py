@@ -20,7 +20,7 @@ from kfp_users.installation.operators import operator_of
 from kfp_users.installation.roles import main_container, role_of, role_of_name
 from kfp_users.installation.settings import argo_flag
 from kfp_users.installation.snapshot import pods_of
-from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Resources
 from kfp_users.kube.cluster import KfpServer, named_namespaces
 from kfp_users.kube.pods import RUN_LABEL
 from kfp_users.results.installation import Owner, Role
@@ -68,7 +68,7 @@ def server_of(session: Session) -> KfpServer:
     return KfpServer(host=parse_host(session.server.target.url).name, scrape=session.scrape, has_run=has_run)
 
 
-def likely_namespaces(source: Source, host: str, run_namespaces: Sequence[str]) -> list[str]:
+def likely_namespaces(source: Resources, host: str, run_namespaces: Sequence[str]) -> list[str]:
     names = [*named_namespaces(), namespace_in(host), "kubeflow", source.kube.namespace, *run_namespaces]
     return list(dict.fromkeys(filter(None, names)))[:_MAX_NAMESPACES]
 
@@ -78,7 +78,7 @@ def instance_of(metadata: Metadata) -> Instance:
     return Instance(metadata.namespace, metadata.owner if operator and operator.namespaced else None)
 
 
-def locate(source: Source, server: KfpServer, run_namespaces: Sequence[str]) -> Location:
+def locate(source: Resources, server: KfpServer, run_namespaces: Sequence[str]) -> Location:
     """Raises KubeError."""
     likely = likely_namespaces(source, server.host, run_namespaces)
     workloads, everywhere = _search(source, "Deployment", likely)
@@ -125,7 +125,7 @@ def locate(source: Source, server: KfpServer, run_namespaces: Sequence[str]) -> 
     )
 
 
-def _search(source: Source, kind: str, likely: Sequence[str]) -> tuple[list[WorkloadObject], bool]:
+def _search(source: Resources, kind: str, likely: Sequence[str]) -> tuple[list[WorkloadObject], bool]:
     """Also says whether those of the whole cluster were seen."""
     resource, workloads, is_whole = f"{kind.lower()}s.apps", [], False
     query: dict[str, str] = {}
@@ -140,17 +140,17 @@ def _search(source: Source, kind: str, likely: Sequence[str]) -> tuple[list[Work
     return [replace(each, kind=kind) for each in workloads], is_whole
 
 
-def _configuration(source: Source, workload: WorkloadObject) -> Configuration:
+def _configuration(source: Resources, workload: WorkloadObject) -> Configuration:
     return Configuration(main_container(workload), partial(source.config_map, workload.metadata.namespace))
 
 
-def _is_multi_user(source: Source, api_server: WorkloadObject) -> bool:
+def _is_multi_user(source: Resources, api_server: WorkloadObject) -> bool:
     """Or may be, if the variable can't be read."""
     setting = _configuration(source, api_server).variable("MULTIUSER")
     return setting is not None and setting.value != "false"
 
 
-def _argo_controllers(source: Source, workloads: list[WorkloadObject], kfp: Instance) -> list[WorkloadObject]:
+def _argo_controllers(source: Resources, workloads: list[WorkloadObject], kfp: Instance) -> list[WorkloadObject]:
     """Those that may execute this KFP's runs."""
     controllers = [each for each in workloads if role_of(each) == "workflow-controller"]
     if beside := [each for each in controllers if each.metadata.namespace == kfp.namespace]:
@@ -167,7 +167,7 @@ def _argo_controllers(source: Source, workloads: list[WorkloadObject], kfp: Inst
 
 
 def _prove(
-    source: Source,
+    source: Resources,
     server: KfpServer,
     candidates: list[Instance],
     workloads: list[WorkloadObject],
@@ -204,7 +204,9 @@ def _prove(
     return None
 
 
-def _logs_our_call(source: Source, server: KfpServer, fronts: dict[Instance, list[WorkloadObject]]) -> Instance | None:
+def _logs_our_call(
+    source: Resources, server: KfpServer, fronts: dict[Instance, list[WorkloadObject]]
+) -> Instance | None:
     """KFP logs a call that fails, so this asks for a run that can't exist. It works through any gateway."""
     if not server.has_run:
         return None
@@ -218,7 +220,7 @@ def _logs_our_call(source: Source, server: KfpServer, fronts: dict[Instance, lis
     return None
 
 
-def _api_server_pods(source: Source, workloads: list[WorkloadObject]) -> list[tuple[Pod, str]]:
+def _api_server_pods(source: Resources, workloads: list[WorkloadObject]) -> list[tuple[Pod, str]]:
     """Each with the name of its main container."""
     return [
         (pod, main_container(each).name)
@@ -255,7 +257,7 @@ def _addresses(host: str) -> set[str]:
     return set()
 
 
-def _started_at(source: Source, workloads: list[WorkloadObject], started: float) -> bool:
+def _started_at(source: Resources, workloads: list[WorkloadObject], started: float) -> bool:
     return any(
         abs(running.started_at.timestamp() - started) <= _SAME_START_S
         for pod, _ in _api_server_pods(source, workloads)

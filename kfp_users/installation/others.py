@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from kfp_users.installation.objects import Container, Pod
-from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Resources
 from kfp_users.kube.client import KubeError
 from kfp_users.results.installation import parse_quantity
 
@@ -20,7 +20,7 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 class OtherPods:
     """They change slowly, so each list is asked for once."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Resources) -> None:
         self._source = source
         self._asked: set[str] = set()
         self._by_namespace: dict[str, Use] = {}

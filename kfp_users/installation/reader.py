@@ -11,7 +11,7 @@ from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, Quota
 from kfp_users.installation.operators import OPERATORS
 from kfp_users.installation.others import OtherPods
 from kfp_users.installation.snapshot import Component, Snapshot, components_of, find_backends, in_order, pods_of
-from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Source, resources_in
+from kfp_users.installation.source import EVERYWHERE, NOT_OF_RUNS, Resources, resources_in
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, KfpServer
 from kfp_users.results.installation import MissingAccess
@@ -33,7 +33,7 @@ def not_read(why: str, fix: str) -> MissingAccess:
 class Reader:
     def __init__(self, kube: Kube, server: KfpServer) -> None:
         self.location = Location()
-        self._source, self._server = Source(kube), server
+        self._source, self._server = Resources(kube), server
         self._others = OtherPods(self._source)
         self._searches: list[Sequence[str]] = []
         self._version: str | None = None

@@ -10,7 +10,16 @@ from kfp_users.installation.objects import EndpointSlice, NodeObject, Pod, Quota
 from kfp_users.installation.others import Use, named_as
 from kfp_users.installation.roles import image_version, is_named_for_role, main_container, role_of, role_of_name
 from kfp_users.installation.settings import argo_lease, read_settings
-from kfp_users.results.installation import Installation, Node, OwningResource, Quota, Replica, Role, Setting, Workload
+from kfp_users.results.installation import (
+    ClusterNode,
+    Installation,
+    OwningResource,
+    Quota,
+    Replica,
+    Role,
+    Setting,
+    Workload,
+)
 
 _MAX_WORKLOADS = 60
 # The API server's variables that name a backend, newest first. Their values are compared, and never kept.
@@ -207,8 +216,8 @@ def _quota(quota: QuotaObject, others: dict[str, Use]) -> Quota:
     )
 
 
-def _node(node: NodeObject, others: dict[str, Use] | None) -> Node:
-    return Node(
+def _node(node: NodeObject, others: dict[str, Use] | None) -> ClusterNode:
+    return ClusterNode(
         name=node.metadata.name,
         version=node.status.node_info.kubelet_version,
         allocatable={name: amount for name, amount in node.status.allocatable.items() if amount != "0"},

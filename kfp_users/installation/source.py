@@ -34,7 +34,7 @@ _MAX_COMMANDS = 4
 _LATELY_S, _LATELY_LINES = 30, 2000
 
 
-class Source:
+class Resources:
     """Its methods give None for what is refused or not served, and raise KubeError for any other failure."""
 
     def __init__(self, kube: Kube) -> None:

@@ -26,7 +26,7 @@ class _Lock(Struct, gc=False):
     waiting: str = ""
 
 
-class Node(Struct, rename="camel", gc=False):
+class WorkflowNode(Struct, rename="camel", gc=False):
     name: str = ""
     display_name: str = ""
     type: str = ""
@@ -56,7 +56,7 @@ class Status(Struct, rename="camel", gc=False):
     phase: str = ""
     message: str = ""
     finished_at: datetime | None = None
-    nodes: dict[str, Node] = {}
+    nodes: dict[str, WorkflowNode] = {}
     compressed_nodes: str = ""
     # Changes with the nodes when they can't be read, and is empty otherwise. Argo may have moved them to its database,
     # or from 4.1 on compressed them with zstd or brotli.
@@ -136,9 +136,9 @@ def step_name(node_name: str, *, v2: bool) -> StepName:
     return StepName(name, name + iterations, ".".join(path) + iterations, driver)
 
 
-def _decompress(packed: str) -> dict[str, Node]:
+def _decompress(packed: str) -> dict[str, WorkflowNode]:
     try:
         data = zlib.decompressobj(wbits=31).decompress(base64.b64decode(packed), _MAX_NODES_BYTES)
-        return msgspec.json.decode(data, type=dict[str, Node])
+        return msgspec.json.decode(data, type=dict[str, WorkflowNode])
     except (ValueError, zlib.error, msgspec.DecodeError):
         return {}

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import gevent
 
 from kfp_users import text
-from kfp_users.api.failures import BROKEN_OFF
-from kfp_users.api.known_errors import why_unlisted
+from kfp_users.api.failures import BROKEN_OFF, why_unlisted
 from kfp_users.clock import SYSTEM_CLOCK, Clock
 from kfp_users.errors import KfpLoadError
 from kfp_users.master.control import QuestionControl

@@ -20,19 +20,18 @@ from kfp_users.diagnose.waiting import waiting_note
 from kfp_users.master.options import TestOptions
 from kfp_users.observe.base import Context
 from kfp_users.observe.observers import Observers
-from kfp_users.pipelines.digest import digest
+from kfp_users.pipelines.upload import digest
 from kfp_users.questions import Details, RunDetail
 from kfp_users.report.html import report_page
 from kfp_users.results import pods
 from kfp_users.results.checks import MetricsLimit
-from kfp_users.results.cleanup_verdict import with_cleanup
 from kfp_users.results.exports import junit_xml, run_row
 from kfp_users.results.folder import JUNIT_FILE, REPORT_FILE, Folder
 from kfp_users.results.model import Cleanup, Result, RunRecord, ServerInfo, Span
 from kfp_users.results.shortfall import missing_answer, missing_users, rule_out_pass
 from kfp_users.results.stages import JudgedStage, Observed, judge_stages
 from kfp_users.results.store import RESULT_FILE, result_json
-from kfp_users.results.verdict import Incidents, assemble
+from kfp_users.results.verdict import Incidents, assemble, with_cleanup
 from kfp_users.scenario.requirements import wants_tasks
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ from kfp_users.messages import Go
 from kfp_users.provision.fixtures import Fixture
 from kfp_users.results.measurements import StageWindow
 from kfp_users.results.model import Stored
-from kfp_users.schedule.periods import Period, ending_at
-from kfp_users.schedule.rescale import rescaled
+from kfp_users.schedule.periods import Period, ending_at, rescaled
 from kfp_users.schedule.timetable import Timetable
 
 _TICK = 0.1

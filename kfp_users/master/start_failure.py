@@ -8,7 +8,7 @@ from kfp_users.diagnose.causes import causes_now
 from kfp_users.errors import KfpFailed, ServerError
 from kfp_users.kube.cluster import Cluster
 from kfp_users.master.options import TestOptions
-from kfp_users.observe.inspection import inspect_server
+from kfp_users.observe.inspection.server import inspect_server
 from kfp_users.report.terminal import cause_lines
 from kfp_users.results.installation import Inspection, Installation
 

@@ -17,18 +17,18 @@ from kfp_users.text import one_line
 _PIPELINE, _VERSION = (("pipelines.kubeflow.org", kind) for kind in ("Pipeline", "PipelineVersion"))
 
 
-class Source(NamedTuple):
+class ReadPipeline(NamedTuple):
     spec: Spec
     compile_s: float | None = None
 
 
-def read_source(source: str, python: str | None) -> Source:
+def read_source(source: str, python: str | None) -> ReadPipeline:
     file, function = split_function(source)
     path = Path(file).absolute()
     if path.suffix.lower() == ".py":
         compiled = compile_python(path, function.removeprefix(":"), python)
-        return Source(_parse(compiled.data, f"{path}, compiled"), compiled.seconds)
-    return Source(_parse(*unpack(read_bytes(path), str(path))))
+        return ReadPipeline(_parse(compiled.data, f"{path}, compiled"), compiled.seconds)
+    return ReadPipeline(_parse(*unpack(read_bytes(path), str(path))))
 
 
 def _parse(data: bytes, where: str) -> Spec:

@@ -1,6 +1,8 @@
 """Writes a spec as the YAML that is uploaded."""
 
 import hashlib
+import re
+from hashlib import sha256
 
 import yaml
 
@@ -10,6 +12,8 @@ from kfp_users.pipelines.spec import Document, Spec
 from kfp_users.scenario.model import MAX_UPLOAD
 
 _MARK = "kfp-load-padding-"
+# The 1.8 SDK and kfp-tekton stamp the time of compiling, and our padding is derived from what they wrote.
+_VOLATILE = re.compile(rb"pipeline_compilation_time: .*|kfp-load-padding-[0-9a-f]*")
 
 
 def _dump(documents: list[Document]) -> bytes:
@@ -43,3 +47,8 @@ def serialize(spec: Spec, pad_to: int | None) -> bytes:
     # Not one repeated letter, which a compressing proxy or database would reduce to nothing.
     filler = hashlib.shake_128(data).hexdigest(missing // 2 + 1)[:missing]
     return marked.replace(mark.encode(), (mark + filler).encode(), 1)
+
+
+def digest(upload: bytes) -> str:
+    """Of a pipeline as it is uploaded, which holds neither its file's name nor its comments."""
+    return sha256(_VOLATILE.sub(b"", upload)).hexdigest()[:16]

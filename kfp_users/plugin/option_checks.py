@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from kfp_users.results.locust_outputs import OUTPUT_OPTIONS
+from kfp_users.results.output import OUTPUT_OPTIONS
 from kfp_users.results.store import why_not_writable
 from kfp_users.text import one_line
 

@@ -9,8 +9,7 @@ from typing import Literal
 
 from kfp_users import text
 from kfp_users.api.client import Launch
-from kfp_users.api.failures import UNANSWERED, CallFailed
-from kfp_users.api.known_errors import remedy_for, why_unlisted
+from kfp_users.api.failures import UNANSWERED, CallFailed, remedy_for, why_unlisted
 from kfp_users.api.names import prefix_of, stored_prefix
 from kfp_users.api.ownership import owned
 from kfp_users.api.paging import every

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kfp_users.record.reads import Reads, reads_of
 from kfp_users.record.recording import Recording
-from kfp_users.record.stand_ins import StandIn, stand_in_for
+from kfp_users.record.substitutes import Substitute, substitute_for
 
 # Each of the test's schedules fires twice. KFP's controller doesn't meet intervals under about 10 s.
 SLOTS, INTERVAL = 2, 15
@@ -25,7 +25,7 @@ class ActiveRuns(NamedTuple):
 class Mix(Struct, kw_only=True):
     """Rates are per second."""
 
-    stand_ins: dict[str, StandIn]
+    substitutes: dict[str, Substitute]
     # Both without the burst.
     submitted: float
     scheduled: float
@@ -38,16 +38,16 @@ class Mix(Struct, kw_only=True):
 
     @property
     def longest_run(self) -> float:
-        return max((each.run_seconds for each in self.stand_ins.values()), default=0.0)
+        return max((each.run_seconds for each in self.substitutes.values()), default=0.0)
 
     @property
-    def shortened(self) -> dict[str, StandIn]:
-        return {name: each for name, each in self.stand_ins.items() if each.cut_seconds >= 1}
+    def shortened(self) -> dict[str, Substitute]:
+        return {name: each for name, each in self.substitutes.items() if each.cut_seconds >= 1}
 
 
 def mix_of(recording: Recording, longest: float) -> Mix:
     rate, seconds, uploads = recording.run_rate, recording.window.seconds, recording.uploads
-    stand_ins = [stand_in_for(shape, longest, server_v2=recording.v2) for shape in recording.shapes]
+    substitutes = [substitute_for(shape, longest, server_v2=recording.v2) for shape in recording.shapes]
     submitted = rate * (1 - recording.scheduled_share)
     steady = recording.steady_rate / rate
     reads = reads_of(recording.counters, rate, submitted, recording.watched_reads)
@@ -57,16 +57,16 @@ def mix_of(recording: Recording, longest: float) -> Mix:
         "create_experiment": recording.new_experiments,
     }
     active = ActiveRuns(
-        rate * sum(each.shape.share * each.shape.run_seconds for each in stand_ins),
-        rate * sum(each.shape.share * each.run_seconds for each in stand_ins),
+        rate * sum(each.shape.share * each.shape.run_seconds for each in substitutes),
+        rate * sum(each.shape.share * each.run_seconds for each in substitutes),
     )
-    search = _SEARCH_RUN_LENGTHS * max((each.run_seconds for each in stand_ins), default=0.0)
+    search = _SEARCH_RUN_LENGTHS * max((each.run_seconds for each in substitutes), default=0.0)
     return Mix(
-        stand_ins={f"shape-{number}": each for number, each in enumerate(stand_ins, 1)},
+        substitutes={f"shape-{number}": each for number, each in enumerate(substitutes, 1)},
         submitted=steady * submitted,
         scheduled=steady * (rate - submitted),
         writes={operation: count / seconds for operation, count in counts.items() if count},
         reads=reads._replace(rates={name: each for name, each in reads.rates.items() if each * seconds >= 1}),
-        active_runs=active if stand_ins else None,
+        active_runs=active if substitutes else None,
         search_minutes=max(20, 10 * ceil(search / 600)),
     )

@@ -9,7 +9,7 @@ from kfp_users import text
 from kfp_users.record import sentences
 from kfp_users.record.mix import INTERVAL, SLOTS, Mix
 from kfp_users.record.recording import Recording
-from kfp_users.record.stand_ins import StandIn, upload_of
+from kfp_users.record.substitutes import Substitute, upload_of
 from kfp_users.scenario.model import Limits, Pipeline
 
 _WIDTH = 110
@@ -59,23 +59,23 @@ def _timing(recording: Recording, mix: Mix) -> Iterator[str]:
 
 def _pipelines(recording: Recording, mix: Mix) -> Iterator[str]:
     uploading = any(operation in mix.writes for operation in _UPLOADS)
-    if mix.stand_ins:
+    if mix.substitutes:
         yield _comment("A stand-in's steps only wait. They need no CPU, memory or data, and they never fail.")
     if shortening := sentences.shortening(mix):
         yield _comment(shortening)
-    if mix.stand_ins or uploading:
+    if mix.substitutes or uploading:
         yield "pipelines:"
-    for name, stand_in in mix.stand_ins.items():
-        yield _comment(sentences.shape(stand_in), 1)
-        theirs, ours = stand_in.shape.pods, stand_in.pods
+    for name, substitute in mix.substitutes.items():
+        yield _comment(sentences.shape(substitute), 1)
+        theirs, ours = substitute.shape.pods, substitute.pods
         if theirs and ours and not 1 / _ALIKE < ours / theirs < _ALIKE:
             yield _comment(f"The stand-in starts {text.plural(ours, 'pod')}, since its drivers differ.", 1)
-        if stand_in.shape.basis == "seen" and (theirs is None or not stand_in.shape.v2):
+        if substitute.shape.basis == "seen" and (theirs is None or not substitute.shape.v2):
             yield _comment("A step's time includes its pod's start, so the stand-in is that much longer.", 1)
         yield f"  {name}:"
-        yield from (f"    {key}" for key in _pipeline_keys(stand_in.pipeline))
+        yield from (f"    {key}" for key in _pipeline_keys(substitute.pipeline))
         yield "    recorded:"
-        yield from (f"      {key}" for key in _true_run_keys(stand_in))
+        yield from (f"      {key}" for key in _true_run_keys(substitute))
     if uploading:
         size = recording.uploads.spec_size if recording.uploads else None
         yield _comment(f"The median upload had {text.size(size)}." if size else "ASSUMED: uploads are small.", 1)
@@ -83,7 +83,7 @@ def _pipelines(recording: Recording, mix: Mix) -> Iterator[str]:
 
 
 def _load(recording: Recording, mix: Mix) -> Iterator[str]:
-    weights = ", ".join(f"{name}: {_figure(100 * each.shape.share)}" for name, each in mix.stand_ins.items())
+    weights = ", ".join(f"{name}: {_figure(100 * each.shape.share)}" for name, each in mix.substitutes.items())
     pipeline = f"pipeline: {{{weights}}}" if weights else "pipeline: noop"
     yield "load:"
     yield _comment(sentences.runs(recording), 1)
@@ -142,8 +142,8 @@ def _history(recording: Recording, mix: Mix) -> Iterator[str]:
     yield f"# preload: {sentences.preload(recording)}"
 
 
-def _true_run_keys(stand_in: StandIn) -> Iterator[str]:
-    shape = stand_in.shape
+def _true_run_keys(substitute: Substitute) -> Iterator[str]:
+    shape = substitute.shape
     # KFP's times are whole seconds, so a shorter run may show as none.
     yield f"run_time: {_time(max(1, round(shape.run_seconds)))}"
     if shape.basis == "unfinished":

@@ -6,7 +6,7 @@ from kfp_users import text
 from kfp_users.record.mix import Mix
 from kfp_users.record.reads import WATCH_SECONDS
 from kfp_users.record.recording import Recording
-from kfp_users.record.stand_ins import StandIn
+from kfp_users.record.substitutes import Substitute
 
 _MOST_NAMESPACES = 10
 
@@ -34,8 +34,8 @@ def namespaces(recording: Recording) -> str:
     return f"The runs were in {text.plural(len(counts), 'namespace')}: {', '.join(shares)}{more}."
 
 
-def shape(stand_in: StandIn) -> str:
-    found = stand_in.shape
+def shape(substitute: Substitute) -> str:
+    found = substitute.shape
     share, length = text.percent(found.share), text.duration(round(found.run_seconds, 1))
     if found.basis != "seen":
         lasted = f"not ended after {length}" if found.basis == "unfinished" else f"{length} each"

@@ -18,8 +18,8 @@ def summary_lines(recording: Recording, mix: Mix, file: str) -> Iterator[str]:
     yield _row("Arrivals", sentences.arrivals(recording))
     if recording.runs_by_namespace:
         yield _row("Namespaces", sentences.namespaces(recording))
-    for name, stand_in in mix.stand_ins.items():
-        yield _row(name, sentences.shape(stand_in))
+    for name, substitute in mix.substitutes.items():
+        yield _row(name, sentences.shape(substitute))
     yield _row("Uploads", sentences.uploads(recording))
     yield _row("Reads", f"{text.rate(sum(mix.reads.rates.values()))}. {sentences.reads(recording, mix)}")
     yield _row("History", sentences.history(recording))

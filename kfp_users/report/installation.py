@@ -16,10 +16,10 @@ from kfp_users.report import database
 from kfp_users.report.terminal import cause_lines, command_lines
 from kfp_users.results.installation import (
     SLOW_LIST_SECONDS,
+    ClusterNode,
     Fault,
     Inspection,
     Installation,
-    Node,
     Setting,
     Workload,
     parse_quantity,
@@ -221,7 +221,7 @@ def _replicas(workload: Workload) -> str:
     return f"{ready}, {text.plural(restarts, 'restart')}" if restarts else ready
 
 
-def _nodes(nodes: list[Node], count: int | None) -> Section:
+def _nodes(nodes: list[ClusterNode], count: int | None) -> Section:
     """Alike nodes share a row."""
     kinds = Counter(map(node_text, nodes)).most_common()
     rows = [(text.plural(number, "node"), kind) for kind, number in kinds[:_MAX_NODE_KINDS]]
@@ -231,7 +231,7 @@ def _nodes(nodes: list[Node], count: int | None) -> Section:
     return Section("Nodes", total if count == len(nodes) else f"the first {len(nodes)} of {total}", rows)
 
 
-def node_text(node: Node) -> str:
+def node_text(node: ClusterNode) -> str:
     cpu, memory, pods = (parse_quantity(node.allocatable.get(name)) for name in ("cpu", "memory", "pods"))
     parts = [f"cpu {text.number(cpu)}", f"memory {text.size(memory)}", f"pods {text.number(pods)}", node.version]
     return ", ".join(filter(None, [*parts, "" if node.schedulable else "cordoned"]))

@@ -169,7 +169,7 @@ class Quota(Struct, kw_only=True):
         return max(shares, default=None)
 
 
-class Node(Struct, kw_only=True):
+class ClusterNode(Struct, kw_only=True):
     name: str
     version: str = ""
     # What pods may use: {"cpu": "2", "memory": "24Gi", "pods": "110"}.
@@ -192,7 +192,7 @@ class Installation(Struct, kw_only=True):
     # Of the namespaces in which runs execute.
     quotas: list[Quota] | None = None
     # Of a large cluster, only some.
-    nodes: list[Node] | None = None
+    nodes: list[ClusterNode] | None = None
     node_count: int | None = None
     # Namespaces in which runs execute, and whose quotas are missing from `quotas`.
     quotas_unread: list[str] = []

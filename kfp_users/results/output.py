@@ -9,6 +9,9 @@ from kfp_users.errors import InputError
 from kfp_users.results.store import why_not_writable, write_atomically
 from kfp_users.text import one_line
 
+# Locust's own options that name a file to write, each with its attribute in the parsed options.
+OUTPUT_OPTIONS = {"--csv": "csv_prefix", "--html": "html_file", "--json-file": "json_file", "--logfile": "logfile"}
+
 
 def check_writable(path: Path | str) -> None:
     """Raises InputError now, for what `write_output` would refuse after minutes of work. Creates nothing."""

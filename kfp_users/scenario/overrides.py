@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kfp_users.errors import InputError
 from kfp_users.scenario.fields import separated
-from kfp_users.scenario.tree import BOUNDS, Node, Source, read_value
+from kfp_users.scenario.tree import BOUNDS, Node, Origin, read_value
 from kfp_users.scenario.words import Invalid, fold, match, quote, suggest
 from kfp_users.text import one_line, plural
 
@@ -33,7 +33,7 @@ def overridden(root: Node, overrides: Sequence[str]) -> Node:
         key, _, value = (part.strip() for part in typed.partition("="))
         where = f"--set {one_line(key, 80)}".strip()
         # A path on the command line is relative to the current folder.
-        source = Source(where, Path.cwd() / "--set", root.source.problems, has_lines=False)
+        source = Origin(where, Path.cwd() / "--set", root.source.problems, has_lines=False)
         try:
             parts = _parts(typed, key, value)
             root = _changed(root, (), parts, None if value in _REMOVE else read_value(source, value), source)
@@ -76,7 +76,7 @@ def _parts(typed: str, key: str, value: str) -> list[str]:
     return parts
 
 
-def _changed(node: Node, place: Place, parts: list[str], value: Node | None, source: Source) -> Node:
+def _changed(node: Node, place: Place, parts: list[str], value: Node | None, source: Origin) -> Node:
     """`node` with `value` at the path `parts` below it. None removes what is there."""
     if place == ("stages",) or (node.items is not None and parts[0].isdecimal()):
         return _changed_item(node, place, parts, value, source)
@@ -99,7 +99,7 @@ def _changed(node: Node, place: Place, parts: list[str], value: Node | None, sou
     return Node(node.source, node.line, pairs=[*pairs[:at], *([(key, new)] if new else []), *pairs[at + 1 :]])
 
 
-def _changed_item(node: Node, place: Place, parts: list[str], value: Node | None, source: Source) -> Node:
+def _changed_item(node: Node, place: Place, parts: list[str], value: Node | None, source: Origin) -> Node:
     items = node.items if node.items is not None else [] if node.is_empty else [node]
     if not re.fullmatch("[0-9]{1,6}", parts[0]) or not 1 <= int(parts[0]) <= len(items):
         fix = f"Name one by its number, from 1, as in `{place[-1]}.1`, or" if items else "To add some,"

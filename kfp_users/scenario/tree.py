@@ -38,7 +38,7 @@ _SURROGATE_PAIR = re.compile(r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", 
 
 
 @dataclass
-class Source:
+class Origin:
     """One file or one --set, and the problems found so far, which a file shares with its options."""
 
     where: str
@@ -58,7 +58,7 @@ class Source:
 class Node:
     """A scalar (`text`), a list (`items`) or a mapping (`pairs`). With none of them it is empty."""
 
-    source: Source
+    source: Origin
     line: int
     text: str | None = None
     quoted: bool = False
@@ -80,10 +80,10 @@ class Node:
 
 
 def read_tree(path: Path) -> Node:
-    return _tree(Source(str(path), path.absolute()), read_text(path, MAX_BYTES))
+    return _tree(Origin(str(path), path.absolute()), read_text(path, MAX_BYTES))
 
 
-def read_value(source: Source, text: str) -> Node:
+def read_value(source: Origin, text: str) -> Node:
     """YAML that was typed on the command line. Raises Invalid."""
     try:
         check_bounds(text, "", BOUNDS)
@@ -92,7 +92,7 @@ def read_value(source: Source, text: str) -> Node:
     return _tree(source, text)
 
 
-def _tree(source: Source, text: str) -> Node:
+def _tree(source: Origin, text: str) -> Node:
     text = _FENCE.sub("", text)
     if text.lstrip().startswith(("{", "//")):
         text = _JSON_COMMENT.sub("", text)
@@ -124,7 +124,7 @@ def _repair(found: re.Match[str]) -> str:
 class _Builder:
     """Events into nodes. The text has passed check_bounds, so it parses and the recursion is shallow."""
 
-    def __init__(self, source: Source, text: str) -> None:
+    def __init__(self, source: Origin, text: str) -> None:
         self.source = source
         self.events: Iterator[yaml.Event] = yaml.parse(text, Loader)
         self.anchors: dict[str | None, Node] = {}

@@ -1,6 +1,7 @@
 """A scenario's stages, warm-up and bursts, laid out in time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import inf
 from typing import NamedTuple
 
@@ -132,3 +133,16 @@ def groups_of(stages: Sequence[Stage], *, one_by_one: bool) -> list[range]:
     """Stages that follow each other without a pause. A preload needs one, and so does judging a stage to go on."""
     starts = [index for index, stage in enumerate(stages) if index == 0 or one_by_one or stage.preload]
     return [range(start, end) for start, end in zip(starts, [*starts[1:], len(stages)], strict=True)]
+
+
+def rescaled(periods: Sequence[Period], factors: Sequence[tuple[float, float]]) -> list[Period]:
+    """Each of `factors`, in order of time, is (from when, factor on every rate). Bursts keep their size."""
+    pieces = []
+    for period in periods:
+        edges = sorted({period.start, period.end, *(at for at, _ in factors if period.start < at < period.end)})
+        for start, end in pairwise(edges):
+            factor = next((factor for at, factor in reversed(factors) if at <= start), 1.0)
+            scales = [scale * factor for scale in period.scales]
+            bursts = [burst for burst in period.bursts if start <= burst.at < end]
+            pieces.append(structs.replace(period, start=start, end=end, scales=scales, bursts=bursts))
+    return pieces

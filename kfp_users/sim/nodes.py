@@ -11,7 +11,7 @@ from kfp_users.sim.status import stamp
 
 
 @dataclass(slots=True)
-class Node:
+class ArgoNode:
     id: str
     name: str
     display_name: str
@@ -42,7 +42,7 @@ def step_times(run: Run, as_of: float) -> list[tuple[Step, float, float | None]]
     ]
 
 
-def argo_nodes(run: Run, as_of: float, retries: bool) -> list[Node]:
+def argo_nodes(run: Run, as_of: float, retries: bool) -> list[ArgoNode]:
     graph = _Graph(run, retries)
     for step, start, end in step_times(run, as_of):
         graph.add(step, start, end)
@@ -56,17 +56,17 @@ class _Graph:
     """
 
     def __init__(self, run: Run, retries: bool) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[ArgoNode] = []
         self._run = run
         self._retries = retries
-        self._inner: dict[Step, Node] = {}
+        self._inner: dict[Step, ArgoNode] = {}
 
     def add(self, step: Step, start: float, end: float | None) -> None:
         failed = step.index in self._run.execution.failed
 
-        def node(holder: Node | None, name: str, kind: str, template: str, after: list[Node]) -> Node:
+        def node(holder: ArgoNode | None, name: str, kind: str, template: str, after: list[ArgoNode]) -> ArgoNode:
             driver = template.endswith("-driver")
-            draft = Node("", "", name, kind, template, start, start if driver else end, failed and not driver)
+            draft = ArgoNode("", "", name, kind, template, start, start if driver else end, failed and not driver)
             return self._place(draft, holder, after)
 
         v2, name = self._run.work.spec.format == "v2", step.name
@@ -93,7 +93,7 @@ class _Graph:
             inner = node(loop, "iteration-iterations", "TaskGroup", f"comp-{name}", [driver])
         self._inner[step] = inner
 
-    def _place(self, node: Node, holder: Node | None, after: list[Node]) -> Node:
+    def _place(self, node: ArgoNode, holder: ArgoNode | None, after: list[ArgoNode]) -> ArgoNode:
         if holder is None:
             node.name = node.display_name
         elif holder.type == "TaskGroup":
@@ -105,14 +105,14 @@ class _Graph:
             node.name, node.display_name = f"{node.name}(0)", f"{node.display_name}(0)"
         return self._link(node, after)
 
-    def _link(self, node: Node, after: list[Node]) -> Node:
+    def _link(self, node: ArgoNode, after: list[ArgoNode]) -> ArgoNode:
         node.id = f"{self.nodes[0].id}-{zlib.crc32(node.name.encode())}" if self.nodes else node.name
         for earlier in after:
             earlier.children.append(node.id)
         self.nodes.append(node)
         return node
 
-    def _last_nodes(self, step: Step) -> list[Node]:
+    def _last_nodes(self, step: Step) -> list[ArgoNode]:
         last = [node for child in step.children if not child.before for node in self._last_nodes(child)]
         return last or [self._inner[step]]
 
@@ -137,7 +137,7 @@ def workflow_manifest(run: Run, status: str, as_of: float, retries: bool) -> str
     return json.dumps(manifest, default=str)
 
 
-def _argo_status(nodes: list[Node]) -> dict[str, Any]:
+def _argo_status(nodes: list[ArgoNode]) -> dict[str, Any]:
     if not nodes:
         return {"startedAt": None, "finishedAt": None}
     described = {
@@ -155,7 +155,7 @@ def _argo_status(nodes: list[Node]) -> dict[str, Any]:
     return {**_argo_progress(nodes[0]), "nodes": described}
 
 
-def _argo_progress(node: Node) -> dict[str, Any]:
+def _argo_progress(node: ArgoNode) -> dict[str, Any]:
     return {"phase": node.phase, "startedAt": stamp(node.started), "finishedAt": node.ended and stamp(node.ended)}
 
 

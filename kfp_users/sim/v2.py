@@ -8,7 +8,7 @@ import msgspec
 
 from kfp_users.sim.cluster import Execution
 from kfp_users.sim.model import Experiment, Order, Pipeline, RecurringRun, Run, Version, Work
-from kfp_users.sim.nodes import Node, argo_nodes
+from kfp_users.sim.nodes import ArgoNode, argo_nodes
 from kfp_users.sim.specs import Spec
 from kfp_users.sim.status import stamp
 from kfp_users.sim.store import Store
@@ -161,7 +161,7 @@ def _details(row: Run, attempt: Execution, as_of: float) -> msgspec.Raw | None:
 _final_details = functools.lru_cache(maxsize=1000)(_details)
 
 
-def _task_detail(row: Run, node: Node) -> Json:
+def _task_detail(row: Run, node: ArgoNode) -> Json:
     state = node.phase.upper()
     return present(
         run_id=row.id,

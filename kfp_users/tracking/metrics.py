@@ -3,8 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
-from kfp_users.api.failures import CallFailed
-from kfp_users.api.known_errors import remedy_for
+from kfp_users.api.failures import CallFailed, remedy_for
 from kfp_users.api.session import Session
 from kfp_users.results import checks
 from kfp_users.results.checks import MetricsLimit

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from kfp_users import text
 from kfp_users.compare.breakage import objections
+from kfp_users.compare.comparability import Test, flaw
 from kfp_users.compare.judge import compare
-from kfp_users.compare.likeness import Test, flaw
 from kfp_users.compare.model import Effect
 from kfp_users.compare.searches import capacity_change
 from kfp_users.diagnose.causes import causes_in

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from kfp_users import text
-from kfp_users.compare.likeness import flaw
+from kfp_users.compare.comparability import flaw
 from kfp_users.diagnose.sizing import size_for
 from kfp_users.errors import KfpLoadError
 from kfp_users.installation.changes import Patch

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from kfp_users.compare import judge, likeness
+from kfp_users.compare import comparability, judge
 from kfp_users.compare.model import EXIT_CODES
 from tests.compare.busy_node import RATES, busy_result
 from tests.support.results import Server, make_result
@@ -22,7 +22,7 @@ def exit_codes(before, after, trials=TRIALS, repeats=1):
     seeds = iter(range(1_000_000))
 
     def tests(make):
-        return [likeness.Test("test", make(next(seeds))) for _ in range(repeats)]
+        return [comparability.Test("test", make(next(seeds))) for _ in range(repeats)]
 
     return Counter(EXIT_CODES[judge.compare(tests(before), tests(after)).verdict] for _ in range(trials))
 

@@ -5,7 +5,7 @@ from dataclasses import replace as changed
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare import likeness, outputs, wording
+from kfp_users.compare import comparability, outputs, wording
 from kfp_users.compare.html import comparison_page
 from kfp_users.errors import InputError
 from kfp_users.results.histogram import Histogram
@@ -132,7 +132,7 @@ def test_an_invalid_candidate_is_never_slower_and_an_invalid_baseline_is_refused
     cut_off = replace(cut_off, verdict="invalid", reasons=["The login expired."], ended_by="aborted")
     comparison = compare(good, cut_off)
     assert (comparison.verdict, comparison.rows) == ("inconclusive", [])
-    page = comparison_page(comparison, [likeness.Test("before", good)], [likeness.Test("after", cut_off)])
+    page = comparison_page(comparison, [comparability.Test("before", good)], [comparability.Test("after", cut_off)])
     for output in (page, outputs.as_markdown(comparison)):
         assert b"after is invalid: The login expired. Run it again." in output
     with pytest.raises(InputError, match="before is invalid: The login expired"):

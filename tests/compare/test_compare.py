@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare import judge, likeness, statistics, wording
+from kfp_users.compare import comparability, judge, statistics, wording
 from kfp_users.compare.model import Effect
 from kfp_users.errors import InputError
 from kfp_users.results.histogram import Histogram
@@ -19,7 +19,7 @@ CALM = Server(median_s=0.5, drift=0, wander=0.02)
 
 def compare(baseline, candidate, **options):
     def named(side, results):
-        return [likeness.Test(side, result) for result in (results if isinstance(results, list) else [results])]
+        return [comparability.Test(side, result) for result in (results if isinstance(results, list) else [results])]
 
     return judge.compare(named("before", baseline), named("after", candidate), **options)
 

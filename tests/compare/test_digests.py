@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from kfp_users.compare.comparability import Test as Named
 from kfp_users.compare.html import comparison_page
-from kfp_users.compare.likeness import Test as Named
 from kfp_users.compare.trend import trend_page
 from kfp_users.errors import InputError
-from kfp_users.pipelines.digest import digest
+from kfp_users.pipelines.upload import digest
 from kfp_users.scenario.model import Pipeline
 from tests.compare.test_compare import compare, row
 from tests.pipelines.samples import ARGO, load, write

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 from rich.console import Console
 
-from kfp_users.compare import judge, likeness, outputs, tables
+from kfp_users.compare import comparability, judge, outputs, tables
 from kfp_users.compare.html import comparison_page
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.installation import Setting
@@ -17,7 +17,7 @@ from tests.support.results import make_result
 
 
 def compared(a, b):
-    return judge.compare([likeness.Test("a", a)], [likeness.Test("b", b)])
+    return judge.compare([comparability.Test("a", a)], [comparability.Test("b", b)])
 
 
 def observed(seed, foreign="", **parts):
@@ -35,7 +35,7 @@ def test_every_output_names_the_part_that_grew_and_the_setting_that_differs():
     b.installation.workloads[1].settings["DEFAULT_REQUEUE_TIME"] = Setting("30s")
     comparison, stream = compared(a, b), io.StringIO()
     outputs.show(comparison, Console(file=stream, width=160))
-    page = comparison_page(comparison, [likeness.Test("a", a)], [likeness.Test("b", b)]).decode()
+    page = comparison_page(comparison, [comparability.Test("a", a)], [comparability.Test("b", b)]).decode()
     for output in (stream.getvalue(), outputs.as_markdown(comparison).decode(), page):
         assert "grew most is waiting for Argo: from 16.2 s to 40.0 s." in output
         assert "DEFAULT_REQUEUE_TIME" in output and "30s" in output

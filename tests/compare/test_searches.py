@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare import likeness, wording
+from kfp_users.compare import comparability, wording
 from kfp_users.compare.html import comparison_page
 from kfp_users.errors import InputError
 from tests.compare.test_compare import compare, row
@@ -63,7 +63,7 @@ def test_trials_at_nearly_the_same_rate_are_compared_and_repeats_are_pooled():
     found = row(comparison, "start_run", "median", stage=2)
     assert (found.baseline_samples, found.candidate_samples) == (96, 51)
     assert comparison.run_time.scope == "at \N{MULTIPLICATION SIGN}2"
-    page = comparison_page(comparison, [likeness.Test("a", a)], [likeness.Test("b", b)]).decode()
+    page = comparison_page(comparison, [comparability.Test("a", a)], [comparability.Test("b", b)]).decode()
     assert "start_run at \N{MULTIPLICATION SIGN}2" in page
 
 

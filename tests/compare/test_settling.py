@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from kfp_users.cli.compare import compare as command
-from kfp_users.compare import judge, likeness, wording
+from kfp_users.compare import comparability, judge, wording
 from kfp_users.compare.model import Effect
 from kfp_users.results.histogram import Histogram
 from tests.support.results import Server, make_result, save_result
@@ -22,7 +22,7 @@ def measured(seed, duration, server=STEADY, rates=CALLS):
 
 
 def compare(baseline, candidate, min_effect=0.1):
-    sides = ([likeness.Test("test", result) for result in side] for side in (baseline, candidate))
+    sides = ([comparability.Test("test", result) for result in side] for side in (baseline, candidate))
     return judge.compare(*sides, Effect(min_effect))
 
 
@@ -39,7 +39,7 @@ def test_the_length_that_it_names_usually_settles_it(duration):
 def test_a_larger_minimum_effect_takes_less_and_no_length_is_impractical():
     sides = [measured(0, 30)], [measured(1, 30)]
     assert compare(*sides, 0.1).needed_duration_s > 2 * compare(*sides, 0.2).needed_duration_s
-    exact = judge.compare(*([likeness.Test("test", *side)] for side in sides), Effect(0.001, 0))
+    exact = judge.compare(*([comparability.Test("test", *side)] for side in sides), Effect(0.001, 0))
     assert exact.needed_duration_s is None and "A longer test won't settle" in wording.to_settle(exact)[0]
 
 

@@ -18,8 +18,8 @@ from kfp_users.database.history import History, open_for_writing
 from kfp_users.database.reading import Reader
 from kfp_users.diagnose.causes import causes_now
 from kfp_users.observe.database.access import lacks_rights, not_set, open_reader, rights
-from kfp_users.observe.database.inspection import inspect_database
 from kfp_users.observe.database.period import Period
+from kfp_users.observe.inspection.lists import inspect_database
 from kfp_users.results.database import HIDDEN_HOLDER, TimedList
 from kfp_users.results.installation import Inspection, Installation, Setting, Workload
 from tests.support.metadata import add_experiment, add_run, checksums

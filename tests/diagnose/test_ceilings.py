@@ -1,7 +1,7 @@
 import pytest
 
 from kfp_users.diagnose.ceilings import ceilings
-from kfp_users.results.installation import Installation, Node, Quota, Setting, Workload, parse_quantity
+from kfp_users.results.installation import ClusterNode, Installation, Quota, Setting, Workload, parse_quantity
 from kfp_users.text import go_seconds
 
 
@@ -48,7 +48,7 @@ def test_a_quota_of_no_pods_is_a_ceiling():
 
 
 def test_nodes_give_a_ceiling_only_when_all_were_read():
-    nodes = [Node(name=name, allocatable={"pods": "110"}, schedulable=name != "c") for name in "abc"]
+    nodes = [ClusterNode(name=name, allocatable={"pods": "110"}, schedulable=name != "c") for name in "abc"]
     assert figures(Installation(nodes=nodes, node_count=3)) == [("pods", 220, "pods")]
     assert figures(Installation(nodes=nodes, node_count=3000)) == []
 

@@ -2,14 +2,16 @@ import pytest
 from msgspec.structs import replace
 
 from kfp_users.diagnose.room import ARGO, NODES, QUOTAS, TRUE_LENGTHS, room, shortening
-from kfp_users.results.installation import UNLIMITED, Installation, Node, Quota, Setting, Workload
+from kfp_users.results.installation import UNLIMITED, ClusterNode, Installation, Quota, Setting, Workload
 from kfp_users.scenario.model import Load, Pipeline, Rate, Recorded, RecordedRun, Scenario
 from kfp_users.scenario.scaling import scaled
 from kfp_users.scenario.sustained import sustained
 
 TRUE = RecordedRun(run_time=304, pods=3, pod_time=288, step_time=274, requests={}, limits={})
 LINE = Load(name="start_run", do="start_run", rate=Rate(1 / 60), pipeline={"a": 1})
-NODE = Node(name="n", allocatable={"cpu": "8", "memory": "32Gi", "pods": "110"}, used_by_others={"pods": 14, "cpu": 2})
+NODE = ClusterNode(
+    name="n", allocatable={"cpu": "8", "memory": "32Gi", "pods": "110"}, used_by_others={"pods": 14, "cpu": 2}
+)
 
 
 def site(true=TRUE, load=(LINE,), seconds=120, **recorded):
@@ -35,7 +37,7 @@ def multiples(found):
     return {each.limit: round(each.multiple, 2) for each in found.bounds}
 
 
-def test_the_true_length_bounds_the_load_whatever_the_stand_in_took():
+def test_the_true_length_bounds_the_load_whatever_the_substitute_took():
     found = room(installed(parallelism="6"), site(), {"a": 150})
     assert list(multiples(found).items()) == [
         ("parallelism 6", 1.18),

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from kfp_users.master import result_builder
-from kfp_users.provision.answerable import why_unanswerable
+from kfp_users.provision.requirements import why_unanswerable
 from kfp_users.questions import Question
 from kfp_users.results.model import Finding
 from tests.support.fake_master import FakeMaster

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from kfp_users.api.failures import REFUSED, CallFailed
-from kfp_users.compare import likeness
+from kfp_users.compare import comparability
 from kfp_users.compare.judge import compare
 from kfp_users.compare.model import EXIT_CODES
 from kfp_users.questions import question_of
@@ -83,7 +83,7 @@ def test_a_broken_server_never_exits_0(seed, tmp_path):
         master = FakeMaster(tmp_path / name, question=question_of, seed=seed, **keys)
         ceilings.with_slots(master.server, 16, lambda run: draw.uniform(4, 6))
         how = break_server(master, draw, draw.choice([0, draw.uniform(0, 35)])) if name == "after" else ""
-        tests.append(likeness.Test(name, master.run()))
+        tests.append(comparability.Test(name, master.run()))
     assert [test.result.verdict == "passed" for test in tests] == [True, False], how
     assert searches or tests[1].result.verdict == "failed", how
     assert EXIT_CODES[compare(tests[:1], tests[1:]).verdict] != 0, how

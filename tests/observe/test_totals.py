@@ -7,7 +7,7 @@ from kfp_users.diagnose.sizing import size_for
 from kfp_users.observe.components.figures import Capacity, Figure
 from kfp_users.observe.components.totals import Totals
 from kfp_users.results.cost import OWN_PODS
-from kfp_users.results.installation import Installation, Node
+from kfp_users.results.installation import ClusterNode, Installation
 from kfp_users.results.model import RunRecord, RunsResult
 from tests.diagnose.test_recorded import recorded
 from tests.support.results import make_result
@@ -19,7 +19,7 @@ STARTS = range(0, 100, 10)
 def cost(until=130, run_nodes=("n",), rest=0.5):
     runs = [RunRecord(run_id=str(at), name="", operation="", pipeline="", start=at, end=at + 30) for at in STARTS]
     result = replace(make_result(duration=100), run_sample=runs, runs=RunsResult(accepted=10, succeeded=10))
-    result.installation = Installation(nodes=[Node(name="n")], node_count=1)
+    result.installation = Installation(nodes=[ClusterNode(name="n")], node_count=1)
     totals = Totals()
 
     def figures(active, at, cores_at_rest=0.5):

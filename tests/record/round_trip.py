@@ -75,7 +75,7 @@ def runs_by_steps(kfp, experiments):
     return found
 
 
-def comparisons(scenario, gap, originals, stand_ins):
+def comparisons(scenario, gap, originals, substitutes):
     """A label, the truth, what was found or None, and the tolerance."""
     (line,) = (each for each in scenario.load if each.name == "start_run")
     yield "runs a minute", 60 / gap, 60 * line.rate.per_second, RATE
@@ -88,7 +88,7 @@ def comparisons(scenario, gap, originals, stand_ins):
             yield f"{source}: {name}", value, max(found, key=lambda each: abs(each - value), default=None), SHAPE
     for steps, runs in sorted(originals.items()):
         for name, figure in (("pods", lambda run: run.steps.pods), ("run time", lambda run: run.seconds)):
-            again = fmean(map(figure, stand_ins[steps])) if stand_ins[steps] else None
+            again = fmean(map(figure, substitutes[steps])) if substitutes[steps] else None
             yield f"{steps}-step runs: {name}", fmean(map(figure, runs)), again, RUN
 
 
@@ -134,8 +134,8 @@ def main():
         changes = [f"--set={each}" for each in (*changes, "expect={run: unfinished == 0}", f"drain={WAIT}s")]
         undo.callback(kfp_load, "cleanup", "--test-id", test_id)
         kfp_load("run", site, *changes, "--keep", "--test-id", test_id, "--results", str(folder / "results"))
-        stand_ins = runs_by_steps(kfp, [each.id for each in every(kfp.list_experiments) if test_id in each.name])
-        missed = print_table(comparisons(scenario, options.gap, originals, stand_ins))
+        substitutes = runs_by_steps(kfp, [each.id for each in every(kfp.list_experiments) if test_id in each.name])
+        missed = print_table(comparisons(scenario, options.gap, originals, substitutes))
     print(f"{missed} figures missed. It took {time.monotonic() - began:.0f} s.")
     sys.exit(bool(missed))
 

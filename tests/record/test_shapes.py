@@ -10,7 +10,7 @@ from pytest import approx
 
 from kfp_users.record.runs import Steps, read_run
 from kfp_users.record.shapes import MOST_SHAPES, Sample, shapes_of
-from kfp_users.record.stand_ins import stand_in_for
+from kfp_users.record.substitutes import substitute_for
 from tests.observe.runs.recordings import RECORDED, recorded
 from tests.record.sites import row_of_workflow
 
@@ -24,12 +24,12 @@ def sample(source="a", count=1, width=1, seconds=10.0, v2=True):
     return Sample(structs.replace(CHAIN, source=source), steps, 1.0)
 
 
-def stand_in(run):
-    return stand_in_for(*shapes_of([Sample(run, run.steps, 1.0)]), 120, server_v2=True)
+def substitute(run):
+    return substitute_for(*shapes_of([Sample(run, run.steps, 1.0)]), 120, server_v2=True)
 
 
 def test_a_real_chain_has_two_steps_among_its_18_tasks():
-    found = stand_in(CHAIN)
+    found = substitute(CHAIN)
     # Its pods took 21 and 11 s, and its drivers 5, 7 and 8 s.
     assert (found.pipeline.source, found.pipeline.params) == ("chain", {"length": 2, "seconds": 9})
     assert found.pods == found.shape.pods == 5
@@ -38,13 +38,13 @@ def test_a_real_chain_has_two_steps_among_its_18_tasks():
 @pytest.mark.parametrize("created", ["2026-12-25T19:05:39Z", "2026-12-25T18:00:00Z"])
 def test_a_real_runs_length_leaves_out_its_wait_for_a_slot(created):
     row = json.loads((RECORDED / "chain-v2beta1.json").read_bytes()) | {"created_at": created}
-    shape = stand_in(read_run(json.dumps(row).encode(), "")).shape
+    shape = substitute(read_run(json.dumps(row).encode(), "")).shape
     assert (shape.run_seconds, shape.pod_seconds) == (92, 21 + 11 + 5 + 7 + 8)
 
 
 def test_a_real_loop_keeps_its_width_its_limit_and_its_pods():
     workflow, pods = recorded("fanout")
-    found = stand_in(read_run(row_of_workflow(workflow), ""))
+    found = substitute(read_run(row_of_workflow(workflow), ""))
     # The steps slept for 5 s, on a busy node.
     assert found.pipeline.params == {"width": 3, "parallelism": 2, "seconds": approx(5, abs=2.5)}
     assert found.pods == found.shape.pods == len(pods)
@@ -55,7 +55,7 @@ def test_a_run_whose_steps_were_all_cached_executed_none():
     for task in row["run_details"]["task_details"]:
         if task["display_name"].startswith("executor"):
             task["state"] = "SKIPPED"
-    found = stand_in(read_run(json.dumps(row).encode(), ""))
+    found = substitute(read_run(json.dumps(row).encode(), ""))
     assert (found.shape.steps, found.shape.pods, found.pipeline.source) == (0, 3, "noop")
 
 

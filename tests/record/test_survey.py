@@ -32,7 +32,7 @@ def three_shapes(site):
     return [short, chain, short, wide, short, chain]
 
 
-def stand_ins(found):
+def substitutes(found):
     weights = found.lines["start_run"].pipeline
     return [
         (round(weight), found.scenario.pipelines[name].source, found.scenario.pipelines[name].params)
@@ -62,7 +62,7 @@ def test_the_busiest_hour_and_its_three_shapes(tmp_path, flavour):
     found = site.record()
     assert found.recording.window.start == approx(began, abs=60)
     assert (found.hourly["start_run"], found.scenario.duration, found.scenario.arrivals) == (approx(60), HOUR, "even")
-    assert [share[:2] for share in stand_ins(found)] == [(50, "sleep"), (33, "chain"), (17, "fanout")]
+    assert [share[:2] for share in substitutes(found)] == [(50, "sleep"), (33, "chain"), (17, "fanout")]
     assert params(found, "shape-1") == {"seconds": 20}
     assert params(found, "shape-2") == {"length": 4, "seconds": 15}
     assert params(found, "shape-3") == {"width": 6, "parallelism": 3, "seconds": 30}
@@ -117,7 +117,7 @@ def test_kfp_loads_own_objects_are_left_out(site, experiments):
     site.steady(1, DAY, theirs, [launch])
     found = site.record()
     assert (found.recording.runs, found.recording.stored_runs, found.recording.stored_pipelines) == (30, 31, 1)
-    assert [each[:2] for each in stand_ins(found)] == [(100, "noop")]
+    assert [each[:2] for each in substitutes(found)] == [(100, "noop")]
     assert not {"create_pipeline", "create_experiment"} & set(found.lines)
 
 
@@ -269,7 +269,7 @@ def test_long_runs_are_shortened_and_their_true_length_is_kept(site):
 def test_runs_that_have_not_ended_count_as_ended_ones_of_their_pipeline_do(site):
     site.steady(30, 120, [site.experiment()], [site.pipeline("sleep", seconds=2400), site.pipeline()])
     found = site.record()
-    assert [each[0] for each in stand_ins(found)] == [50, 50]
+    assert [each[0] for each in substitutes(found)] == [50, 50]
     assert not found.recording.gaps
 
 
@@ -288,7 +288,7 @@ def test_a_crowded_window_is_sampled_throughout(site, monkeypatch):
     site.now += HOUR
     found = site.record()
     assert (found.recording.runs, found.recording.runs_read) == (approx(600, abs=10), approx(200, abs=4))
-    assert [each[0] for each in stand_ins(found)] == approx([50, 50], abs=2)
+    assert [each[0] for each in substitutes(found)] == approx([50, 50], abs=2)
     assert "which shows no bursts" in found.printed
 
 

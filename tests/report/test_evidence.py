@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from kfp_users.cli.report import report
-from kfp_users.compare import likeness
+from kfp_users.compare import comparability
 from kfp_users.compare.trend import trend_page
 from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.report import components, over_time, run_time
@@ -97,7 +97,7 @@ def test_a_search_leads_with_its_figure_and_is_shown_by_rate():
 
 def test_the_trend_draws_a_search_by_its_sustained_trial():
     results = [search_result(1), search_result(2, (3, 6, 4), 4)]
-    page = body(trend_page([likeness.Test("x", result) for result in results]))
+    page = body(trend_page([comparability.Test("x", result) for result in results]))
     capacity, latency = (json.loads(each) for each in re.findall(r'application/json">(.*?)</script>', page)[:2])
     assert capacity["traces"][0]["y"] == [24, 48]
     medians = [result.stages[3].operations["start_run"].latency_ms.p50 for result in results]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kfp_users.compare import judge, likeness
+from kfp_users.compare import comparability, judge
 from kfp_users.compare.html import comparison_page
 from kfp_users.compare.trend import trend_page
 from kfp_users.questions.capacity.charts import capacity_charts
@@ -31,11 +31,11 @@ def test_it_is_reported_with_its_knee(result):
     page = report_page(result).decode()
     assert "[simulated] capacity: failed" in page
     assert "start_run gave way" in page
-    assert b"Highest sustained rate" in trend_page([likeness.Test("a", result)] * 2)
+    assert b"Highest sustained rate" in trend_page([comparability.Test("a", result)] * 2)
 
 
 def test_it_is_compared_with_every_call_in_its_own_stage(result):
-    tests = [likeness.Test("a", result)]
+    tests = [comparability.Test("a", result)]
     comparison = judge.compare(tests, tests)
     medians = [row for row in comparison.rows if (row.subject, row.figure) == ("list_runs", "median")]
     assert [row.baseline_samples for row in medians] == [s.operations["list_runs"].ok for s in result.stages[:3]]

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare.likeness import differences
-from kfp_users.diagnose.live import causes_so_far
+from kfp_users.compare.comparability import differences
+from kfp_users.diagnose.live import live_causes
 from kfp_users.report import live_page
 from kfp_users.report.live import Status
 from kfp_users.report.progress import Progress
@@ -25,14 +25,14 @@ def under_way(name):
 
 @pytest.mark.parametrize(("name", "component"), [("quota", "quota"), ("oom", "step"), ("readonly", "database")])
 def test_a_cause_appears_before_the_test_ends(name, component):
-    assert causes_so_far(under_way(name))[0].component == component
+    assert live_causes(under_way(name))[0].component == component
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECORDED.glob("healthy-*.json")))
 def test_runs_that_are_still_going_are_no_cause(name):
     result = under_way(name)
     result.stages[-1].runs.unfinished = 3
-    assert causes_so_far(result) == []
+    assert live_causes(result) == []
 
 
 @pytest.mark.parametrize("state", ["running", "ended", "not run"])

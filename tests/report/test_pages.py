@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare import judge, likeness
+from kfp_users.compare import comparability, judge
 from kfp_users.compare.html import comparison_page
 from kfp_users.compare.trend import trend_page
 from kfp_users.report.html import report_page
@@ -23,9 +23,9 @@ def write_report(result, folder):
 
 
 def pages(kind, result):
-    tests = [likeness.Test(FOREIGN, result)]
+    tests = [comparability.Test(FOREIGN, result)]
     if kind == "comparison":
-        others = [likeness.Test("b", replace(result, installation=installation()))]
+        others = [comparability.Test("b", replace(result, installation=installation()))]
         return comparison_page(judge.compare(tests, others), tests, others)
     return trend_page(tests * 2) if kind == "trend" else report_page(result)
 

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.compare import likeness
+from kfp_users.compare import comparability
 from kfp_users.compare.trend import trend_page
 from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.report import charts, over_time
@@ -162,7 +162,7 @@ def test_a_trend_is_in_order_of_time_and_names_what_it_cannot_draw():
         make_result(1, Server(spread=0, wander=0, drift=0, median_s=0.03), duration=20, rates={"get_run": 1}),
         make_result(2, duration=20, rates={"get_run": 1}, verdict="invalid"),
     ]
-    page = body(trend_page([likeness.Test("x", result) for result in results]))
+    page = body(trend_page([comparability.Test("x", result) for result in results]))
     figure = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert figure["traces"][0]["y"] == [30, None, 90]
     assert "Test 2 is not drawn. It is invalid" in page

@@ -5,7 +5,16 @@ from math import sin
 from msgspec.structs import replace
 
 from kfp_users.results.fix import Change, Fix
-from kfp_users.results.installation import Fault, Installation, MissingAccess, Node, Quota, Replica, Setting, Workload
+from kfp_users.results.installation import (
+    ClusterNode,
+    Fault,
+    Installation,
+    MissingAccess,
+    Quota,
+    Replica,
+    Setting,
+    Workload,
+)
 from kfp_users.results.model import Cause, Finding, Judgement, Series
 from kfp_users.results.run_evidence import Interval, RunProblem, StepTimes, Waterfall
 from kfp_users.results.verdict import describe
@@ -68,7 +77,7 @@ def installation(foreign=""):
         context="staging" + foreign,
         workloads=[server, controller],
         quotas=[Quota(namespace="kubeflow", name="compute" + foreign, hard={"pods": "10" + foreign})],
-        nodes=[Node(name="node-a" + foreign, allocatable={"cpu": "2", "memory": "24Gi", "pods": "110"})],
+        nodes=[ClusterNode(name="node-a" + foreign, allocatable={"cpu": "2", "memory": "24Gi", "pods": "110"})],
     )
 
 

@@ -25,7 +25,7 @@ _METRICS_API_AGE = 90.0
 Kind = Literal["pod metrics", "node metrics", "node", "kubelet", "cadvisor", "api-server", "workflow-controller"]
 
 
-class Source(msgspec.Struct):
+class Attempts(msgspec.Struct):
     """How the requests for one kind of page have fared."""
 
     replies: int = 0
@@ -49,7 +49,7 @@ class Sources:
         self._at_once = at_once
         self.kube = kube
         # By kind and namespace, which is empty for nodes.
-        self.tried: dict[tuple[Kind, str], Source] = {}
+        self.tried: dict[tuple[Kind, str], Attempts] = {}
         # None until it has mattered.
         self.may_proxy_nodes: bool | None = None
         self._timeline = timeline
@@ -107,7 +107,7 @@ class Sources:
                 self._timeline.add(pages.process_usage(page, each, self._unix_time(), self._counters), 0)
 
     def given_up(self, kind: Kind, namespace: str = "") -> bool:
-        return self.tried.get((kind, namespace), Source()).given_up
+        return self.tried.get((kind, namespace), Attempts()).given_up
 
     def lacks_container_usage(self, namespace: str) -> bool:
         return self.given_up("pod metrics", namespace) and (self.may_proxy_nodes is False or self.given_up("kubelet"))
@@ -159,7 +159,7 @@ class Sources:
     @contextmanager
     def _request(self, kind: Kind, namespace: str, cost: Cost) -> Iterator[None]:
         """Notes a failure instead of raising it, so that one pod or node doesn't hide the others."""
-        source = self.tried.setdefault((kind, namespace), Source())
+        source = self.tried.setdefault((kind, namespace), Attempts())
         cost.requests += 1
         try:
             yield

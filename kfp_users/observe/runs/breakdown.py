@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kfp_users.kube.pods import unix
-from kfp_users.kube.workflows import Node, StepName
+from kfp_users.kube.workflows import StepName, WorkflowNode
 from kfp_users.observe.runs.store import PodState, RunState
 from kfp_users.results.run_evidence import Interval
 
@@ -110,10 +110,10 @@ def _tasks(run: RunState, pulls_known: bool) -> list[_Task]:
     return sorted(tasks.values(), key=lambda task: task.asked)
 
 
-def _node_of(state: PodState) -> Node:
+def _node_of(state: PodState) -> WorkflowNode:
     pod = state.pod
     ends = [ended.finished_at for each in pod.containers if (ended := each.state.terminated) and ended.finished_at]
-    return Node(
+    return WorkflowNode(
         name=pod.node_name,
         type="Pod",
         # Argo names a pod after its template.
@@ -140,7 +140,7 @@ def _marks(
     return [*marks, ("pod_overhead", began), ("user_code", finished), ("pod_overhead", end)]
 
 
-def _link_dependencies(nodes: dict[str, Node], tasks: dict[str, _Task]) -> None:
+def _link_dependencies(nodes: dict[str, WorkflowNode], tasks: dict[str, _Task]) -> None:
     """In Argo's graph a node is a child of what it depends on. Of the pods above it, it waited for the last to end."""
     parents = Counter(child for node in nodes.values() for child in node.children)
     ready = [key for key in nodes if not parents[key]]

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from kfp_users.kube.pod_status import BROKEN, IMAGE_BACKOFF, steady
 from kfp_users.kube.pods import unix
-from kfp_users.kube.workflows import FAILED, Node, Workflow
+from kfp_users.kube.workflows import FAILED, Workflow, WorkflowNode
 from kfp_users.observe.runs.store import PodState, RunState, Source
 from kfp_users.results import run_evidence as states
 
@@ -101,7 +101,7 @@ def retried_failure(run: RunState, after: float = 0.0) -> Symptom | None:
     """The first failed attempt of a step that Argo is still trying. KFP has it retry its own errors many times over."""
     nodes = run.workflow.status.nodes if run.workflow else {}
     retries = (node for node in nodes.values() if node.type == "Retry" and node.active)
-    attempts = (nodes.get(key, Node()) for retry in retries for key in retry.children)
+    attempts = (nodes.get(key, WorkflowNode()) for retry in retries for key in retry.children)
     failed = (node for node in attempts if node.type == "Pod" and node.phase in FAILED)
     # Argo may replace a pod that was removed without counting an attempt.
     removed = (_pod_failure(run, state, _DELETED) for state in run.pods.values() if state.killed)
@@ -123,7 +123,9 @@ def began(run: RunState, wait: Symptom) -> float:
     return max([unix(stamp) or 0.0 for stamp in stamps] + [pod.changed for pod in pods])
 
 
-def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], pods_watched: bool) -> list[Symptom]:
+def _wait_without_pods(
+    run: RunState, workflow: Workflow, active: list[WorkflowNode], pods_watched: bool
+) -> list[Symptom]:
     """Nothing says that the run waits, and no pod of it is known to be alive."""
     if run.watched and not workflow.status.phase:
         return [Symptom(Kind.CONTROLLER, states.NOT_STARTED)]
@@ -146,7 +148,7 @@ def _wait_without_pods(run: RunState, workflow: Workflow, active: list[Node], po
     return waits or [structs.replace(unknown, message=message)]
 
 
-def _node_wait(run: RunState, node: Node) -> Symptom | None:
+def _node_wait(run: RunState, node: WorkflowNode) -> Symptom | None:
     """From Argo's message, for a node whose pod doesn't exist or can't be read."""
     lock = node.synchronization_status.waiting if node.synchronization_status else ""
     if not lock and not (node.type == "Pod" and node.phase == "Pending" and node.message):
@@ -210,12 +212,12 @@ def _about(run: RunState, state: PodState, kind: Kind, reason: str, message: str
     return Symptom(kind, reason, message, *place, spec.image, memory, cpu, defaults, pod.own_dns)
 
 
-def _of_node(run: RunState, node: Node, kind: Kind, state: str) -> Symptom:
+def _of_node(run: RunState, node: WorkflowNode, kind: Kind, state: str) -> Symptom:
     step = run.step(node.name)
     return Symptom(kind, state, node.message, step.name, step.driver, node=node.host_node_name, source=run.source)
 
 
-def _first_failed(workflow: Workflow) -> Node | None:
+def _first_failed(workflow: Workflow) -> WorkflowNode | None:
     nodes = workflow.status.nodes
     # Where Argo could not even make a pod, the reason is in a node of another type, with nothing below it.
     failed = {
@@ -233,7 +235,7 @@ def _first_failed(workflow: Workflow) -> Node | None:
     return min(failed.values(), key=lambda node: (node.type != "Pod", unix(node.finished_at) or inf), default=None)
 
 
-def _failure_at(run: RunState, node: Node) -> Symptom:
+def _failure_at(run: RunState, node: WorkflowNode) -> Symptom:
     state = run.pods_by_node().get(node.name)
     return (state and _pod_failure(run, state, node.message)) or _node_failure(run, node)
 
@@ -257,7 +259,7 @@ def _pod_failure(run: RunState, state: PodState, message: str) -> Symptom | None
     return None
 
 
-def _node_failure(run: RunState, node: Node) -> Symptom:
+def _node_failure(run: RunState, node: WorkflowNode) -> Symptom:
     if said := states.ARGO_EXIT.match(node.message):
         # Argo keeps the phase Error for its own two containers, and only `init` loads artifacts.
         unnamed = "main" if node.phase == "Failed" else "init" if "failed to load" in node.message else "wait"

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from kfp_users.installation.discovery import likely_namespaces
 from kfp_users.installation.grants import grant, missing_rights
-from kfp_users.installation.source import EVERYWHERE, Source
+from kfp_users.installation.source import EVERYWHERE, Resources
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.pods import RUN_LABEL, Event, Pod
 from kfp_users.kube.watch import Sink, Watch
@@ -80,7 +80,7 @@ class Watches:
         refusals = watch_each(self._context.namespaces or [EVERYWHERE])
         if EVERYWHERE in refusals and refusals[EVERYWHERE].status == 403:
             server = self._context.cluster.server
-            likely = likely_namespaces(Source(self.kube), server.host if server else "", ())
+            likely = likely_namespaces(Resources(self.kube), server.host if server else "", ())
             refusals = watch_each(likely)
             if len(refusals) < len(likely):
                 return

@@ -9,7 +9,7 @@ from locust.env import Environment
 from locust.runners import MasterRunner
 
 from kfp_users import text
-from kfp_users.diagnose.live import causes_so_far
+from kfp_users.diagnose.live import live_causes
 from kfp_users.errors import InputError
 from kfp_users.master.preflight import PreparedTest, TestRequest
 from kfp_users.master.runner import TestRunner
@@ -108,7 +108,7 @@ class Controls:
         if self._diagnosed[0] is not result:
             self._diagnosed = (result, [])
             try:
-                self._diagnosed = (result, causes_so_far(result))
+                self._diagnosed = (result, live_causes(result))
             except Exception:
                 # The page must keep its Stop button. The final diagnosis reports a rule that fails.
                 logging.debug("The causes so far could not be found", exc_info=True)

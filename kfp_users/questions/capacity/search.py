@@ -151,8 +151,8 @@ class CapacitySearch(Question):
 
     def _bound(self) -> Bound | None:
         """The limits count where the runs stand in for others. Otherwise the trials meet those limits themselves."""
-        stand_ins = any(pipeline.recorded for pipeline in self.scenario.pipelines.values())
-        return next((each for each in self._room.bounds if stand_ins and each.component != "api-server"), None)
+        substitutes = any(pipeline.recorded for pipeline in self.scenario.pipelines.values())
+        return next((each for each in self._room.bounds if substitutes and each.component != "api-server"), None)
 
     def _tested(self) -> float:
         return shortening(self.scenario, self._demand.run_seconds)

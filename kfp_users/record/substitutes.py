@@ -14,7 +14,7 @@ from kfp_users.scenario.model import MAX_UPLOAD, Pipeline
 _WORTH_PADDING = 1.5
 
 
-class StandIn(Struct, kw_only=True):
+class Substitute(Struct, kw_only=True):
     shape: Shape
     pipeline: Pipeline
     pods: int | None
@@ -27,7 +27,7 @@ class StandIn(Struct, kw_only=True):
         return max(0.0, self.shape.run_seconds - self.cut_seconds)
 
 
-def stand_in_for(shape: Shape, longest: float, *, server_v2: bool) -> StandIn:
+def substitute_for(shape: Shape, longest: float, *, server_v2: bool) -> Substitute:
     """The steps on its longest path together wait for `longest` seconds at most."""
     source, params, depth = _structure(shape)
     seconds = min(shape.step_seconds, longest / depth)
@@ -38,7 +38,7 @@ def stand_in_for(shape: Shape, longest: float, *, server_v2: bool) -> StandIn:
     pipeline = Pipeline(source=source, params=params, format="argo" if server_v2 and not shape.v2 else None)
     package = load_package(source, pipeline, will_run=True, server_format="v2" if shape.v2 else "argo")
     pad_to = _padding(shape.typical.spec_size, len(package.data), MAX_UPLOAD if shape.v2 else MAX_V1_RUN_PADDING)
-    return StandIn(
+    return Substitute(
         shape=shape,
         # An inline spec can't be padded, and its size costs the server more than where it comes from.
         pipeline=structs.replace(pipeline, pad_to=pad_to, inline=shape.inline and not pad_to),

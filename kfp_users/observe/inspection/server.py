@@ -24,7 +24,7 @@ from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.cluster import NAME_THE_CLUSTER, Cluster, KfpServer
 from kfp_users.observe.base import at_once
 from kfp_users.observe.components.present import PAUSE_S, Present
-from kfp_users.observe.database.inspection import inspect_database
+from kfp_users.observe.inspection.lists import inspect_database
 from kfp_users.observe.runs.survey import survey
 from kfp_users.observe.signs.collector import Collector
 from kfp_users.observe.signs.control_plane import LATENCY

@@ -1,4 +1,4 @@
-"""For `kfp-load inspect`: times a few lists, one at a time, and watches the database while they run."""
+"""Times a few lists, one at a time, and watches the database while they run."""
 
 from collections.abc import Callable
 from contextlib import closing
