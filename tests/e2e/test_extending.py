@@ -60,7 +60,7 @@ from kfp_users import KfpUser, RunBrowser, operation
 
 class Mine(KfpUser):
     @operation
-    def list_runs(self, page_size):
+    def list_runs(self, page_size, **other_options):
         for _ in range(page_size):
             self.kfp.list_runs()
 
