@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from hashlib import sha256
 
 import yaml
 
@@ -51,4 +50,4 @@ def serialize(spec: Spec, pad_to: int | None) -> bytes:
 
 def digest(upload: bytes) -> str:
     """Of a pipeline as it is uploaded, which holds neither its file's name nor its comments."""
-    return sha256(_VOLATILE.sub(b"", upload)).hexdigest()[:16]
+    return hashlib.sha256(_VOLATILE.sub(b"", upload)).hexdigest()[:16]
