@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from kfp_users import text
 from kfp_users.pipelines.image import recorded_image
 from kfp_users.questions.capacity.figure import is_search
+from kfp_users.results.changes import described_changes
 from kfp_users.results.model import Result
-from kfp_users.scenario.model import Load, Pipeline, Preload
+from kfp_users.scenario.model import Load, Pipeline, Preload, Stage
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 from kfp_users.scenario.paths import split_function
 
@@ -83,16 +84,16 @@ def _load(a: Result, b: Result) -> Iterator[tuple[str, Any, Any]]:
         if first.users == second.users and a.timeline.most_users and b.timeline.most_users:
             yield "the most users reached, with rates per user", a.timeline.most_users, b.timeline.most_users
     yield "the kind of test", _KINDS[is_search(a)], _KINDS[is_search(b)]
-    changes = [", ".join(f"to {c.scale:g} at {text.duration(c.at_s)}" for c in each.scale_changes) for each in (a, b)]
-    yield "changes of the scale", changes[0] or "none", changes[1] or "none"
+    yield "changes during the test", _changes(a), _changes(b)
     yield "arrivals", first.arrivals, second.arrivals
     yield "the number of stages", len(first.stages) or 1, len(second.stages) or 1
     if len(first.stages) == len(second.stages) > 1:
         for number, (x, y) in enumerate(zip(first.stages, second.stages, strict=True), 1):
-            yield f"the scale of stage {number}", x.scale, y.scale
+            yield f"the scale of stage {number}", _scale(x), _scale(y)
             yield f"the seconds of stage {number}", x.duration, y.duration
     elif max(len(first.stages), len(second.stages)) <= 1:
-        yield "the scale", first.stages[0].scale if first.stages else 1, second.stages[0].scale if second.stages else 1
+        scales = [_scale(each.stages[0]) if each.stages else 1 for each in (first, second)]
+        yield "the scale", scales[0], scales[1]
     for name, one, other in _shared_pipelines(a, b):
         yield f"the source of pipeline {name}", _kind(one), _kind(other)
         for key in one.params | other.params:
@@ -100,6 +101,14 @@ def _load(a: Result, b: Result) -> Iterator[tuple[str, Any, Any]]:
         for key in ("caching", "pad_to", "inline", "resources"):
             yield f"{key} of pipeline {name}", getattr(one, key), getattr(other, key)
     yield from _contents(a, b, python=False)
+
+
+def _changes(result: Result) -> str:
+    return ", ".join(described_changes(result)) or "none"
+
+
+def _scale(stage: Stage) -> float | str:
+    return stage.scale if stage.ramp_from is None else f"a ramp from {stage.ramp_from:g} to {stage.scale:g}"
 
 
 def _line(name: str, a: Load, b: Load) -> Iterator[tuple[str, Any, Any]]:

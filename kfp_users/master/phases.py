@@ -27,6 +27,7 @@ from kfp_users.master.state import RunningTest, Users, WorkerGroup
 from kfp_users.master.stopping import STOPPED_EARLY, Stop, unless
 from kfp_users.master.watchdog import Watchdog
 from kfp_users.report.live import Status
+from kfp_users.results.changes import described_changes
 from kfp_users.results.model import Result
 from kfp_users.schedule.periods import groups_of, only_bursts, periods_of
 from kfp_users.tracking.tracker import RunTracker
@@ -88,6 +89,8 @@ class LoadTest:
     def current_status(self) -> Status:
         status = self._test.status
         status.users = self._test.users.count()
+        status.phase_seconds = self._test.clock.monotonic() - self._test.phase_began
+        status.quiet_seconds = self._test.clock.monotonic() - self._test.progressed
         status.stage = max(1, len(self._measurements.stages))
         status.elapsed = self._measurements.load_seconds
         status.warmup = status.elapsed < self._scenario.warmup
@@ -180,9 +183,9 @@ class LoadTest:
             incidents.invalid.append(f"The test was stopped after {ran}, before its end.")
         # One that was asked for in the load's last moment never took effect.
         head.scale_changes = [each for each in head.scale_changes if each.at_s < self._measurements.load_seconds]
-        if head.scale_changes:
-            scales = " to ".join(text.number(each) for each in (head.scale, *(c.scale for c in head.scale_changes)))
-            head.notes.append(f"The scale went from {scales} during the test, so its figures mix these rates.")
+        head.rate_changes = [each for each in head.rate_changes if each.at_s < self._measurements.load_seconds]
+        if changes := ", ".join(described_changes(head)):
+            head.notes.append(f"The load was changed during the test ({changes}), so its figures mix several rates.")
         errors = self._measurements.errors.values()
         if cancelled := sum(group.count for group in errors if group.error_class == BROKEN_OFF):
             incidents.invalid.append(

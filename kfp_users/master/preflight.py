@@ -53,6 +53,8 @@ class TestRequest(Struct, kw_only=True):
     test_id: str | None = None
     # From the web form. None leaves it to --scale.
     scale: float | None = None
+    # From the web form too, as --set would give them.
+    overrides: Sequence[str] = ()
 
 
 def request_of(options: TestOptions) -> TestRequest:
@@ -98,7 +100,8 @@ def usual_spawn_rate(users: int) -> float:
 
 
 def requested_scenario(environment: Environment, options: TestOptions, request: TestRequest) -> Scenario:
-    return _overridden(read_scenario(environment, request.scenario, options.overrides), options, request)
+    scenario = read_scenario(environment, request.scenario, [*options.overrides, *request.overrides])
+    return _overridden(scenario, options, request)
 
 
 def choose_load(

@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic, thread_time
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ from locust.env import Environment
 from msgspec import structs
 
 from kfp_users.errors import InputError, KfpLoadError
-from kfp_users.master.changes import refuse_rates_over_limit, why_scale_is_fixed, why_users_are_fixed
+from kfp_users.master.changes import why_users_are_fixed, with_changes
 from kfp_users.master.events import test_judged, test_prepared
 from kfp_users.master.options import TestOptions
 from kfp_users.master.past_tests import PastTest, past_test
@@ -20,13 +20,13 @@ from kfp_users.master.phases import LoadTest
 from kfp_users.master.preflight import PreparedTest, TestRequest, prepare, request_of
 from kfp_users.master.shape import ShapeFollower
 from kfp_users.master.simulator import SIMULATED
-from kfp_users.master.stages import SCALE_LEAD
+from kfp_users.master.stages import CHANGE_LEAD
 from kfp_users.master.stopping import STOPPED_EARLY, unless
 from kfp_users.master.workers import Workers
 from kfp_users.report import terminal
 from kfp_users.report.live import Display
-from kfp_users.report.progress import present_scale
-from kfp_users.results.model import EXIT_CODES, Result, ScaleChange
+from kfp_users.results.model import EXIT_CODES, Result
+from kfp_users.scenario.model import Rate
 from kfp_users.schedule.ramp import Ramp, waits_for_all_users
 from kfp_users.text import duration
 
@@ -110,22 +110,19 @@ class TestRunner:
         """As many as were asked for, whether or not they have all started."""
         return self._users_and_rate[0]
 
-    def change(self, users: int | None, spawn_rate: float | None, scale: float | None) -> None:
+    def change(
+        self, users: int | None, spawn_rate: float | None, scale: float | None, rates: Mapping[str, Rate]
+    ) -> None:
         """Changes the running test wholly, or raises InputError. None keeps a value."""
         if self.test is None or not self.adjustable or self.test.stop.requested.is_set():
             raise InputError("Nothing was changed: a test takes changes only while it is sending load.")
         builder, scenario = self.test.builder, self.test.prepared.scenario
         users_and_rate = (users or self.users, spawn_rate or self._users_and_rate[1])
-        new_scale = None if scale == present_scale(builder.head) else scale
         shaped = self._environment.shape_class is not None
-        why = why_scale_is_fixed(scenario) if new_scale else None
-        if why := why or (why_users_are_fixed(scenario, shaped=shaped) if users_and_rate[0] != self.users else None):
+        if users_and_rate[0] != self.users and (why := why_users_are_fixed(scenario, shaped=shaped)):
             raise InputError(f"Nothing was changed. {why}")
-        if new_scale:
-            refuse_rates_over_limit(scenario, new_scale)
-            at_s = round(max(builder.now(), 0.0) + SCALE_LEAD, 3)
-            # A new list, since earlier snapshots share the old one.
-            builder.head.scale_changes = [*builder.head.scale_changes, ScaleChange(at_s=at_s, scale=new_scale)]
+        changed = with_changes(builder.head, round(max(builder.now(), 0.0) + CHANGE_LEAD, 3), scale, rates)
+        builder.head.scale_changes, builder.head.rate_changes = changed.scale_changes, changed.rate_changes
         if users_and_rate != self._users_and_rate:
             self._start(*users_and_rate)
 

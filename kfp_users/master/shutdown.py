@@ -20,7 +20,7 @@ def clean_up(test: RunningTest, calls_ended: float) -> None:
     session, command = prepared.session, prepared.cleanup_command
     report = Cleanup(status="kept", command=command)
     if prepared.scenario.cleanup == "always":
-        test.show("cleanup")
+        test.show("cleanup", "listing what the test created")
         unanswered = measurements.unanswered_creates + session.transport.unanswered_creates
         watch_for = LATE_CREATE_SECONDS if unanswered else 0.0 if measurements.stages else _STOPPED_SET_UP_SECONDS
         address = prepared.database

@@ -1,4 +1,4 @@
-"""Runs stages: sends the workers their timetable, and a new one when the users, workers or scale change."""
+"""Runs stages: sends the workers their timetable, and a new one when the users, workers or rates change."""
 
 from collections.abc import Callable, Sequence
 from math import ceil, inf
@@ -6,16 +6,17 @@ from math import ceil, inf
 from kfp_users.master.state import RunningTest
 from kfp_users.messages import Go
 from kfp_users.provision.fixtures import Fixture
+from kfp_users.results.changes import change_times, factors_at
 from kfp_users.results.measurements import StageWindow
 from kfp_users.results.model import Stored
-from kfp_users.schedule.periods import Period, ending_at, rescaled
+from kfp_users.schedule.periods import Period, ending_at, mean_scale, rescaled
 from kfp_users.schedule.timetable import Timetable
 
 _TICK = 0.1
 # A change takes effect this far ahead, so that every worker has it in time.
 _LEAD = 0.2
-# A new scale must be this far ahead, to apply from the very time that the result records.
-SCALE_LEAD = _TICK + 2 * _LEAD
+# A new scale or rate must be this far ahead, to apply from the very time that the result records.
+CHANGE_LEAD = _TICK + 2 * _LEAD
 
 
 class StageRunner:
@@ -48,7 +49,7 @@ class StageRunner:
         steered: float | None = 1.0
         while True:
             now, users, workers = self._builder.now(), self._users.count(), self._workers.working
-            factors = [(change.at_s, change.scale / head.scale) for change in head.scale_changes]
+            factors = [(at, factors_at(head, at)) for at in change_times(head)]
             idle = self._users.idle_lines()
             self._mark_stages(periods, now, stored)
             if now >= end or self._stop.is_set():
@@ -58,7 +59,7 @@ class StageRunner:
             if may_change and (steered := steer(now)) is None:
                 periods, end = ending_at(periods, last), last
             if steered != 1:
-                factors = [(start, steered or 0.0)]
+                factors = [(start, [steered or 0.0] * len(head.scenario.load))]
             conditions = (users, workers, factors, idle, end)
             if conditions != planned_for:
                 at = start if planned_for is None else max(start, now + self._lead)
@@ -77,7 +78,7 @@ class StageRunner:
             if period.stage == len(windows):
                 windows.append(
                     StageWindow(
-                        scale=max(period.scales),
+                        scale=mean_scale(periods, period.stage),
                         start=period.start,
                         measured_from=period.start,
                         end=period.start,

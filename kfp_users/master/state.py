@@ -75,10 +75,18 @@ class RunningTest:
     load_over: bool = False
     # The answer as far as it is known.
     so_far: str = ""
+    # Monotonic times: when the phase began, and when its detail last changed.
+    phase_began: float = 0.0
+    progressed: float = 0.0
 
     def show(self, phase: str, detail: str = "") -> None:
         so_far = f"so far {self.so_far}" if self.so_far and not self.load_over else ""
-        self.status.phase, self.status.detail = phase, "; ".join(filter(None, [detail, so_far]))
+        if phase != self.status.phase:
+            self.status.phase = phase
+            self.phase_began = self.progressed = self.clock.monotonic()
+        self.progress("; ".join(filter(None, [detail, so_far])))
 
     def progress(self, detail: str) -> None:
+        if detail != self.status.detail:
+            self.progressed = self.clock.monotonic()
         self.status.detail = detail

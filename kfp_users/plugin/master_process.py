@@ -73,8 +73,9 @@ class MasterProcess:
         page = f"{parsed.web_base_path.rstrip('/')}/kfp/"
         if not parsed.headless and parsed.web_host == LOOPBACK:
             url = f"http{'s' if parsed.tls_cert else ''}://{LOOPBACK}:{parsed.web_port}{page}"
+            login = "behind your login" if parsed.web_login else "without a login"
             self._display.say(
-                f"The web UI is at {url}, for this machine only. --web-host '*' opens it to others, without a login."
+                f"The web UI is at {url}, for this machine only. --web-host '*' opens it to others, {login}."
             )
         elif not parsed.headless:
             self._display.say(f"kfp-load's own page is at {page} on the web UI's port.")

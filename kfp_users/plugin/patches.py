@@ -291,6 +291,12 @@ def after_template_update(ui: WebUI, callback: Callable[[], None]) -> None:
     ui.update_template_args = update_then_call  # type: ignore[method-assign]
 
 
+def forget_cached_stats(ui: WebUI) -> None:
+    """Locust repeats its reply about statistics for two seconds or more."""
+    assert ui.app is not None
+    vars(ui.app.view_functions[ENDPOINTS.stats])["clear_cache"]()
+
+
 def wrap_page(ui: WebUI, folder: Path) -> None:
     """Serves the folder's index.html, which can include Locust's as locust/index.html. That has no block to extend."""
     assert ui.app is not None and ui.app.jinja_loader is not None

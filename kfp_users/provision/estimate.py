@@ -12,6 +12,7 @@ from kfp_users.pipelines.package import Package
 from kfp_users.scenario.model import Load, Preload, Scenario, Stage
 from kfp_users.scenario.operations import ADDS_RUNS, Trait
 from kfp_users.scenario.requirements import runs_to_act_on, runs_to_retry, runs_with_metrics
+from kfp_users.schedule.periods import periods_of
 from kfp_users.schedule.ramp import follows_users, ramp_during_load
 
 
@@ -31,12 +32,11 @@ class Estimate(Struct):
 
 def estimate(scenario: Scenario, stages: Sequence[Stage]) -> Estimate:
     """With nothing dropped. Rates per user rise as the users start."""
-    scaled_seconds, length = sum(stage.duration * stage.scale for stage in stages), sum(s.duration for s in stages)
-    ramp, spans = ramp_during_load(scenario), pairwise(accumulate((s.duration for s in stages), initial=0.0))
-    user_seconds = sum(
-        stage.scale * (ramp.user_seconds(end) - ramp.user_seconds(start))
-        for stage, (start, end) in zip(stages, spans, strict=True)
-    )
+    ramp, length = ramp_during_load(scenario), sum(stage.duration for stage in stages)
+    laid_out = periods_of(scenario, stages, range(len(stages)), 0.0)
+    periods = [(max(each.scales, default=0.0), each.start, each.end) for each in laid_out]
+    scaled_seconds = sum(scale * (end - start) for scale, start, end in periods)
+    user_seconds = sum(scale * (ramp.user_seconds(end) - ramp.user_seconds(start)) for scale, start, end in periods)
 
     def calls(load: Load) -> int:
         if load.rate is None:

@@ -19,6 +19,7 @@ from kfp_users.results.model import Cleanup, Result
 from kfp_users.results.tally import CallTally
 
 _LINE_SECONDS = 10.0
+_SLOW_SECONDS = 8.0
 # Phases that are over too quickly to need a line of their own.
 _BRIEF = ("", "checks", "saving")
 
@@ -29,6 +30,9 @@ class Status:
     length: float
     phase: str = ""
     detail: str = ""
+    # For how long it has been in this phase, and had this detail.
+    phase_seconds: float = 0.0
+    quiet_seconds: float = 0.0
     users: int = 0
     # Seconds of load so far, and the current stage, from 1.
     elapsed: float = 0.0
@@ -36,6 +40,10 @@ class Status:
     warmup: bool = False
     # The load's active runs, by the server's word for their state.
     run_states: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def slow_cleanup(self) -> bool:
+        return self.phase == "cleanup" and self.phase_seconds >= _SLOW_SECONDS
 
 
 def status_line(status: Status) -> str:
@@ -45,18 +53,25 @@ def status_line(status: Status) -> str:
         phase += f" of {text.duration(status.length)}" if status.length < inf else ""
         phase += f", stage {status.stage} of {status.stages}" if status.stages > 1 else ""
         phase += f", {text.plural(status.users, 'user')}"
-    return f"{phase}: {status.detail}" if status.detail else phase
+    details = [status.detail]
+    if status.slow_cleanup:
+        phase += f" for {text.duration(round(status.phase_seconds))}"
+        if status.quiet_seconds >= _SLOW_SECONDS:
+            details.append(f"no progress for {text.duration(round(status.quiet_seconds))}")
+    return f"{phase}: {detail}" if (detail := "; ".join(filter(None, details))) else phase
 
 
 def _totals(result: Result) -> str:
-    operations = result.operations.values()
+    """In a search, the latest trial's alone."""
+    period = result.stages[-1] if result.stages and result.stages[-1].trial else result
+    operations = period.operations.values()
     ok, failed, dropped = (sum(getattr(each, name) for each in operations) for name in ("ok", "failed", "dropped"))
     line = f"calls {ok:,} ok, {failed:,} failed, {dropped:,} dropped"
     if in_flight := sum(each.scheduled for each in operations) - ok - failed - dropped:
         line += f", {in_flight:,} in flight"
     if (p95 := CallTally.total(each.measured for each in operations).latency.percentile(95)) is not None:
         line += f", p95 {text.duration(p95)}"
-    if (runs := result.runs).accepted:
+    if (runs := period.runs).accepted:
         line += f" | runs {runs.unfinished:,} active, {runs.succeeded:,} succeeded, {runs.failed:,} failed"
         line += f", {runs.lost:,} missing" if runs.lost else ""
     return line
@@ -109,7 +124,7 @@ class Display:
             return
         new_phase = status.phase != self._last_phase
         if new_phase or monotonic() - self._last_line_at >= _LINE_SECONDS:
-            counts = not new_phase and status.phase in ("load", "drain", "settling")
+            counts = not new_phase and status.phase in ("load", "trial", "drain", "settling")
             self.say(f"{line} | {_totals(result)}" if result and counts else line)
             self._last_phase, self._last_line_at = status.phase, monotonic()
 

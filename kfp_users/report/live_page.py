@@ -11,7 +11,10 @@ from kfp_users.report.live import Status, status_line
 from kfp_users.report.page import render_part, render_with, script_text
 from kfp_users.report.progress import Progress
 from kfp_users.report.terminal import cleanup_line
+from kfp_users.results.changes import rates_at
 from kfp_users.results.model import Result
+from kfp_users.scenario.model import Rate
+from kfp_users.scenario.quantities import spelled_rate
 
 _STEPS = ("Set-up", "Load", "Drain", "Cleanup")
 _STEP_OF_PHASE = {"drain": "Drain", "checks": "Drain", "saving": "Cleanup", "cleanup": "Cleanup"}
@@ -30,6 +33,8 @@ class Listed(NamedTuple):
     tone: str
     outcome: str
     why: str
+    # A sentence, if its cleanup is incomplete.
+    left: str
     saved: bool
 
 
@@ -48,10 +53,14 @@ def listed(result: Result, problem: str | None, *, saved: bool) -> Listed:
         for scale in (result.scale, *(change.scale for change in result.scale_changes[-1:]))
     )
     load = f"{html.users_of(result)} at {scales} for {text.duration(result.duration_s)}"
+    rates = {each.operation: spelled_rate(each.rate) for each in result.rate_changes}
+    load = ", ".join([load, *result.scenario.overrides, *(f"{name} changed to {rate}" for name, rate in rates.items())])
     if problem:
         tone, outcome, why, load = "failed", "not run", problem, ""
     server = "simulated" if result.simulated else result.server.url
-    return Listed(result.test_id, result.scenario.name, result.started_at, load, server, tone, outcome, why, saved)
+    left = cleanup_line(result.cleanup) if result.cleanup.status == "incomplete" else ""
+    name = result.scenario.name
+    return Listed(result.test_id, name, result.started_at, load, server, tone, outcome, why, left, saved)
 
 
 def page(
@@ -74,6 +83,10 @@ def plan_part(lines: Iterable[str]) -> str:
     return render_part("live/plan.html", lines=list(lines))
 
 
+def rate_fields(rates: Mapping[str, Rate]) -> str:
+    return render_part("live/rate_fields.html", rates={name: spelled_rate(rate) for name, rate in rates.items()})
+
+
 def parts(now: Progress, past: Sequence[Listed], why_fixed: str) -> dict[str, str]:
     """By the ID of the element that holds each."""
     found = {
@@ -81,6 +94,7 @@ def parts(now: Progress, past: Sequence[Listed], why_fixed: str) -> dict[str, st
         "checking": render_part("live/sentence.html", sentence=now.checking),
         "fixed": render_part("live/sentence.html", sentence=why_fixed),
         "past": render_part("live/past.html", past=past),
+        "change-rates": rate_fields(rates_at(now.head, 0.0)) if now.head and now.status and not why_fixed else "",
         "phase": "",
         "figures": "",
     }
@@ -124,13 +138,17 @@ def _share(status: Status) -> float | None:
 
 
 def _figures(now: Progress, result: Result) -> str:
+    # The runs have a card of their own.
+    tiles = [tile for tile in html.tiles(result) if tile.name != html.RUNS_TILE]
+    if (waiting := progress.waiting(result)).notable:
+        oldest = f"the oldest for {text.duration(round(waiting.seconds))}"
+        tiles.insert(0, html.Tile("Calls without a reply", f"{waiting.calls:,}", oldest))
     return render_part(
         "live/figures.html",
         result=result,
         causes=now.causes,
         said=now.said,
-        # The runs have a card of their own.
-        tiles=[tile for tile in html.tiles(result) if tile.name != html.RUNS_TILE],
+        tiles=tiles,
         lines=list(progress.lines(result, now.status)),
         drops=list(progress.drops(result)),
         errors=result.errors[:_MOST_ERRORS],

@@ -9,7 +9,7 @@ from kfp_users.provision.estimate import describe_ramp, estimate
 from kfp_users.provision.history_cost import copied_size
 from kfp_users.provision.steps import what_stays
 from kfp_users.questions import question_of
-from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.model import Scenario, Stage
 from kfp_users.schedule.periods import UNATTENDED_SECONDS, only_bursts, stages_of
 
 
@@ -33,7 +33,7 @@ def demand(
     else:
         yield f"{text.plural(scenario.users, 'user')} for {length}{warmup}{arrivals}."
     if scenario.stages:
-        yield "Stages: " + ", ".join(f"{text.duration(s.duration)} at x{text.number(s.scale)}" for s in stages) + "."
+        yield "Stages: " + ", ".join(f"{text.duration(each.duration)} {_scale_of(each)}" for each in stages) + "."
     yield from describe_ramp(scenario, stages)
     yield from question.describe()
     yield ""
@@ -75,3 +75,8 @@ def demand(
     for expectation in scenario.expect:
         yield f"Expects {expectation.subject}: {expectation.text}"
     yield "Cleans up afterwards." if scenario.cleanup == "always" else "Leaves what it creates on the server."
+
+
+def _scale_of(stage: Stage) -> str:
+    start = "at" if stage.ramp_from is None else f"from x{text.number(stage.ramp_from)} to"
+    return f"{start} x{text.number(stage.scale)}"

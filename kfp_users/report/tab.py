@@ -8,6 +8,7 @@ from kfp_users.report import explanation, progress
 from kfp_users.report.live import Status, status_line
 from kfp_users.report.progress import Progress
 from kfp_users.report.terminal import cleanup_line
+from kfp_users.results.changes import scale_at
 from kfp_users.results.model import Cause, Result
 
 # Two columns fit a phone. Programs read a row's `target`, `measured` and `detail` apart.
@@ -30,7 +31,7 @@ def rows(now: Progress) -> Iterator[Row]:
     if now.notice:
         yield _row("Note", detail=now.notice)
     if now.head:
-        scale = f"scale \N{MULTIPLICATION SIGN}{text.number(progress.present_scale(now.head))}"
+        scale = f"scale \N{MULTIPLICATION SIGN}{text.number(scale_at(now.head))}"
         yield _row("Test", measured=now.head.scenario.name, detail=f"{now.head.test_id}, {scale}")
     if now.checking:
         yield _row("Phase", measured="preflight", detail=now.checking)
@@ -83,9 +84,10 @@ def _answer(result: Result) -> Iterator[Row]:
 
 
 def _operations(result: Result, status: Status | None) -> Iterator[Row]:
-    for name, calls, burst, target, achieved in progress.lines(result, status):
+    for name, calls, burst, target, achieved, waiting in progress.lines(result, status):
         p95 = f"; p95 {text.duration(calls.latency_ms.p95 / 1000)}" if calls.latency_ms else ""
         counts = f"{calls.ok:,} ok, {calls.failed:,} failed, {calls.dropped:,} dropped{p95}"
+        counts += f"; {waiting}" if waiting.notable else ""
         wanted = "burst" if burst else "" if target is None else text.rate(target)
         row = _row(name, wanted, "" if achieved is None else text.rate(achieved, beside=target), counts)
         yield row | {"summary": f"burst · {counts}"} if burst else row

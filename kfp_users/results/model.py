@@ -17,7 +17,7 @@ from kfp_users.results.installation import Fault, Installation, MissingAccess
 from kfp_users.results.run_evidence import RunProblem, StepTimes, Waterfall
 from kfp_users.results.signs import Signs
 from kfp_users.results.tally import CallTally, RunTally
-from kfp_users.scenario.model import Scenario
+from kfp_users.scenario.model import Rate, Scenario
 
 FORMAT = 1
 
@@ -176,6 +176,7 @@ class Stored(Struct, kw_only=True):
 
 
 class StageResult(Struct, kw_only=True):
+    # Of a ramp, its mean.
     scale: float
     verdict: Verdict
     start: float
@@ -379,6 +380,13 @@ class ScaleChange(Struct, kw_only=True):
     scale: float
 
 
+class RateChange(Struct, kw_only=True):
+    at_s: float
+    # A line of `load`, and its rate in place of the file's. The scale multiplies it.
+    operation: str
+    rate: Rate
+
+
 class Result(Struct, kw_only=True):
     format: int = FORMAT
     test_id: str
@@ -399,6 +407,7 @@ class Result(Struct, kw_only=True):
     # The factor of --scale that the test began with, which the rates in `scenario` include, and each later change.
     scale: float = 1.0
     scale_changes: list[ScaleChange] = []
+    rate_changes: list[RateChange] = []
     operations: dict[str, OperationResult] = {}
     runs: RunsResult = field(default_factory=RunsResult)
     # Runs made by preload and set-up, which are in no figure.

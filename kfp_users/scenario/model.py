@@ -117,7 +117,14 @@ class Preload(Struct, frozen=True, kw_only=True):
 class Stage(Struct, frozen=True, kw_only=True):
     duration: float
     scale: float = 1.0
+    # With `ramp: true`, the scale at its start. It goes linearly from there to `scale`.
+    ramp_from: float | None = None
     preload: Preload | None = None
+
+    def scale_at(self, seconds: float) -> float:
+        if self.ramp_from is None:
+            return self.scale
+        return self.ramp_from + (self.scale - self.ramp_from) * seconds / self.duration
 
 
 class Limits(Struct, frozen=True, kw_only=True):

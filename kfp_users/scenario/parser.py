@@ -101,6 +101,8 @@ def parse_scenario(root: Node, operations: Collection[str]) -> Scenario:
         top.given["expect"].report(f"expect: `capacity` and `headroom` are answers of a search. {fix}")
     if "search" in top.given and (values.get("find") != "capacity" or stages):
         top.given["search"].report("search: it applies only to `find: capacity` without `stages`. Remove it.")
+    if values.get("find") and any(stage.ramp_from is not None for stage in values["stages"]):
+        top.given["stages"].report("stages: `find` judges each stage at one rate, so none can ramp. Remove `ramp`.")
     if values.get("abort") == "never":
         values["abort"] = None
 

@@ -142,7 +142,7 @@ def rate(text: str) -> Rate:
     typed = _typed(text)
     if is_bare(typed) and amount(typed) > 0:
         raise Invalid(f"{quote(text)} has no unit. Write `{typed}/s`, `{typed}/min` or `{typed}/min/user`.")
-    typed = re.sub(r"^every ", "1/", re.sub(r" ?[rq]ps\b", "/s", typed))
+    typed = re.sub(r"^every ", "1/", re.sub(r" ?[rq]p([smh])\b", r"/\1", typed))
     head, *divisors = re.split(r" ?/ ?| (?:per|every|an?) ", typed)
     count = re.sub(r" ?(?:calls?|requests?|reqs?|runs?|times?|x)$", "", head)
     periods = [divisor for divisor in divisors if divisor not in ("user", "users")]
@@ -158,6 +158,13 @@ def rate(text: str) -> Rate:
     if period == 0 or amount(count) / period > MAX_RATE:
         raise Invalid(f"{quote(text)} is over the limit of {MAX_RATE:,}/s. Write a lower rate.")
     return Rate(float(amount(count) / period), per_user=len(divisors) == 2)
+
+
+def spelled_rate(value: Rate) -> str:
+    """As `rate` reads it, to six digits."""
+    units = (("s", 1), ("min", 60), ("h", 3600))
+    unit, factor = next((each for each in units if value.per_second * each[1] >= 0.999), units[-1])
+    return f"{value.per_second * factor:g}/{unit}{'/user' if value.per_user else ''}"
 
 
 def total_rate(text: str) -> float:

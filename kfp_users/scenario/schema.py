@@ -180,6 +180,7 @@ def _definitions() -> dict[str, Schema]:
                 {
                     "duration": _ref("time"),
                     "scale": {"description": "Multiplies every rate; 0 is a pause.", "type": "number", "minimum": 0},
+                    "ramp": _flag("Go linearly from the previous stage's scale, or from 0, to this stage's."),
                     "preload": _ref("preload"),
                 },
             ),

@@ -1,6 +1,7 @@
 """The smaller sections of a scenario, each read on its own."""
 
 import re
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -43,7 +44,11 @@ def _largest_scale(node: Node) -> float:
     return scale
 
 
-STAGE_KEYS: Keys = {"duration": fields.positive_seconds, "scale": _scale, "preload": fields.keep}
+STAGE_KEYS: Keys = {"duration": fields.positive_seconds, "scale": _scale, "ramp": fields.flag, "preload": fields.keep}
+_TARGET = (
+    "Write the rate under `load`, and give the stage a `scale` that multiplies it. "
+    "With `ramp: true`, the stage goes linearly to that scale."
+)
 LIMIT_KEYS: Keys = {
     "active_runs": fields.whole(1, 1_000_000),
     "in_flight": fields.whole(1, 1_000_000),
@@ -81,12 +86,6 @@ class Preloads:
         self.last = replace(self.last, **found.values)
         self.catalog.built_in(self.last.pipeline, node)
         return self.last
-
-    def read_stage(self, node: Node) -> Stage | None:
-        found = read_fields(node, {**STAGE_KEYS, "preload": self.read}, "a stage")
-        if "duration" not in found.given:
-            raise Invalid("the stage has no duration. Add one, such as `duration: 5m`.")
-        return Stage(**found.values) if "duration" in found.values else None
 
 
 def read_limits(node: Node) -> Limits:
@@ -181,4 +180,20 @@ def read_observe(node: Node, loads: list[str]) -> Observe:
 
 def read_stages(node: Node, preloads: Preloads) -> list[Stage | None]:
     """None stands for a stage that was reported."""
-    return [attempt(item, preloads.read_stage, "stages") for item in listed(node)]
+    stages: list[Stage | None] = []
+    for item in listed(node):
+        before = stages[-1].scale if stages and stages[-1] else 0.0
+        stages.append(attempt(item, partial(_read_stage, preloads=preloads, before=before), "stages"))
+    return stages
+
+
+def _read_stage(node: Node, preloads: Preloads, before: float) -> Stage | None:
+    found = read_fields(node, {**STAGE_KEYS, "preload": preloads.read}, "a stage", others=True)
+    for key, _ in found.others:
+        name = text(key)
+        fix = _TARGET if fold(name) == "target" else fields.advice(name, STAGE_KEYS)
+        key.report(f"{quote(name)} isn't a key of a stage. {fix}")
+    if "duration" not in found.given:
+        raise Invalid("the stage has no duration. Add one, such as `duration: 5m`.")
+    ramp_from = before if found.values.pop("ramp", False) else None
+    return Stage(**found.values, ramp_from=ramp_from) if "duration" in found.values else None

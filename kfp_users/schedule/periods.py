@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import inf
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -15,6 +16,8 @@ from kfp_users.text import duration
 UNATTENDED_SECONDS = 300.0
 # A burst that is spread over time is sent in at most this many parts.
 _BURST_PARTS = 200
+# A ramp is this many steps, each at its mean rate, so that its number of calls is exact.
+_RAMP_STEPS = 100
 
 
 class Burst(NamedTuple):
@@ -78,7 +81,9 @@ def with_time_limit(scenario: Scenario, limit: float) -> Scenario:
     left = limit
     for number, stage in enumerate(scenario.stages, 1):
         length = left if number == len(scenario.stages) else min(stage.duration, left)
-        kept.append(structs.replace(stage, duration=length))
+        # A ramp that is cut keeps its slope, and one that is lengthened keeps its end.
+        scale = stage.scale_at(length) if length < stage.duration else stage.scale
+        kept.append(structs.replace(stage, duration=length, scale=scale))
         if (left := left - length) <= 0:
             break
     return structs.replace(scenario, stages=kept)
@@ -107,19 +112,34 @@ def periods_of(scenario: Scenario, stages: Sequence[Stage], chosen: range, start
         part for line, load in enumerate(scenario.load) for part in spread(line, load.at, load.count, load.over)
     ]
     for index in chosen:
-        ended = begun + stages[index].duration
+        stage, ended = stages[index], begun + stages[index].duration
         warm_until = min(max(scenario.warmup, begun), ended)
-        for low, high, warmup in ((begun, warm_until, True), (warm_until, ended, False)):
-            if low < high:
-                scales = [stages[index].scale] * len(scenario.load)
-                bursts = [each._replace(at=each.at + shift) for each in all_bursts if low <= each.at < high]
-                periods.append(
-                    Period(
-                        start=low + shift, end=high + shift, stage=index, warmup=warmup, scales=scales, bursts=bursts
-                    )
-                )
+        edges = sorted({begun, warm_until, ended, *(begun + at for at in ramp_steps(stage))})
+        for low, high in pairwise(edges):
+            period = Period(
+                start=low + shift,
+                end=high + shift,
+                stage=index,
+                warmup=high <= warm_until,
+                scales=[stage.scale_at((low + high) / 2 - begun)] * len(scenario.load),
+                bursts=[each._replace(at=each.at + shift) for each in all_bursts if low <= each.at < high],
+            )
+            periods.append(period)
         begun = ended
     return periods
+
+
+def ramp_steps(stage: Stage) -> list[float]:
+    """The seconds into a stage at which its scale changes."""
+    return [] if stage.ramp_from is None else [stage.duration * step / _RAMP_STEPS for step in range(1, _RAMP_STEPS)]
+
+
+def mean_scale(periods: Sequence[Period], stage: int) -> float:
+    own = [period for period in periods if period.stage == stage]
+    scales = [max(period.scales) for period in own]
+    if len(set(scales)) == 1:
+        return scales[0]
+    return round(fmean(scales, [period.end - period.start for period in own]), 9)
 
 
 def spread(line: int, at: float, calls: int, over: float) -> list[Burst]:
@@ -135,14 +155,14 @@ def groups_of(stages: Sequence[Stage], *, one_by_one: bool) -> list[range]:
     return [range(start, end) for start, end in zip(starts, [*starts[1:], len(stages)], strict=True)]
 
 
-def rescaled(periods: Sequence[Period], factors: Sequence[tuple[float, float]]) -> list[Period]:
-    """Each of `factors`, in order of time, is (from when, factor on every rate). Bursts keep their size."""
+def rescaled(periods: Sequence[Period], factors: Sequence[tuple[float, list[float]]]) -> list[Period]:
+    """Each of `factors`, in order of time, is (from when, the factor on each line). Bursts keep their size."""
     pieces = []
     for period in periods:
         edges = sorted({period.start, period.end, *(at for at, _ in factors if period.start < at < period.end)})
         for start, end in pairwise(edges):
-            factor = next((factor for at, factor in reversed(factors) if at <= start), 1.0)
-            scales = [scale * factor for scale in period.scales]
+            latest = next((each for at, each in reversed(factors) if at <= start), [1.0] * len(period.scales))
+            scales = [scale * factor for scale, factor in zip(period.scales, latest, strict=True)]
             bursts = [burst for burst in period.bursts if start <= burst.at < end]
             pieces.append(structs.replace(period, start=start, end=end, scales=scales, bursts=bursts))
     return pieces

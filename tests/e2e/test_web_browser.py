@@ -1,6 +1,9 @@
 """The live page and Locust's page, in Chromium."""
 
+import json
 import re
+import shlex
+import signal
 import socket
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -197,12 +200,87 @@ def test_a_hanging_host_and_a_long_drain_can_be_cut_short(product, sim, tab):
     assert tab.errors == [] and leftovers(sim) == {}
 
 
+def focused(page):
+    return page.locator(":focus")
+
+
+def test_one_rate_is_set_before_a_test_and_changed_in_it_by_keyboard(product, sim, tab):
+    web, page = product.web({"load": {"list_runs": "2/s", "start_run": "30/min"}}, "-H", sim.url), tab.page
+    form, change = page.locator("#start"), page.locator("#change")
+    locusts = page.context.new_page()
+    locusts.goto(web.url)
+    expect(locusts.frame_locator("#kfp-load").get_by_role("status")).not_to_be_empty()
+    page.bring_to_front()
+    page.goto(f"{web.url}/kfp/")
+    expect(form.get_by_label("start_run")).to_have_attribute("placeholder", "30/min")
+    form.get_by_label("list_runs").fill("4")
+    expect(page.locator("#plan")).to_contain_text("has no unit")
+    form.get_by_label("list_runs").fill("240 rpm")
+    expect(page.locator("#plan")).to_contain_text("4/s")
+    page.get_by_role("button", name="Start").press("Enter")
+    expect(page.locator("#rates")).to_contain_text("of 4/s")
+    expect(focused(page)).to_have_attribute("aria-label", "The running test")
+    expect(locusts.get_by_role("button", name="Edit")).to_be_visible()
+
+    expect(change.get_by_label("list_runs")).to_have_value("4/s")
+    change.get_by_label("list_runs").fill("9/s")
+    change.get_by_label("Users", exact=True).fill("7")
+    with locusts.expect_navigation():
+        page.get_by_role("button", name="Apply").press("Enter")
+    expect(page.locator("#rates")).to_contain_text("of 9/s")
+    expect(focused(page)).to_have_text("Apply")
+    assert fits_a_phone(tab)
+    press(locusts, "Edit")
+    fill_in_locusts_form(locusts, "Update")
+    assert json.loads(web.get("/kfp/state"))["values"]["user_count"] == "7"
+
+    page.bring_to_front()
+    page.get_by_role("button", name="Stop", exact=True).press("Enter")
+    expect(focused(page)).to_have_text("Open the report")
+    result = web.process.result
+    assert result["scenario"]["overrides"] == ["load.list_runs.rate=4/s"] and result["scale_changes"] == []
+    assert [(each["operation"], each["rate"]["per_second"]) for each in result["rate_changes"]] == [("list_runs", 9)]
+    assert result["operations"]["start_run"]["scheduled"] == pytest.approx(result["duration_s"] / 2, abs=1.5)
+    # Without being loaded again, Locust's table ends at the report's count.
+    expect(locusts.get_by_role("button", name="New")).to_be_visible()
+    expect(row(locusts, "list_runs").get_by_role("cell").nth(2)).to_have_text(
+        str(result["operations"]["list_runs"]["ok"])
+    )
+    assert tab.errors == []
+
+
+def test_a_server_that_hangs_shows_at_once_and_its_cleanup_can_be_stopped(product, sim, tab):
+    scenario = {"load": {"list_runs": "5/s"}, "expect": {"list_runs": "p95 < 1s"}, "preload": {"runs": 1}}
+    web, page = product.web(scenario, "-H", sim.url), tab.page
+    page.goto(f"{web.url}/kfp/")
+    press(page, "Start")
+    expect(page.locator("#expectations").get_by_role("img", name="passed")).to_be_visible()
+    sim.process.send_signal(signal.SIGSTOP)
+    try:
+        expect(page.locator(".tiles")).to_contain_text("Calls without a reply")
+        expect(page.locator("#rates")).to_contain_text("waiting")
+        expect(page.locator("#expectations").get_by_role("img", name="passed")).to_have_count(0)
+        press(page, "Stop")
+        press(page, "Skip the drain")
+        expect(page.locator(".status-line")).to_contain_text("no progress for")
+        press(page, "Stop the cleanup")
+        expect(page.locator("#past li")).to_contain_text("not cleaned up")
+    finally:
+        sim.process.send_signal(signal.SIGCONT)
+    cleanup = web.process.result["cleanup"]
+    expect(page.locator("#past li")).to_contain_text(cleanup["command"])
+    assert cleanup["status"] == "incomplete" and leftovers(sim)
+    product.command(*shlex.split(cleanup["command"])[1:]).ends_with(0)
+    assert leftovers(sim) == {} and tab.errors == []
+
+
 def test_a_login_and_a_base_path_cover_our_pages_and_another_site_can_do_nothing(product, sim, tab, tmp_path):
     (tmp_path / "with_login.py").write_text(LOGIN)
     port, page = free_port(), tab.page
     options = ("--web-port", port, "--web-login", "--web-base-path", "/load", "-H", sim.url)
     scenario = product.scenario({"load": {"list_runs": "2/s"}})
     web = Web(product.locust("-f", tmp_path / "with_login.py", "--scenario", scenario, *options), port, "/load")
+    assert "without a login" not in web.process.output
     for path in ("/", "/bar", "/state", "/report", "/report/any", "/compare", "/../metrics"):
         assert "/load/login" in page.request.get(f"{web.url}/kfp{path}").url
     for path in ("plan", "start", "change", "stop"):

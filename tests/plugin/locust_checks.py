@@ -265,6 +265,18 @@ def check_after_template_update():
     assert "set-by-the-callback" in client.get("/").text
 
 
+def check_forget_cached_stats():
+    ui, client = web()
+
+    def calls():
+        return client.get("/stats/requests").json["stats"][-1]["num_requests"]
+
+    assert calls() == 0
+    ui.environment.stats.log_request("KFP", "list_runs", 1, 0)
+    patches.forget_cached_stats(ui)
+    assert calls() == 1
+
+
 def check_wrap_page():
     ui, client = web()
     Path("index.html").write_text('{% include "locust/index.html" %}<ours>')

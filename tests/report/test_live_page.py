@@ -53,4 +53,4 @@ def test_foreign_text_stays_text(state):
 def test_a_test_whose_scale_changed_is_unlike_one_whose_scale_did_not():
     plain = make_result(duration=20)
     changed = replace(plain, scale_changes=[ScaleChange(at_s=5, scale=3)])
-    assert differences(plain, changed) == ["changes of the scale: none against to 3 at 5 s"]
+    assert differences(plain, changed) == ["changes during the test: none against the scale to 3 at 5 s"]

@@ -1,13 +1,15 @@
 """The KFP tab's rows."""
 
+import io
+
 import pytest
 from msgspec.structs import replace
 
-from kfp_users.report import tab
+from kfp_users.report import live, progress, tab
 from kfp_users.report.live import Status
 from kfp_users.report.progress import Progress
-from kfp_users.results.model import Judgement, Step
-from kfp_users.scenario.model import Rate
+from kfp_users.results.model import Judgement, Slice, Step
+from kfp_users.scenario.model import Expectation, Rate, Stage
 from tests.support.results import full_result, make_result
 
 
@@ -73,3 +75,31 @@ def test_runs_that_are_still_going_miss_no_expectation(text, measured, state):
     result.expectations = [Judgement(subject="run", text=text, passed=False, measured=measured, samples=9)]
     assert shown(result)["Expect run"]["detail"] == state
     assert shown(replace(result, complete=True))["Expect run"]["detail"] == "failed"
+
+
+def test_a_ramp_is_held_against_the_calls_that_were_due_in_the_same_seconds():
+    result = under_way(27)
+    result.scenario = replace(result.scenario, stages=[Stage(duration=20), Stage(duration=20, scale=9, ramp_from=1)])
+    result.stages[-1].scale = 5
+    assert rates(result) == ("8/s", "8/s")
+
+
+@pytest.mark.parametrize(("limit", "state"), [(0.5, "overdue"), (30, "passed")])
+def test_calls_without_a_reply_keep_a_latency_from_passing(limit, state):
+    result = under_way(30)
+    result.timeline.steps += [Step({"a": Slice(scheduled=8)}) for _ in range(7)]
+    wanted = Expectation(subject="a", metric="p95", comparison="<", value=limit, unit="seconds", text="p95 < x")
+    result.scenario = replace(result.scenario, expect=[wanted])
+    result.expectations = [Judgement(subject="a", text=wanted.text, passed=True)]
+    assert progress.waiting(result) == (56, 5)
+    assert [each for _, each in progress.expectations(result)] == [state]
+
+
+def test_the_terminal_shows_a_trials_own_figures(monkeypatch):
+    result, out = under_way(27), io.StringIO()
+    result.stages[-1].trial = True
+    monkeypatch.setattr(live, "_LINE_SECONDS", 0)
+    display = live.Display(out, progress=True)
+    for _ in range(2):
+        display.show(live.Status(stages=1, length=60, phase="trial"), result)
+    assert f"calls {result.stages[-1].operations['a'].ok} ok" in out.getvalue().splitlines()[1]

@@ -24,6 +24,7 @@ def test_times(seconds, spellings):
     [
         (Rate(0.5), ["30/min", "30 / min", "30 per minute", "30/M", "0.5/s", "1/2s", "every 2s", "30 calls a minute"]),
         (Rate(1 / 300), ["1/5m", "12/h", "1 per 5 minutes"]),
+        (Rate(2), ["120 rpm", "120rpm", "120 QPM", "7200 rph"]),
         (Rate(0.1, True), ["6/min/user", "6 per minute per user", "6/user/min", "0.1 rps/user"]),
         (Rate(100_000), ["100000/s", "1e5/s", "100 000 QPS"]),
     ],

@@ -11,7 +11,7 @@ from locust.runners import MasterRunner
 from kfp_users import text
 from kfp_users.diagnose.live import live_causes
 from kfp_users.errors import InputError
-from kfp_users.master.preflight import PreparedTest, TestRequest
+from kfp_users.master.preflight import PreparedTest, TestRequest, read_scenario
 from kfp_users.master.runner import TestRunner
 from kfp_users.master.simulator import SIMULATED
 from kfp_users.plugin.web import form as fields
@@ -19,6 +19,9 @@ from kfp_users.plugin.web.form import Form
 from kfp_users.report.progress import Progress
 from kfp_users.results.model import Cause, Result
 from kfp_users.scenario.loader import shipped_scenarios
+from kfp_users.scenario.model import Rate
+from kfp_users.scenario.quantities import spelled_rate
+from kfp_users.scenario.words import quote
 
 _RESET = "Reset cleared Locust's statistics only. kfp-load's figures and its report cover the whole test."
 
@@ -62,7 +65,16 @@ class Controls:
         if classes:
             # With every class selected, the classes of `users_from` take part too.
             given["classes"] = () if set(classes) >= set(self._environment.available_user_classes or ()) else classes
+        if rates := fields.rates(form):
+            # A field's name must not reach any other key of the scenario.
+            if unknown := rates.keys() - self.rates_of(name).keys():
+                raise InputError(f"{name} has no rate for {quote(min(unknown))}. Load the page again.")
+            given["overrides"] = [f"load.{line}.rate={spelled_rate(rate)}" for line, rate in rates.items()]
         return self.runner.request(scenario=name, **given)
+
+    def rates_of(self, name: str) -> dict[str, Rate]:
+        scenario = read_scenario(self._environment, name, self.runner.options.overrides)
+        return {load.name: load.rate for load in scenario.load if load.rate}
 
     def prepare(self, request: TestRequest) -> PreparedTest:
         """Runs the preflight, so that the form can show its errors. Raises KfpLoadError."""
@@ -76,7 +88,7 @@ class Controls:
 
     def change(self, form: Form) -> None:
         """Raises InputError."""
-        self.runner.change(fields.users(form), fields.spawn_rate(form), fields.scale(form))
+        self.runner.change(fields.users(form), fields.spawn_rate(form), fields.scale(form), fields.rates(form))
         self.notice = ""
 
     def progress(self) -> Progress:

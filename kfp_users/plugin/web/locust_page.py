@@ -14,7 +14,8 @@ from kfp_users.master.preflight import read_scenario
 from kfp_users.plugin import patches
 from kfp_users.plugin.web.controls import Controls
 from kfp_users.report import tab
-from kfp_users.report.progress import Progress, present_scale
+from kfp_users.report.progress import Progress
+from kfp_users.results.changes import scale_at
 
 _KEY = "kfp"
 # Holds an index.html that includes Locust's.
@@ -25,7 +26,6 @@ class LocustPage:
     def __init__(self, ui: WebUI, controls: Controls) -> None:
         self._ui, self._controls, self._runner, self._environment = ui, controls, controls.runner, ui.environment
         # Locust's forms keep what was last sent, in collapsed sections, until the page is loaded again.
-        self._kept_scale = ""
         self._kept_run_time: tuple[str, str] | None = None
 
     def attach(self) -> None:
@@ -48,14 +48,14 @@ class LocustPage:
         field = args["extra_options"]["scenario"]
         field |= {"choices": self._controls.scenarios, "default_value": latest.scenario}
         field["help_text"] = "It runs with the number of users above."
-        scale = present_scale(test.builder.head) if test and self._controls.running else latest.scale
-        self._kept_scale, self._kept_run_time = f"{scale or self._runner.options.scale:g}", None
+        scale = scale_at(test.builder.head) if test and self._controls.running else latest.scale
+        self._kept_run_time = None
         args["extra_options"]["scale"] |= {
-            "default_value": self._kept_scale,
+            "default_value": f"{scale or self._runner.options.scale:g}",
             "help_text": "Multiplies every rate. Most scenarios' rates don't depend on the users.",
         }
         if test:
-            args["num_users"], args["spawn_rate"] = test.prepared.scenario.users, test.prepared.scenario.spawn_rate
+            args["num_users"], args["spawn_rate"] = self._runner.users, test.prepared.scenario.spawn_rate
         args["extended_stats"] = self._tab()
 
     def _before_request(self) -> Any:
@@ -63,6 +63,9 @@ class LocustPage:
             return self._ui.auth_required_if_enabled(self._on_form)()
         if request.endpoint == patches.ENDPOINTS.stop and request.method == "POST":
             return self._ui.auth_required_if_enabled(self._runner.press_stop)()
+        if request.endpoint == patches.ENDPOINTS.stats and not self._runner.busy:
+            # The page asks no more after this reply.
+            patches.forget_cached_stats(self._ui)
         return None
 
     def _on_form(self) -> Response | None:
@@ -81,15 +84,13 @@ class LocustPage:
                 # The Edit dialog closes without showing the answer.
                 self._controls.notice = f"Edit: {error}"
             return jsonify({"success": False, "message": str(error), "host": self._environment.host})
-        self._kept_scale = form.get("scale", "")
         reply = {"success": True, "message": "Swarming started", "host": self._environment.host}
         return jsonify(reply) if editing else None
 
     def _edit(self, form: dict[str, str]) -> None:
         if form.get("scenario", self._controls.latest.scenario) != self._controls.latest.scenario:
             raise InputError("Nothing was changed: a test keeps its scenario. Stop it, and start a new one.")
-        # Left as it was, the scale must not undo a change that was made on the live page since.
-        self._controls.change(form | {"scale": ""} if form.get("scale") == self._kept_scale else form)
+        self._controls.change(form)
 
     def _prepare(self, form: dict[str, str], is_start_form: bool) -> None:
         if self._environment.shape_class or form.get("shape_class", "Default") != "Default":

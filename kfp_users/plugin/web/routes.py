@@ -14,13 +14,15 @@ from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.master.changes import why_scale_is_fixed, why_users_are_fixed
 from kfp_users.master.preflight import choose_load
 from kfp_users.plugin.web.controls import Controls
+from kfp_users.plugin.web.form import RATE
 from kfp_users.plugin.web.origin import BLUEPRINT
 from kfp_users.provision.requirements import load_packages
 from kfp_users.report import live_page
 from kfp_users.report.exporter import CONTENT_TYPE, render_metrics
 from kfp_users.report.plan import demand
-from kfp_users.report.progress import present_scale
+from kfp_users.results.changes import rates_at, scale_at
 from kfp_users.results.folder import REPORT_FILE
+from kfp_users.scenario.quantities import spelled_rate
 from kfp_users.schedule.ramp import follows_users
 
 Json = dict[str, Any]
@@ -50,6 +52,8 @@ def _finish(response: Response) -> Response:
 class Routes:
     def __init__(self, ui: WebUI, controls: Controls) -> None:
         self._ui, self._controls, self._runner, self._environment = ui, controls, controls.runner, ui.environment
+        # Counts the starts and changes on the live page, after each of which Locust's page is loaded again.
+        self._revision = 0
 
     def attach(self, base: str) -> None:
         assert self._ui.app is not None
@@ -91,24 +95,28 @@ class Routes:
             shown |= {
                 "stop": loading,
                 "skip": step == "Drain" and not stop.skip_drain.is_set(),
+                "leave": now.status.slow_cleanup and not stop.skip_cleanup.is_set(),
                 "scale": adjustable and not fixed,
                 "users": adjustable and not why_users_are_fixed(scenario, shaped=bool(self._environment.shape_class)),
                 "adjustable": adjustable,
                 "follows-users": follows_users(scenario),
             }
-            values |= {"scale": f"{present_scale(now.head):g}", "user_count": str(self._runner.users)}
+            values |= {"scale": f"{scale_at(now.head):g}", "user_count": str(self._runner.users)}
+            values |= {RATE + name: spelled_rate(rate) for name, rate in rates_at(now.head).items()}
         parts = (
             live_page.bar_parts(now)
             if "bar" in request.args
             else live_page.parts(now, [each.listed for each in self._runner.past], fixed)
         )
-        return {"shown": shown, "values": values, "parts": parts, "title": live_page.title(now)}
+        title = live_page.title(now)
+        return {"shown": shown, "values": values, "parts": parts, "title": title, "revision": self._revision}
 
     def _plan(self) -> Json:
         wanted = self._controls.request(request.form)
         scenario, *_ = choose_load(self._environment, self._runner.options, wanted)
         return {
             "html": live_page.plan_part(demand(scenario, load_packages(scenario, None), attended=True)),
+            "rates": live_page.rate_fields(self._controls.rates_of(wanted.scenario)),
             "users": scenario.users,
             "follows_users": follows_users(scenario),
         }
@@ -121,18 +129,23 @@ class Routes:
             runner.start_shape()
         else:
             runner.start(scenario.users, scenario.spawn_rate)
+        self._revision += 1
 
     def _change(self) -> None:
         self._refuse_other_test()
         self._controls.change(request.form)
+        self._revision += 1
 
     def _stop(self) -> None:
         """Doesn't wait for the test's end, so that the page can offer to skip the drain."""
         if not self._runner.checking:
             self._refuse_other_test()
         self._runner.ask_to_stop()
-        if "skip" in request.form and self._runner.test and self._controls.running:
-            self._runner.test.stop.skip_drain.set()
+        if (test := self._runner.test) and self._controls.running:
+            if "skip" in request.form:
+                test.stop.skip_drain.set()
+            if "leave" in request.form and test.current_status().phase == "cleanup":
+                test.stop.skip_cleanup.set()
 
     def _refuse_other_test(self) -> None:
         """A page that was asleep may still show an earlier test."""

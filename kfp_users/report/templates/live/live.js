@@ -23,7 +23,22 @@ function send(form, path, submitter) {
   }));
 }
 
+const controlsIn = (element) => [...element.querySelectorAll("a, button, input, select, summary")];
+
+// Does the work. If that takes away the control that has the focus, its successor or the page's next step gets it.
+function keepingFocus(work) {
+  const focused = document.hasFocus() && document.activeElement !== document.body ? document.activeElement : null;
+  const part = focused?.closest(".part");
+  const place = part ? controlsIn(part).indexOf(focused) : -1;
+  work();
+  if (!focused || focused.checkVisibility()) return;
+  const candidates = [part && controlsIn(part)[place], ...document.querySelectorAll("[data-landing]")];
+  candidates.find((each) => each?.checkVisibility())?.focus({ preventScroll: true });
+}
+
 function show(next) {
+  // Locust's page learns of a start or a change only when it is loaded, and its Edit dialog would undo the change.
+  if (!start && state.revision !== undefined && next.revision !== state.revision) top.location.reload();
   for (const [id, html] of Object.entries(next.parts)) {
     // Replacing a part would undo a selection in it, such as a command that is being copied.
     const selected = !getSelection().isCollapsed && getSelection().containsNode(byId(id), true);
@@ -55,7 +70,7 @@ async function poll() {
   if (number !== latestPoll) return;
   byId("offline").hidden = Boolean(next?.parts);
   timer = setTimeout(poll, document.hidden ? 5000 : 1000);
-  if (next?.parts) show(next);
+  if (next?.parts) keepingFocus(() => show(next));
 }
 
 for (const form of document.querySelectorAll("#start, #change, #stop, #cancel")) {
@@ -63,19 +78,23 @@ for (const form of document.querySelectorAll("#start, #change, #stop, #cancel"))
   form.addEventListener("click", (event) => event.detail > 1 && event.target.matches("button") && event.preventDefault());
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    // Not `disabled`, which would take the focus away.
+    if (event.submitter.ariaDisabled) return;
+    event.submitter.ariaDisabled = "true";
     const refusal = form.querySelector(".refusal");
     const answer = send(form, form.getAttribute("action"), event.submitter);
-    refusal.hidden = event.submitter.disabled = true;
+    refusal.hidden = true;
     const { success, message } = await answer;
     refusal.textContent = message;
     refusal.hidden = Boolean(success);
     await poll();
-    event.submitter.disabled = false;
+    event.submitter.ariaDisabled = null;
   });
 }
 
 if (start) {
   const plan = byId("plan");
+  const rates = byId("start-rates");
   let latestPlan = 0;
   let typing;
 
@@ -89,6 +108,7 @@ if (start) {
       return;
     }
     plan.innerHTML = answer.html;
+    if (!rates.firstElementChild) rates.innerHTML = answer.rates;
     start.elements.user_count.placeholder = answer.users;
     byId("users-help").textContent = `${answer.follows_users ? "Some rates here grow with" : "No rate here depends on"} the users.`;
   }
@@ -99,6 +119,7 @@ if (start) {
     for (const input of target.name === "scenario" ? start.querySelectorAll(".fields input") : []) {
       input.value = input.defaultValue;
     }
+    if (target.name === "scenario") rates.replaceChildren();
     latestPlan += 1;
     plan.ariaBusy = "true";
     clearTimeout(typing);
