@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Any, NamedTuple
@@ -144,6 +145,7 @@ class Bench:
 
         With `hours`, a probed test starts with that many hours already measured.
         """
+        _compile(self.version)
         (self.folder / "scenario.json").write_bytes(msgspec.json.encode({"cleanup": "never", **scenario}))
         command: list[object] = [self.version.python, "-m", "kfp_users", "run", "scenario.json", "-H", self.url]
         command += ["--results", "results", "--test-id", TEST_ID, *options]
@@ -188,6 +190,13 @@ def bench(**changes: Any) -> Iterator[Bench]:
             yield Bench(settings, int(port), Path(folder))
         finally:
             server.kill()
+
+
+@cache
+def _compile(version: Version) -> None:
+    """As pip does when it installs. A Python that is told to write no bytecode would compile at every start."""
+    if version.checkout:
+        subprocess.run([version.python, "-m", "compileall", "-q", version.checkout / "kfp_users"], check=True)
 
 
 def _trace(process: "subprocess.Popen[bytes]") -> list[Trace]:

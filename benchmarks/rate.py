@@ -3,7 +3,7 @@
 from math import ceil
 from statistics import median
 
-from benchmarks.harness import Watched, bench
+from benchmarks.harness import THIS_VERSION, Version, Watched, bench
 from benchmarks.table import TARGET_COLUMNS, Table, outcome, target
 
 WORKERS = (1, 2, 4, 8)
@@ -40,7 +40,7 @@ def measure(repeats: int) -> list[Table]:
     lines = [
         f"{rate} (due: {per_second * _SECONDS:,.{2 * (per_second < 1)}f})" for rate, per_second, _ in LINES.values()
     ]
-    error, start = _percentile_error(), median(_start_seconds() for _ in range(repeats))
+    error, start = _percentile_error(), median(start_seconds(THIS_VERSION) for _ in range(repeats))
     targets = [
         target("Lateness p99, one worker at 2,051/s", "under 10 ms", f"{lateness[1]:.1f} ms", lateness[1] < 10),
         target("Worst error of p50, p90, p95 and p99, merged over 4 workers", "1%", f"{error:.2%}", error <= 0.01),
@@ -62,8 +62,9 @@ def _percentile_error() -> float:
     return float(max(map(abs, errors)))
 
 
-def _start_seconds() -> float:
+def start_seconds(version: Version) -> float:
     with bench() as on:
+        on.version = version
         seen = on.product(
             {"duration": "1s", "load": {"start_run": {"rate": "2/s", "pipeline": ["noop", "fanout"]}}}
         ).seen

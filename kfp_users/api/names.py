@@ -13,6 +13,7 @@ from kfp_users.text import one_line
 STEM = "kfp-load-"
 # Strict, so that someone's own `kfp-load-demo` pipeline is never taken for a leftover.
 _TEST_ID = r"\d{6}-\d{4}-[a-z0-9]{4}"
+_MAKER = re.compile(f"{STEM}({_TEST_ID})-")
 
 
 def new_test_id() -> str:
@@ -51,7 +52,7 @@ def started_no_pod(run_name: str) -> bool:
 
 def maker_of(name: str) -> str | None:
     """The ID of the test that made an object, if one did."""
-    found = re.match(f"{STEM}({_TEST_ID})-", name)
+    found = _MAKER.match(name)
     return found[1] if found else None
 
 

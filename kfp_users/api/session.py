@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
 from typing import TypeVar
 
 from gevent.pool import Pool
@@ -53,6 +54,13 @@ class Session:
 def for_each(items: Iterable[T], work: Callable[[T], object]) -> None:
     """Works on a few items at a time. The first exception is raised once the work in progress is done."""
     queue = iter(items)
+    first = list(islice(queue, 2))
+    if len(first) < 2:
+        # Starting the greenlets would cost more than the call.
+        for item in first:
+            work(item)
+        return
+    queue = chain(first, queue)
     failures: list[Exception] = []
 
     def work_through_queue() -> None:

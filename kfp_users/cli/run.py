@@ -13,6 +13,8 @@ from kfp_users.errors import InputError
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 _ENTRIES = Path(__file__).resolve().parents[1] / "plugin" / "entry"
+# Imports make next to no garbage, and looking for it takes a tenth of their time. The plugin turns the collector on.
+_LOCUST = "import gc, runpy; gc.disable(); runpy.run_module('locust', run_name='__main__', alter_sys=True)"
 
 
 def become_locust(options: Sequence[str], locustfile: str = "locustfile.py") -> NoReturn:
@@ -23,7 +25,7 @@ def become_locust(options: Sequence[str], locustfile: str = "locustfile.py") -> 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     # -P keeps a file in the current folder from hiding a module.
     os.execve(
-        sys.executable, [sys.executable, "-P", "-m", "locust", "-f", str(_ENTRIES / locustfile), *options], environ
+        sys.executable, [sys.executable, "-P", "-c", _LOCUST, "-f", str(_ENTRIES / locustfile), *options], environ
     )
 
 

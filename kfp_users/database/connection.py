@@ -7,16 +7,18 @@ import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import parse_qsl, unquote, unquote_to_bytes, urlsplit
-
-import pymysql
-from pymysql.cursors import DictCursor
 
 from kfp_users.database.dialect import dialect_of
 from kfp_users.errors import InputError, ServerError
 from kfp_users.redaction import redacted
 from kfp_users.text import duration, one_line
+
+if TYPE_CHECKING:
+    # Imported where it is used: with its cryptography it takes 10 MB, and most tests have no database.
+    import pymysql
+    from pymysql.cursors import DictCursor
 
 VARIABLE = "KFP_DB_URL"
 KFP_SCHEMA = "mlpipeline"
@@ -182,6 +184,8 @@ class Connection:
         self.execute("COMMIT")
 
     def close(self) -> None:
+        import pymysql
+
         with suppress(pymysql.Error):
             self._mysql.close()
 
@@ -192,6 +196,8 @@ class Connection:
         self.close()
 
     def _connect(self) -> "pymysql.Connection[DictCursor]":
+        import pymysql.cursors
+
         address = self.address
         with self._explained():
             return pymysql.connect(
@@ -201,7 +207,7 @@ class Connection:
                 password=address.password,
                 charset="utf8mb4",
                 autocommit=True,
-                cursorclass=DictCursor,
+                cursorclass=pymysql.cursors.DictCursor,
                 program_name="kfp-load",
                 connect_timeout=CONNECT_SECONDS,
                 # Later than the server's own limits, which leave the connection usable.
@@ -213,6 +219,8 @@ class Connection:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        import pymysql
+
         try:
             yield
         except (pymysql.Error, OSError, UnicodeError) as error:

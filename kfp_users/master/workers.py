@@ -129,13 +129,15 @@ class Workers:
                 self._send_plan_to(msg.node_id)
 
     def _on_message(self, msg: Any, **_: Any) -> None:
-        test_id, number, message = messages.decode_for_master(msg.data["body"])
+        for body in msg.data["bodies"]:
+            self._handle(msg.node_id, *messages.decode_for_master(body))
 
+    def _handle(self, name: str, test_id: str, number: int, message: ToMaster) -> None:
         def answer() -> None:
             current = self._plan is not None and test_id == self._plan.test_id
-            value = self._receive(msg.node_id, message) if current else None
+            value = self._receive(name, message) if current else None
             if number:
-                self._send(msg.node_id, Answer(value), number)
+                self._send(name, Answer(value), number)
 
         # Only a wait for a slot under the run limit, or for a new run, may block. Other messages are handled in order.
         if (isinstance(message, Admit) and message.wait) or isinstance(message, TakeStepRun):

@@ -1,5 +1,6 @@
 """Attaches kfp-load to a Locust process, as a master, a worker or both."""
 
+import gc
 import sys
 from argparse import Namespace
 from typing import Any
@@ -44,6 +45,9 @@ def _on_init(environment: Environment, runner: Runner, **_: Any) -> None:
         _attach_worker(environment, runner)
     else:
         _attach_master(environment, runner)
+    # A full collection stops every call, for as long as it takes to visit all that the modules hold.
+    gc.freeze()
+    gc.enable()
 
 
 def _attach_master(environment: Environment, runner: Runner) -> None:

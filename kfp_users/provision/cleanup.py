@@ -3,10 +3,10 @@
 It works in passes, and is done only when a whole pass has listed nothing of ours.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from kfp_users import text
 from kfp_users.api.client import Kfp
@@ -28,6 +28,7 @@ from kfp_users.results.model import Cleanup, Leftovers
 # Passes in which nothing failed, and all passes. A test that is still running would never let it finish.
 _GOOD_PASSES, _PASSES = 12, 100
 _MOST_PROBLEMS = 10
+_RUNS_AT_ONCE = 2000
 
 
 class Cleaner:
@@ -168,17 +169,26 @@ class Cleaner:
         pipelines = search.ours("pipelines", kfp.list_pipelines)
         experiments = [each for each in own if self._remove_copies(search, each)]
         # A test whose copies stay keeps its real runs too: only they lead the next cleanup to their metadata.
-        self._with_copies = {owner_of(each) for each in own if each not in experiments and not self._dry_run}
-        ours, theirs = self._runs_in(kfp, search, experiments)
-        self._delete_runs(kfp, ours)
-        elsewhere = search.runs_elsewhere(own, schedules, copies_stay=len(experiments) < len(own))
-        listed = {run.id for run in ours}
-        self._delete_runs(kfp, [run for run in elsewhere if run.id not in listed])
+        emptied = {each.id for each in experiments}
+        self._with_copies = {owner_of(each) for each in own if each.id not in emptied and not self._dry_run}
+        theirs: dict[str, list[Run]] = {}
+        listed: set[str] = set()
+        with_runs: set[str] = set()
+
+        def delete_runs(runs: Iterable[Run]) -> None:
+            """While the list goes on, so that few are held at once. KFP's page tokens name a row, not a position."""
+            new = (run for run in runs if run.id not in listed)
+            while some := list(islice(new, _RUNS_AT_ONCE)):
+                listed.update(run.id for run in some)
+                with_runs.update(run.recurring_run_id for run in some)
+                self._delete_runs(kfp, some)
+
+        delete_runs(self._our_runs_in(kfp, search, experiments, theirs))
+        delete_runs(search.runs_elsewhere(own, schedules, copies_stay=len(experiments) < len(own)))
         # A list that was cut short may hide what depends on the rest.
         if self._deletions.failed or "runs" in search.endless:
             return
         # Deleting a schedule strands the runs that it still has, so that waits for a pass without any.
-        with_runs = {run.recurring_run_id for run in ours + elsewhere}
         idle = [each for each in schedules if each.id not in with_runs]
         self._deletions.delete("recurring runs", idle, kfp.delete_recurring_run)
         if not (pipelines or experiments) or (schedules and self._deletions.tried):
@@ -219,18 +229,17 @@ class Cleaner:
             # A run that the controller has just made gets its row a moment later.
             self._clock.sleep(0 if self._session.server.simulated else 2)
 
-    def _runs_in(
-        self, kfp: Kfp, search: LeftoverSearch, experiments: list[Named]
-    ) -> tuple[list[Run], dict[str, list[Run]]]:
-        """Ours, and by experiment those of others."""
-        ours: list[Run] = []
-        theirs: dict[str, list[Run]] = {}
+    def _our_runs_in(
+        self, kfp: Kfp, search: LeftoverSearch, experiments: list[Named], theirs: dict[str, list[Run]]
+    ) -> Iterator[Run]:
+        """Those of others are added to `theirs`, by experiment."""
         for experiment in experiments:
             with self._unless_deleted_meanwhile():
                 for run in search.listed("runs", kfp.list_runs, experiment_id=experiment.id):
-                    is_ours = self._removable(run) or run.recurring_run_id in self._schedule_ids
-                    (ours if is_ours else theirs.setdefault(experiment.id, [])).append(run)
-        return ours, theirs
+                    if self._removable(run) or run.recurring_run_id in self._schedule_ids:
+                        yield run
+                    else:
+                        theirs.setdefault(experiment.id, []).append(run)
 
     def _delete_runs(self, kfp: Kfp, runs: list[Run]) -> None:
         """The metadata goes first, because only the run leads to it if this is interrupted."""

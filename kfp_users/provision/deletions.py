@@ -33,7 +33,7 @@ class Deletions:
         self._dry_run = dry_run
         self._changed = changed
         # By kind too: on 1.8 a pipeline and its first version share an ID.
-        self._attempts: defaultdict[tuple[str, str], _Attempts] = defaultdict(_Attempts)
+        self._attempts: defaultdict[str, dict[str, _Attempts]] = defaultdict(dict)
         self._failing_since = inf
         self.begin_pass()
 
@@ -43,10 +43,10 @@ class Deletions:
         self._stuck: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
     def is_gone(self, kind: str, object_id: str) -> bool:
-        return (attempts := self._attempts.get((kind, object_id))) is not None and attempts.gone
+        return (attempts := self._attempts[kind].get(object_id)) is not None and attempts.gone
 
     def gone(self, kind: str) -> set[str]:
-        return {object_id for (each, object_id), attempts in self._attempts.items() if each == kind and attempts.gone}
+        return {object_id for object_id, attempts in self._attempts[kind].items() if attempts.gone}
 
     def delete(self, kind: str, listed: Iterable[Named], delete: Callable[[str], None]) -> None:
         """The objects must be ours, and have just been listed."""
@@ -66,7 +66,7 @@ class Deletions:
             yield f"{text.plural(len(stuck), kind.removesuffix('s'))} could not be deleted{example}"
 
     def _delete_one(self, kind: str, found: Named, delete: Callable[[str], None]) -> None:
-        attempts = self._attempts[kind, found.id]
+        attempts = self._attempts[kind].setdefault(found.id, _Attempts())
         if attempts.gone:
             attempts.gone = False
             self.counts[kind] -= 1

@@ -118,11 +118,10 @@ def expectations(result: Result) -> Iterator[tuple[Judgement, str]]:
         if current and not (each.default and each.passed):
             if each.passed and (overdue := _overdue(result, each)):
                 yield structs.replace(each, note=f"It counts only the calls that have ended: {overdue}"), "overdue"
+            elif each.passed:
+                yield each, "passed"
             else:
-                yield (
-                    each,
-                    "passed" if each.passed else "failed" if result.complete or not too_early(each) else "waiting",
-                )
+                yield each, "failed" if result.complete or not too_early(each) else "waiting"
 
 
 def _overdue(result: Result, judged: Judgement) -> Waiting | None:

@@ -16,13 +16,14 @@ from locust.runners import WorkerRunner
 from kfp_users import __version__, messages
 from kfp_users.api.host import parse_host
 from kfp_users.errors import KfpLoadError
-from kfp_users.messages import Answer, Plan, ToMaster, ToWorker
+from kfp_users.messages import Answer, Created, Plan, ToMaster, ToWorker
 from kfp_users.worker.controller import Users, WorkerController
 from kfp_users.worker.executor import Link
 
 # The master answers each heartbeat, one a second.
 _MASTER_TIMEOUT = 4.0
 _CLOCK_SAMPLES = 5
+_HOLD_SECONDS = 0.02
 # How long calls in flight may continue after a signal.
 _SHUTDOWN_GRACE = 10.0
 
@@ -38,6 +39,8 @@ class MasterLink:
         self._greeted = Event()
         self._request_ids = count(1)
         self._pending: dict[int, AsyncResult] = {}
+        self._outbox: list[bytes] = []
+        self._flusher: gevent.Greenlet | None = None
         runner.register_message(messages.GREETING, self._on_greeting)
         runner.register_message(messages.MESSAGE, self._on_message)
         environment.events.heartbeat_received.add_listener(self._on_heartbeat)
@@ -48,7 +51,12 @@ class MasterLink:
         return monotonic() - self._last_heard < _MASTER_TIMEOUT
 
     def tell(self, message: ToMaster, request_id: int = 0) -> None:
-        self._send(messages.MESSAGE, {"body": messages.encode((self._test_id, request_id, message))})
+        """A run's ID waits for the next message, since each one wakes several threads of both processes."""
+        self._outbox.append(messages.encode((self._test_id, request_id, message)))
+        if not isinstance(message, Created):
+            self._flush()
+        elif self._flusher is None:
+            self._flusher = gevent.spawn_later(_HOLD_SECONDS, self._flush_later)
 
     def ask(self, message: ToMaster) -> bool | str | None:
         """Returns the master's answer, or None when the master is unreachable."""
@@ -77,6 +85,15 @@ class MasterLink:
     def _link_for(self, test_id: str) -> Link:
         self._test_id = test_id
         return self
+
+    def _flush_later(self) -> None:
+        self._flusher = None
+        self._flush()
+
+    def _flush(self) -> None:
+        bodies, self._outbox = self._outbox, []
+        if bodies:
+            self._send(messages.MESSAGE, {"bodies": bodies})
 
     def _send(self, kind: str, data: dict[str, Any]) -> None:
         # Sending fails once the queue to an unreachable master is full.

@@ -50,7 +50,7 @@ def test_another_checkout_is_the_one_that_runs(tmp_path):
     (tmp_path / "kfp_users").mkdir()
     (tmp_path / "kfp_users" / "__init__.py").write_text("print('the other version'); raise SystemExit(9)")
     with pytest.raises(BenchmarkError, match="the other version"):
-        against.measure_once(against.find_version(tmp_path), "get")
+        against.CASES["get"](against.find_version(tmp_path))
 
 
 def test_another_version_is_a_python_or_a_checkout_with_its_own_if_it_has_one(tmp_path):
@@ -65,13 +65,8 @@ def test_another_version_is_a_python_or_a_checkout_with_its_own_if_it_has_one(tm
 
 
 def test_versions_are_compared_by_the_ratio_within_each_pair():
-    def pair(this, other, rate=1000):
-        return against.Reading(Cost(this, rate), 60e6), against.Reading(Cost(other, 1000), 50e6)
-
-    cpu, memory = against.tables({"get": [pair(100, 100), pair(330, 300), pair(240, 200)], "create": [pair(9, 9, 500)]})
-    assert cpu.rows[0] == ["get", "240", "200", "1.10 (1.00-1.20)"]
-    assert cpu.rows[1][0] == "create (a test reached only 500/s of 1,000/s)"
-    assert memory.rows[0] == ["get", "60.0", "50.0", "1.20 (1.20-1.20)"]
+    rows = against.table({"get": [(100, 100), (330, 300), (240, 200)]}).rows
+    assert rows == [["get", "240.0", "200.0", "1.10 (1.00-1.20)"]]
 
 
 def test_cpu_is_read_between_the_samples_nearest_to_the_window():
