@@ -26,6 +26,8 @@ function layoutOf(chart, traces) {
   }
   return {
     font,
+    width,
+    height: chart.plot.clientHeight,
     showlegend: false,
     barmode: "stack",
     hovermode: "x unified",
@@ -43,7 +45,13 @@ function layoutOf(chart, traces) {
   };
 }
 
-function drawLegend(chart, traces) {
+function tracesOf(chart) {
+  return chart.traces.filter((trace) => (trace.view ?? view) === view);
+}
+
+// Apart from `draw`, since replacing a button would take the keyboard's focus from it.
+function drawLegend(chart) {
+  const traces = tracesOf(chart);
   const named = new Map(traces.filter((trace) => trace.legend_text).map((trace) => [trace.legend_text, trace]));
   const worthIt = named.size > 1 || traces.some((trace) => trace.type === "bar" || trace.always_named);
   chart.legend.replaceChildren(...[...(worthIt ? named : [])].map(([name, trace]) => {
@@ -55,6 +63,7 @@ function drawLegend(chart, traces) {
     button.setAttribute("aria-pressed", !chart.hidden.has(name));
     button.onclick = () => {
       if (!chart.hidden.delete(name)) chart.hidden.add(name);
+      button.setAttribute("aria-pressed", !chart.hidden.has(name));
       draw(chart);
     };
     return button;
@@ -62,10 +71,9 @@ function drawLegend(chart, traces) {
 }
 
 function draw(chart) {
-  const traces = chart.traces.filter((trace) => (trace.view ?? view) === view);
-  drawLegend(chart, traces);
+  const traces = tracesOf(chart);
   const data = traces.map((trace) => ({ ...trace, visible: !chart.hidden.has(trace.legend_text) }));
-  const config = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
+  const config = { displayModeBar: false, doubleClick: false, showTips: false };
   return Plotly.react(chart.plot, data, layoutOf(chart, traces), config);
 }
 
@@ -78,6 +86,26 @@ function zoomTo(range) {
   drawTimed();
 }
 
+function fit(chart) {
+  if (chart.plot.layout?.width !== chart.plot.clientWidth) draw(chart);
+}
+
+// No script runs once the browser has laid out the paper, so the page takes the paper's width before that.
+function prepareToPrint() {
+  const folded = [...document.querySelectorAll("details:not([open])")];
+  const setPrinting = (printing) => {
+    document.documentElement.classList.toggle("printing", printing);
+    folded.forEach((details) => details.toggleAttribute("open", printing));
+    charts.forEach(fit);
+  };
+  const scrolled = scrollY;
+  setPrinting(true);
+  addEventListener("afterprint", () => {
+    setPrinting(false);
+    scrollTo(0, scrolled);
+  }, { once: true });
+}
+
 async function start() {
   for (const section of document.querySelectorAll("nav ~ section")) {
     const link = Object.assign(document.createElement("a"), { href: `#${section.id}` });
@@ -88,11 +116,15 @@ async function start() {
   buttons.forEach((button, index) => button.addEventListener("click", () => {
     view = index;
     buttons.forEach((other) => other.setAttribute("aria-pressed", other === button));
+    charts.forEach(drawLegend);
     drawTimed();
   }));
   charts.forEach((chart) => chart.plot.replaceChildren());
+  charts.forEach(drawLegend);
+  addEventListener("beforeprint", prepareToPrint);
   for (const chart of charts) {
     await draw(chart);
+    new ResizeObserver(() => fit(chart)).observe(chart.plot);
     if (chart.timed) {
       chart.plot.on("plotly_relayout", (change) => {
         if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) zoomTo([...chart.plot.layout.xaxis.range]);
