@@ -1,5 +1,6 @@
 """Several results on one page, in the order in which they were made."""
 
+import shlex
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from kfp_users import plot, text
 from kfp_users.compare import comparability
 from kfp_users.compare.comparability import Test
+from kfp_users.compare.trend_answer import trend_answer
 from kfp_users.plot import Chart, Json
 from kfp_users.questions.capacity.figure import capacity_of, is_search, rate_model
 from kfp_users.report.page import render
@@ -38,22 +40,22 @@ def trend_page(tests: Sequence[Test]) -> bytes:
         axis.line("Calls failed or dropped", [_failed_calls(r) if r else None for r in results], plot.RED),
         axis.line("Runs that did not succeed", [_failed_runs(r) if r else None for r in results], plot.AMBER),
     ]
-    rates = [found.rate if r and (found := capacity_of(r)) else None for r in results]
-    factor, suffix = plot.rate_unit(rate_model(tests[-1].result) or plot.largest(rates))
-    capacity = [axis.line("Capacity", plot.rounded(rates, factor), plot.BLUE)]
     stored = [axis.line("Stored runs", [r.server.stored_runs if r else None for r in results], plot.TEAL)]
     overall = [
         axis.chart("Failures", failures, plot.axis("%")),
         axis.chart("Stored runs", stored, plot.axis()),
     ]
     sections = {
-        "Capacity": [axis.chart("Highest sustained rate", capacity, plot.axis(suffix))],
+        "Capacity": [_capacities(axis, results)],
         "Latency": latencies,
         "Runs, end to end": runs,
         "Whole tests": overall,
     }
+    answer = trend_answer(tests)
     return render(
         "trend.html",
+        answer=answer,
+        command=answer.pair and shlex.join(["kfp-load", "compare", answer.pair[0].name, "--to", answer.pair[1].name]),
         tests=tests,
         simulated=any(test.result.simulated for test in tests),
         warnings=_warnings(tests),
@@ -86,6 +88,29 @@ class _Axis:
             for percent, color in plot.PERCENTILES
         ]
         return self.chart(title, lines, plot.time_lines(lines))
+
+
+def _capacities(axis: _Axis, results: list[Result | None]) -> Chart:
+    """A test that met no limit shows only how high it went, so no line leads to it."""
+    found = [capacity_of(result) if result else None for result in results]
+    model = next(filter(None, (rate_model(result) for result in reversed(results) if result)), 1.0)
+    factor, suffix = plot.rate_unit(model)
+    limited = [each if each and each.limit else None for each in found]
+    unlimited = [each.rate if each and not each.limit else None for each in found]
+    at_least = axis.line("At least: no limit found", plot.rounded(unlimited, factor), plot.INK)
+    at_least |= {
+        "mode": "markers",
+        "cliponaxis": False,
+        "always_named": True,
+        "legend_mark": "\N{BLACK UP-POINTING TRIANGLE}",
+    }
+    at_least["marker"] = {"symbol": "triangle-up", "size": 11, "color": plot.INK}
+    lines = [
+        axis.line("Sustained", plot.rounded((each and each.rate for each in limited), factor), plot.BLUE),
+        axis.line("Limit", plot.rounded((each and each.limit for each in limited), factor), plot.RED),
+        at_least,
+    ]
+    return axis.chart("All operations together", lines, plot.axis(suffix))
 
 
 def _failed_calls(result: Result) -> float | None:

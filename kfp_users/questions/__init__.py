@@ -11,6 +11,7 @@ from kfp_users.results.histogram import Histogram
 from kfp_users.results.measurements import StageWindow
 from kfp_users.results.model import Finding, Judgement, Result, RunRecord, Span
 from kfp_users.results.pods import PodRecord
+from kfp_users.results.slots import explain_slots
 from kfp_users.scenario.model import Scenario, Stage
 from kfp_users.scenario.questions import QUESTIONS
 from kfp_users.schedule.periods import Trial
@@ -146,7 +147,7 @@ class Question:
         return False
 
     def answer(self, result: Result, details: Details) -> Finding | None:
-        return None
+        return explain_slots(result)
 
     def charts(self, result: Result) -> list[Chart]:
         return []

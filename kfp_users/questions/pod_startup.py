@@ -2,7 +2,7 @@
 
 from kfp_users import text
 from kfp_users.questions import Details, Question
-from kfp_users.results.judge import samples_needed
+from kfp_users.results.judge import is_unobserved, samples_needed
 from kfp_users.results.model import Finding, Judgement, PodsResult, Result
 from kfp_users.results.pods import PULLING, REPORTING, SCHEDULING, STARTING
 from kfp_users.results.shortfall import CANT_TELL
@@ -14,6 +14,8 @@ _SLOW = {SCHEDULING: "scheduling", PULLING: "image pulls", STARTING: "container 
 
 class PodStartup(Question):
     def answer(self, result: Result, details: Details) -> Finding:
+        if result.pods is None or not result.pods.pods:
+            return _without_pods(result)
         stopped = result.ended_by in ("stopped", "aborted") and result.runs.unfinished > 0
         return explain_pod_startup(result.pods, result.expectations, stopped=stopped)
 
@@ -21,18 +23,10 @@ class PodStartup(Question):
 QUESTION = PodStartup
 
 
-def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *, stopped: bool = False) -> Finding:
+def explain_pod_startup(pods: PodsResult, judgements: list[Judgement], *, stopped: bool = False) -> Finding:
     """`stopped` is whether the test ended early, with runs still going."""
-    if pods is None or not pods.pods:
-        return Finding(
-            question=_ASKED,
-            headline="Pod start-up is not available: no pod of this test's runs was seen.",
-            cause=CANT_TELL,
-            advice="Test a real server, with `observe: [pods]` and --kubeconfig for its cluster. "
-            "The account must be able to list and watch pods.",
-        )
     objectives = [judgement for judgement in judgements if judgement.subject == "pod_startup"]
-    missed = [judgement for judgement in objectives if not judgement.passed]
+    missed = [judgement for judgement in objectives if not (judgement.passed or is_unobserved(judgement))]
     never = "had not started when the test was stopped" if stopped else "never started"
     finding = Finding(question=_ASKED, headline="", evidence=_evidence(pods, objectives, never))
     finding.figures = {"pods": pods.pods, "never_started": pods.never_started}
@@ -51,7 +45,8 @@ def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *,
         f"and {text.duration(pods.startup_s.p99)} {slow_end}"
     )
     if not missed:
-        finding.headline += ", within the objective." if objectives and not any(j.note for j in objectives) else "."
+        met = objectives and all(each.passed and not each.note for each in objectives)
+        finding.headline += ", within the objective." if met else "."
         return finding
     first = missed[0]
     which = ", which misses" if first.stage is None else f". Stage {first.stage + 1}, with {first.shown}, misses"
@@ -66,6 +61,17 @@ def explain_pod_startup(pods: PodsResult | None, judgements: list[Judgement], *,
         finding.headline += f" The longest phase was: {slowest}."
         finding.cause = _SLOW[slowest]
     return finding
+
+
+def _without_pods(result: Result) -> Finding:
+    why = "no pod of this test's runs was seen"
+    advice = "Run it again with --kubeconfig for the server's cluster, and an account that may list and watch pods."
+    if not result.runs.accepted:
+        why, advice = "the test created no run", "Mend what kept it from creating runs, and run it again."
+    elif missing := next((each for each in result.missing_access if each.evidence == "pods"), None):
+        why, advice = missing.why.rstrip("."), missing.fix
+    headline = f"Pod start-up is {text.NOT_AVAILABLE}: {why}."
+    return Finding(question=_ASKED, headline=headline, cause=CANT_TELL, advice=advice)
 
 
 def _evidence(pods: PodsResult, objectives: list[Judgement], never: str) -> list[str]:

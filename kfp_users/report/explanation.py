@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import structs
 
 from kfp_users import text
-from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search
+from kfp_users.questions.capacity.figure import capacity_of, is_search, leading_capacity
+from kfp_users.report import words
 from kfp_users.results.installation import MissingAccess
 from kfp_users.results.model import CAUSE_NOT_KNOWN, Cause, ErrorGroup, Finding, Judgement, Result
 from kfp_users.results.run_evidence import RunProblem
@@ -23,9 +24,35 @@ class Commands(NamedTuple):
 
 
 def heading(result: Result) -> str:
-    if found_capacity(result):
-        return "What limits it"
+    if capacity := leading_capacity(result):
+        sustained = result.stages[capacity.stage].scale
+        if capacity.failing_stage is not None:
+            return "What limits it"
+        failed_above = any(each.verdict == "failed" and each.scale > sustained for each in result.stages)
+        return "What may limit it" if failed_above else "What went wrong on the way"
     return {"failed": "Why it failed", "invalid": "Why it is invalid"}.get(result.verdict, "What went wrong")
+
+
+def answer_leads(result: Result) -> bool:
+    """Whether the findings come before the causes. They don't when what went wrong kept them from being found."""
+    if result.scenario.find == "capacity":
+        return leading_capacity(result) is not None
+    return result.verdict != "invalid" and any(each.figures for each in result.findings)
+
+
+def next_step(result: Result) -> str | None:
+    """Of a result that leads with its capacity."""
+    if not (capacity := leading_capacity(result)):
+        return None
+    steps = [*(each.advice for each in result.findings), *(each.advice for each in result.causes)]
+    if result.unexplained and not result.simulated and (missing := result.most_needed_access):
+        steps.append(f"To learn what limits it, search again with access to {words.unread(missing.evidence)}.")
+    return next(filter(None, steps), f"Plan for no more than {capacity.load}.")
+
+
+def only_unconfirmed(result: Result) -> bool:
+    """Whether an invalid result lacks something, while nothing casts doubt on what it did measure."""
+    return bool(result.reasons) and all(reason.startswith(("Not confirmed: ", "`find: ")) for reason in result.reasons)
 
 
 def labels(cause: Cause) -> list[str]:
@@ -74,7 +101,9 @@ def reasons(result: Result) -> list[str]:
     """The verdict's reasons, without those of a search's other trials."""
     deciding = {describe(judgement) for judgement in deciding_expectations(result)}
     others = {describe(judgement) for judgement in result.expectations} - deciding
-    return [reason for reason in result.reasons if reason not in others] or result.reasons
+    kept = [reason for reason in result.reasons if reason not in others] or result.reasons
+    shown = {describe(judgement): describe(judgement, result) for judgement in result.expectations}
+    return [shown.get(reason, reason) for reason in kept]
 
 
 def problem_line(problem: RunProblem) -> str:

@@ -8,7 +8,16 @@ from kfp_users import text
 from kfp_users.diagnose.statements import plan_lines
 from kfp_users.diagnose.waiting import requeue_sentence
 from kfp_users.questions import question_of
-from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, rate_model, stages_by_rate
+from kfp_users.questions.capacity.figure import (
+    capacity_of,
+    found_capacity,
+    is_search,
+    leading_capacity,
+    rate_model,
+    stages_by_rate,
+)
+from kfp_users.questions.capacity.headroom import is_mix, multiple_of, times
+from kfp_users.questions.capacity.wording import achieved, offered
 from kfp_users.report import charts, components, database, explanation, installation, over_time, run_time, words
 from kfp_users.report.page import render
 from kfp_users.results.model import Judgement, Result
@@ -32,7 +41,11 @@ def first_screen(result: Result) -> dict[str, Any]:
     sustained = capacity_of(result)
     return {
         "result": result,
-        "capacity": found_capacity(result),
+        "capacity": leading_capacity(result),
+        "answered": found_capacity(result) is not None,
+        "next_step": explanation.next_step(result),
+        "answer_leads": explanation.answer_leads(result),
+        "only_unconfirmed": explanation.only_unconfirmed(result),
         "search": is_search(result),
         "causes_heading": explanation.heading(result),
         "reasons": _reasons(result),
@@ -60,9 +73,11 @@ def report_page(result: Result) -> bytes:
         question_charts=question_of(result.scenario).charts(result),
         stage_charts=charts.history_charts(result),
         stage_order=stages_by_rate(result),
-        stage_name=words.stage_name,
-        one_run_alone=words.one_run_alone,
-        rate_model=rate_model(result) or min(rates, default=None),
+        offered=offered,
+        achieved=achieved,
+        multiple=lambda index: times(multiple_of(result, index)) if is_mix(result.scenario) else "",
+        answer_unit=rate_model(result),
+        stage_unit=rate_model(result) or min(rates, default=None),
         breakdown_charts=run_time.breakdown_charts(result),
         requeue=requeue_sentence(result),
         step_table=run_time.step_table(result),
@@ -103,7 +118,8 @@ def _expectations(result: Result) -> tuple[list[Judgement], list[Judgement]]:
 
 def _reasons(result: Result) -> list[str]:
     """Under a cause, a missed expectation is shown only in the list of expectations."""
-    listed = set(map(describe, result.expectations)) if result.causes or result.unexplained else set()
+    under_cause = (result.causes or result.unexplained) and not leading_capacity(result)
+    listed = {describe(each, result) for each in result.expectations} if under_cause else set()
     return [reason for reason in explanation.reasons(result) if reason not in listed]
 
 

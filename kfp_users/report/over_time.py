@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kfp_users import plot, text
 from kfp_users.plot import Chart, Json
 from kfp_users.questions.capacity.figure import rate_model
-from kfp_users.report.words import RUN_PHASES, error_class, outcome, stage_name
+from kfp_users.report.words import RUN_PHASES, error_class, outcome, stage_label
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Result, RunRecord, Series
 
@@ -121,7 +121,7 @@ class TimeAxis:
                 if stage.verdict == "failed":
                     shade = "rgba(209,52,47,.07)"
                 start = max(stage.start, min(result.scenario.warmup, stage.end))
-                self._mark(start, stage.end, stage_name(result, index), shade)
+                self._mark(start, stage.end, stage_label(result, index), shade)
                 self._shapes.append(plot.rule(stage.end * self.factor))
         for before, after in pairwise(result.stages):
             if after.start > before.end:

@@ -16,6 +16,8 @@ from kfp_users import text
 from kfp_users.errors import InputError
 from kfp_users.questions.capacity.figure import found_capacity
 from kfp_users.report import cost, explanation, words
+from kfp_users.results.judge import is_unobserved
+from kfp_users.results.verdict import stage_name
 
 TEMPLATES = Path(__file__).with_name("templates")
 # Backticks around whole words only, so that a stray one in a server's message doesn't pair with one of ours.
@@ -84,7 +86,8 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals["cost_words"] = cost
+    environment.globals.update(cost_words=cost, stage_name=stage_name)
+    environment.tests["unobserved"] = is_unobserved
     environment.filters.update(
         number=text.number,
         duration=text.duration,
@@ -98,6 +101,7 @@ def _environment() -> Environment:
         whole=lambda command: escape(text.one_line(command, explanation.LONGEST_ADVICE)),
         lines=_lines,
         found_capacity=found_capacity,
+        score=words.score,
         ending=words.ending,
         error_class=words.error_class,
         outcome=words.outcome,

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from kfp_users import plot, text
 from kfp_users.plot import Chart, Json
-from kfp_users.questions.capacity.figure import stages_by_rate
+from kfp_users.questions.capacity.figure import is_search, stages_by_rate
 from kfp_users.report import words
 from kfp_users.results.model import Result
 from kfp_users.results.run_evidence import PART_NAMES, Waterfall
+from kfp_users.results.verdict import stage_name
 
 # Waiting is warm, and work is cool.
 _COLOURS = {
@@ -41,12 +42,11 @@ def breakdown_charts(result: Result) -> list[Chart]:
         for index in stages_by_rate(result)
         if (parts := result.stages[index].runs.breakdown_s)
     }
-    return [*found, _stacked("By stage", stages)] if len(stages) > 1 else found
+    return [*found, _stacked("By trial" if is_search(result) else "By stage", stages)] if len(stages) > 1 else found
 
 
 def _stage_label(result: Result, index: int) -> str:
-    number, name = f"stage {index + 1}", words.stage_name(result, index)
-    return number if name == number else f"{number}, {name}"
+    return ", ".join(dict.fromkeys((stage_name(result, index), words.stage_label(result, index))))
 
 
 def _stacked(title: str, rows: Mapping[str, Mapping[str, float]]) -> Chart:

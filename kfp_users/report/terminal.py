@@ -10,14 +10,16 @@ from rich.text import Text
 
 from kfp_users import text
 from kfp_users.diagnose.waiting import requeue_sentence
-from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, rate_model
+from kfp_users.questions.capacity.figure import capacity_of, found_capacity, is_search, leading_capacity, rate_model
 from kfp_users.report import cost, explanation, words
 from kfp_users.results.cost import Sizing
 from kfp_users.results.folder import REPORT_FILE
 from kfp_users.results.histogram import Summary
 from kfp_users.results.installation import MissingAccess
+from kfp_users.results.judge import is_unobserved
 from kfp_users.results.model import Cause, Cleanup, Judgement, Result
 from kfp_users.results.run_evidence import PART_NAMES
+from kfp_users.results.verdict import stage_name
 
 SIMULATED = "SIMULATED: the target is a simulator, so these figures say nothing about KFP."
 # The terminal width that the tables need.
@@ -63,11 +65,12 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
 def tables(result: Result) -> list[RenderableType]:
     parts: list[RenderableType] = []
     if result.operations:
-        model = rate_model(result)
+        # A mean over a search's trials would be one more rate, and none that was tried.
+        model, rated = rate_model(result), not is_search(result)
         rows = [
             [
                 name,
-                "-" if each.achieved_rate is None else text.rate(each.achieved_rate, beside=model or each.target_rate),
+                *[_rate(each.achieved_rate, model or each.target_rate)] * rated,
                 f"{each.ok:,}",
                 _bad(each.failed),
                 _bad(each.dropped),
@@ -75,8 +78,8 @@ def tables(result: Result) -> list[RenderableType]:
             ]
             for name, each in result.operations.items()
         ]
-        first = "all trials" if is_search(result) else "operation"
-        parts += [Text(), table((first, "achieved", "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
+        first = ("operation", "achieved") if rated else ("all trials",)
+        parts += [Text(), table((*first, "ok", "failed", "dropped", "p50", "p95", "p99"), rows)]
     if requests := words.step_requests(result):
         rows = [
             [name, text.number(count), text.duration(times.mean / 1000), *_times(times, 1000)]
@@ -104,7 +107,9 @@ def tables(result: Result) -> list[RenderableType]:
 
 
 def summary(result: Result, folder: Path | None) -> list[RenderableType]:
-    answer = [_findings(result), _causes(result)] if found_capacity(result) else [_causes(result), _findings(result)]
+    answer = [_findings(result), _causes(result)]
+    if not explanation.answer_leads(result):
+        answer.reverse()
     details = [_run_times(result), _cost(result), _namespaces(result)]
     details += [_problems(result), _errors(result), _judgements(result)]
     parts = [*_sections(answer), *tables(result), *_sections(details), Text()]
@@ -129,17 +134,20 @@ def _last_lines(result: Result) -> Iterator[Text]:
     """All that is seen without scrolling."""
     verdict = f"Verdict: {result.verdict}{' (simulated)' if result.simulated else ''}"
     cause = text.one_line(result.causes[0].summary, 600) if result.causes else ""
-    if capacity := found_capacity(result):
+    if capacity := leading_capacity(result):
         yield Text(f"Capacity: {text.one_line(capacity.range)}", "bold cyan")
         if capacity.failing_stage is not None and (
             limit := cause or (result.unexplained and explanation.location(result))
         ):
             yield Text(f"  Limit: {text.one_line(limit, 600)}", "bold")
-        why = ", with exit code 1, only because a higher rate failed." if result.verdict == "failed" else ""
-        yield Text(f"{verdict}{why}", "dim" if why else _STYLES[result.verdict])
+        yield _next_step(explanation.next_step(result) or "")
+    if found_capacity(result) and result.verdict == "failed":
+        yield Text(f"{verdict}, with exit code 1, only because a higher rate failed.", "dim")
         return
     yield Text(verdict, _STYLES[result.verdict])
-    if cause:
+    if not capacity and explanation.answer_leads(result):
+        yield from (Text(f"  {text.one_line(each.headline, 1000)}", "bold") for each in result.findings)
+    if cause and not capacity:
         yield Text(f"  {'But' if result.verdict == 'passed' else 'Cause'}: {cause}", "bold")
     reasons = explanation.reasons(result)
     yield from (Text(f"  {text.one_line(reason, 600)}") for reason in reasons[:_MOST_REASONS])
@@ -193,6 +201,10 @@ def cleanup_line(cleanup: Cleanup) -> str:
         return f"The resources that the test created were kept.{how}"
     problems = "; ".join(text.one_line(problem) for problem in cleanup.problems[:3])
     return f"Cleanup is incomplete: {problems}. Resources that the test created may still be on the server.{how}"
+
+
+def _rate(per_second: float | None, beside: float | None) -> str:
+    return "-" if per_second is None else text.rate(per_second, beside)
 
 
 def _bad(count: int) -> Text:
@@ -287,8 +299,10 @@ def _judgements(result: Result) -> Iterator[Text]:
     deciding = explanation.deciding_expectations(result)
     summarised = [each for each in deciding if each.passed and (each.default or len(result.stages) > 2)]
     for judgement in deciding:
-        if not any(judgement is each for each in summarised):
-            yield _mark(judgement.passed, _judgement(judgement))
+        if is_unobserved(judgement):
+            yield Text(f"  n/a   {text.one_line(_judgement(judgement, result))}", "dim")
+        elif not any(judgement is each for each in summarised):
+            yield _mark(judgement.passed, _judgement(judgement, result))
     if summarised and all(each.default for each in summarised):
         yield _mark(True, words.defaults_met(deciding))
     elif summarised:
@@ -297,19 +311,15 @@ def _judgements(result: Result) -> Iterator[Text]:
         if check.status == "not available":
             yield Text(f"  n/a   {check.description}: {text.one_line(check.detail)}", "dim")
         else:
-            score = (
-                f"{check.violations:,} of {check.checked:,} failed"
-                if check.violations
-                else f"{check.checked:,} checked"
-            )
-            yield _mark(not check.violations, f"{check.description} ({score})")
+            yield _mark(not check.violations, f"{check.description} ({words.score(check)})")
 
 
-def _judgement(judgement: Judgement) -> str:
-    stage = "" if judgement.stage is None else f"stage {judgement.stage + 1}: "
+def _judgement(judgement: Judgement, result: Result) -> str:
+    stage = "" if judgement.stage is None else f"{stage_name(result, judgement.stage)}: "
     note = f" ({judgement.note})" if judgement.note else ""
     default = " (default)" if judgement.default else ""
-    return f"{stage}{judgement.subject}: {judgement.text}{default}, measured {judgement.shown}{note}"
+    shown = text.NOT_AVAILABLE if is_unobserved(judgement) else f"measured {judgement.shown}"
+    return f"{stage}{judgement.subject}: {judgement.text}{default}, {shown}{note}"
 
 
 def _mark(passed: bool, line: str) -> Text:

@@ -7,8 +7,9 @@ from kfp_users import text
 from kfp_users.api.failures import BROKEN_OFF
 from kfp_users.results import tally
 from kfp_users.results.histogram import Summary
-from kfp_users.results.model import Judgement, Leftovers, Result
+from kfp_users.results.model import Check, Judgement, Leftovers, Result
 from kfp_users.results.run_evidence import PARTS
+from kfp_users.results.verdict import stage_name
 
 
 class RunPhase(NamedTuple):
@@ -69,6 +70,13 @@ def defaults_met(judgements: Sequence[Judgement]) -> str:
     return f"{text.plural(len(met), 'default expectation')} met" + (f" ({named})" if named else "")
 
 
+def score(check: Check) -> str:
+    if not check.violations:
+        return f"{check.checked:,} checked"
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in check.kinds.items())
+    return f"{check.violations:,} of {check.checked:,} failed" + (f": {kinds}" if kinds else "")
+
+
 def step_requests(result: Result) -> list[tuple[str, float, Summary]]:
     """Each kind's name in `expect`, how many of them a step made, and their times."""
     return [
@@ -106,18 +114,14 @@ def part_time(seconds: float | None) -> str:
     return text.NOT_AVAILABLE if seconds is None else f"{seconds:,.1f} s"
 
 
-def one_run_alone(result: Result, index: int) -> bool:
-    """Whether the stage is one with which a search times a single run or call. It has no rate."""
-    stage = result.stages[index]
-    return stage.probe and (index == 0 or (stage.trial and not stage.scale))
-
-
-def stage_name(result: Result, index: int) -> str:
-    if result.stages[index].probe:
-        return "single calls" if one_run_alone(result, index) else "diagnostic"
-    if len({stage.scale for stage in result.stages}) > 1:
-        return f"\N{MULTIPLICATION SIGN}{text.number(result.stages[index].scale)}"
-    return f"stage {index + 1}"
+def stage_label(result: Result, index: int) -> str:
+    """For a chart: what sets the stage apart from the others."""
+    if not result.scenario.searches:
+        if result.stages[index].probe:
+            return "diagnostic"
+        if len({stage.scale for stage in result.stages}) > 1:
+            return f"\N{MULTIPLICATION SIGN}{text.number(result.stages[index].scale)}"
+    return stage_name(result, index)
 
 
 def ending(ended_by: str) -> str:

@@ -17,6 +17,8 @@ PAGES = "pages"
 READABLE = "readable"
 SLOTS = "slots"
 VANISHED = "runs"
+# The ways in which a slot fails its check.
+MISSED, DOUBLED = "missed", "doubled"
 
 _DESCRIPTIONS = {
     EFFECTS: "each action that KFP accepted took effect",
@@ -49,10 +51,11 @@ class CheckTally(Struct):
     detail: str = ""
     # Why the server did not show something that had to be checked. The check can't pass then.
     unseen: str = ""
+    kinds: dict[str, int] = {}
 
-    def note(self, violation: str | None) -> None:
+    def note(self, violation: str | None, kind: str = "") -> None:
         if violation:
-            self.merge(CheckTally(1, 1, one_line(violation)))
+            self.merge(CheckTally(1, 1, one_line(violation), kinds={kind: 1} if kind else {}))
         else:
             self.checked += 1
 
@@ -74,6 +77,8 @@ class CheckTally(Struct):
         self.unseen = self.unseen or other.unseen
         self.checked += other.checked
         self.violations += other.violations
+        for kind, count in other.kinds.items():
+            self.kinds[kind] = self.kinds.get(kind, 0) + count
 
     def result(self, name: str) -> Check:
         return Check(
@@ -82,5 +87,6 @@ class CheckTally(Struct):
             status="failed" if self.violations else "passed" if self.checked and not self.unseen else "not available",
             checked=self.checked,
             violations=self.violations,
+            kinds=dict(self.kinds),
             detail=self.detail if self.violations else self.unseen or self.detail,
         )

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from kfp_users.results.judge import is_unobserved
 from kfp_users.results.model import Result, RunRecord
-from kfp_users.results.verdict import describe
+from kfp_users.results.verdict import describe, stage_name
 from kfp_users.text import csv_cell, one_line
 
 RUN_COLUMNS = (
@@ -56,10 +57,11 @@ def junit_xml(result: Result) -> bytes:
     lines = [*explanation, *result.reasons]
     case("verdict", "verdict", problems[result.verdict], " ".join(lines), lines if explanation else ())
     for judgement in result.expectations:
-        stage = "" if judgement.stage is None else f" (stage {judgement.stage + 1})"
+        stage = "" if judgement.stage is None else f" ({stage_name(result, judgement.stage)})"
         name = f"{judgement.subject}: {judgement.text}{stage}"
         note = f" ({judgement.note})" if judgement.note else ""
-        case("expectations", name, None if judgement.passed else "failure", describe(judgement) + note)
+        problem = None if judgement.passed else "skipped" if is_unobserved(judgement) else "failure"
+        case("expectations", name, problem, describe(judgement, result) + note)
     for check in result.checks:
         case("checks", check.description, problems[check.status], check.detail)
     for attribute, path in (("tests", ""), ("failures", "/failure"), ("errors", "/error"), ("skipped", "/skipped")):

@@ -61,6 +61,11 @@ def judge(expectation: Expectation, evidence: Evidence, *, default: bool = False
     return judgement
 
 
+def is_unobserved(judgement: Judgement) -> bool:
+    """Whether it is about pods, and none was seen. It is then neither met nor missed."""
+    return judgement.subject == "pod_startup" and judgement.shown in (text.NOT_AVAILABLE, NO_SAMPLES)
+
+
 def samples_needed(metric: str) -> int:
     """With fewer, a percentile is only the slowest sample."""
     percent = _percent(metric)

@@ -162,6 +162,8 @@ class Check(Struct, kw_only=True):
     status: Literal["passed", "failed", "not available"]
     checked: int = 0
     violations: int = 0
+    # How many of the violations were of each kind, where they have kinds. A slot is "missed" or "doubled".
+    kinds: dict[str, int] = {}
     # The first violation, or why the check is not available.
     detail: str = ""
 

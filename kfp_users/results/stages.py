@@ -10,7 +10,7 @@ from kfp_users.results.access import cut_off
 from kfp_users.results.backlog import add_backlog, judge_backlog
 from kfp_users.results.defaults import judge_defaults
 from kfp_users.results.installation import Fault
-from kfp_users.results.judge import Evidence, concerns, judge
+from kfp_users.results.judge import Evidence, concerns, is_unobserved, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Judgement, PodsResult, StageResult
 from kfp_users.results.readings import Readings
@@ -62,7 +62,8 @@ def judge_stages(
         result.saturation = result.saturation or saturation(scenario, delays, stage.evidence.calls, stage.broken)
         access, last = measurements.access, stage is stages[-1]
         result.cut_off = cut_off(access, observed.faults, result, stage.evidence, stage.broken, last=last)
-        invalid = result.saturation or result.cut_off or result.cut_short
+        unobserved = stage.broken and not result.trial and all(map(is_unobserved, stage.broken))
+        invalid = result.saturation or result.cut_off or result.cut_short or unobserved
         result.verdict = "invalid" if invalid else "failed" if stage.broken else "passed"
     return stages
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from kfp_users.errors import InputError
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import FORMAT, Result
+from kfp_users.results.verdict import stage_name
 from kfp_users.scenario.model import Stage
 from kfp_users.text import one_line
 
@@ -103,6 +105,10 @@ def _migrated(result: Result) -> Result:
     if result.scenario.searches and len(own) == 1 and not (stages[0].probe or stages[0].trial):
         only = Stage(duration=own[0].end - own[0].start)
         result.scenario = msgspec.structs.replace(result.scenario, duration=None, stages=[only])
+    # A search's trials were once numbered as stages.
+    for finding, index in product(result.findings, range(len(stages)) if result.scenario.searches else ()):
+        old, new = f"Stage {index + 1}, ", f"{stage_name(result, index).capitalize()}, "
+        finding.evidence = [line.replace(old, new, 1) if line.startswith(old) else line for line in finding.evidence]
     return result
 
 

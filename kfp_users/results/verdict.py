@@ -8,7 +8,7 @@ from kfp_users import text
 from kfp_users.results import figures, health
 from kfp_users.results.defaults import NO_RUN_SUCCEEDED, meant_to_fail
 from kfp_users.results.histogram import Histogram
-from kfp_users.results.judge import concerns, judge
+from kfp_users.results.judge import concerns, is_unobserved, judge
 from kfp_users.results.measurements import Measurements, TallyKey
 from kfp_users.results.model import Generator, Judgement, Result, Verdict
 from kfp_users.results.stages import JudgedStage
@@ -70,8 +70,18 @@ def assemble(head: Result, measurements: Measurements, stages: Sequence[JudgedSt
     return result
 
 
-def describe(judgement: Judgement) -> str:
-    where = "" if judgement.stage is None else f" in stage {judgement.stage + 1}"
+def stage_name(result: Result, index: int) -> str:
+    """A search's stages are its trials. The single calls with which it checks the server are not counted."""
+    stages = result.stages
+    if not (result.scenario.searches and index < len(stages)):
+        return f"stage {index + 1}"
+    return "single calls" if stages[index].probe else f"trial {sum(not each.probe for each in stages[: index + 1])}"
+
+
+def describe(judgement: Judgement, result: Result | None = None) -> str:
+    """Without `result`, as it is stored in `reasons`."""
+    index = judgement.stage
+    where = "" if index is None else f" in {stage_name(result, index) if result else f'stage {index + 1}'}"
     return f"{judgement.subject}: expected {judgement.text}{where}, measured {judgement.shown}."
 
 
@@ -115,13 +125,15 @@ def _verdict(
     if 0 < measurements.unread_runs == result.runs.accepted - result.runs.succeeded:
         # They may well have ended.
         missed = [each for each in missed if not (each.default and each.subject == "run")]
-    failed += map(describe, missed)
+    unobserved = [*filter(is_unobserved, missed)]
+    failed += (describe(each) for each in missed if each not in unobserved)
     failed += [f"Check failed ({check.description}): {check.detail}" for check in result.checks if check.violations]
     if not any(operation.measured.scheduled for operation in result.operations.values()):
         # A server that broke during the warm-up has failed all the same.
         broke = incidents.aborted or any(each.samples and not each.passed for each in result.expectations)
         (failed if broke else invalid).append("No call was made after the warm-up, so nothing was measured.")
     unconfirmed = [*incidents.unconfirmed, *(tally.unseen for tally in measurements.checks.values() if tally.unseen)]
+    unconfirmed += dict.fromkeys(f"pod_startup {each.text}, as no pod was seen" for each in unobserved)
     unseen = [f"Not confirmed: {what}." for what in unconfirmed]
     verdict: Verdict = "invalid" if invalid else "failed" if failed else "invalid" if unseen else "passed"
     return verdict, invalid + failed + unseen

@@ -11,7 +11,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.api.objects import Named, Run, unix_time
 from kfp_users.api.session import Session
 from kfp_users.clock import Clock
-from kfp_users.results.checks import EFFECTS, CheckTally
+from kfp_users.results.checks import DOUBLED, EFFECTS, MISSED, CheckTally
 from kfp_users.tracking.poller import RunPoller
 from kfp_users.tracking.run_request import RunRequest
 
@@ -150,10 +150,10 @@ class ScheduleWatch:
             schedule, made = watched.schedule, Counter(watched.runs.values())
             name = schedule.request.name
             for slot, runs in made.items():
-                tally.note(f"{name} made {runs} runs for its slot at {slot}" if runs > 1 else None)
+                tally.note(f"{name} made {runs} runs for its slot at {slot}" if runs > 1 else None, DOUBLED)
             overdue = watched.due_by(certain_until) if certain_until > watched.busy_at else 0
             for _ in range(overdue - len(made)):
-                tally.note(f"{name} made a run for {len(made)} of its {overdue} slots")
+                tally.note(f"{name} made a run for {len(made)} of its {overdue} slots", MISSED)
             # A stop disables the schedules at once, which takes away the runs that were about to come.
             due = watched.due_by(seen_until - self._usual if stopped else seen_until)
             if watched.resumed_at < inf and not watched.resumed:

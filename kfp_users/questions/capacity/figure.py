@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kfp_users.questions.capacity.wording import amount, load_of
+from kfp_users.questions.capacity.wording import amount, by_the_minute, load_of
 from kfp_users.results.model import Result, StageResult
 from kfp_users.results.verdict import describe
 
@@ -18,6 +18,8 @@ class Capacity(NamedTuple):
     failing_stage: int | None
     # Such as "20 to 23 runs a minute", or "at least 2 times the recorded load".
     range: str
+    # The range's upper end, like `rate`. None if no limit was confirmed.
+    limit: float | None
 
 
 def search_figures(result: Result) -> dict[str, float]:
@@ -37,7 +39,8 @@ def capacity_of(result: Result) -> Capacity | None:
     rate, scale = figures.get("sustained_rate", sum(rates.values())), figures.get("scale", stage.scale) or 1.0
     upper = scale * figures["failing_rate"] / rate if rate and "failing_rate" in figures else None
     shown = amount(result.scenario, {name: each / scale for name, each in rates.items()}, scale, upper)
-    return Capacity(index, rate, load_of(result.scenario, rates), failing, shown)
+    limit = figures.get("failing_rate", None if failing is None else result.stages[failing].target_rate)
+    return Capacity(index, rate, load_of(result.scenario, rates), failing, shown, limit)
 
 
 def found_capacity(result: Result) -> Capacity | None:
@@ -51,6 +54,13 @@ def found_capacity(result: Result) -> Capacity | None:
     above = {index for index, stage in enumerate(result.stages) if _is_above(stage, sustained)}
     expected = {describe(each) for each in result.expectations if not each.passed and each.stage in above}
     return capacity if result.verdict == "failed" and expected.issuperset(result.reasons) else None
+
+
+def leading_capacity(result: Result) -> Capacity | None:
+    """The capacity that a result leads with. That includes one which is only short of what `expect` asks for."""
+    gates = ("capacity: expected ", "headroom: expected ")
+    gated = is_search(result) and result.reasons and all(reason.startswith(gates) for reason in result.reasons)
+    return capacity_of(result) if gated else found_capacity(result)
 
 
 def is_search(result: Result) -> bool:
@@ -69,8 +79,10 @@ def stages_by_rate(result: Result) -> list[int]:
 
 
 def rate_model(result: Result) -> float | None:
-    """For `beside` in text.rate: a capacity is given in runs a minute, and so are the rates around it."""
-    return 1 / 60 if result.scenario.find == "capacity" and result.runs.accepted else None
+    """For `beside` in text.rate: the rates around a capacity have its unit."""
+    if result.scenario.find != "capacity":
+        return None
+    return 1 / 60 if by_the_minute(result.scenario) else 1.0
 
 
 def _is_above(stage: StageResult, other: StageResult) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from kfp_users import text
 from kfp_users.questions.capacity.headroom import is_mix, load_name, times
 from kfp_users.results.model import Result, StageResult
+from kfp_users.results.verdict import stage_name
 from kfp_users.scenario.model import Scenario
 from kfp_users.scenario.operations import Trait
 
@@ -31,6 +32,12 @@ def amount(
     return prefix + load_of(scenario, {name: rate * low for name, rate in rates.items()}, high / low if high else 1.0)
 
 
+def by_the_minute(scenario: Scenario) -> bool:
+    """The scenario decides the unit, so that it is the same in every trial."""
+    total = sum(load.rate.total(scenario.users) for load in scenario.load if load.rate)
+    return bool(scenario.lines_with(Trait.STARTS_RUNS)) or total < 1
+
+
 def load_of(scenario: Scenario, rates: Mapping[str, float], up_to: float = 1.0) -> str:
     """Such as "20 runs and 40 calls of list_runs a minute". Each is a range if it goes `up_to` a multiple."""
     starters = {load.name for load in scenario.lines_with(Trait.STARTS_RUNS)}
@@ -40,7 +47,7 @@ def load_of(scenario: Scenario, rates: Mapping[str, float], up_to: float = 1.0) 
     others |= {f"calls of {name}": rate for name, rate in rates.items() if name not in starters | steps}
     if len(others) + bool(runs) > _MOST_LINES_NAMED:
         others = {"other calls" if runs else "calls": sum(others.values())}
-    factor, unit = (60, "a minute") if runs or sum(rates.values()) < 1 else (1, "a second")
+    factor, unit = (60, "a minute") if by_the_minute(scenario) else (1, "a second")
 
     def counted(what: str, rate: float) -> str:
         number = " to ".join(dict.fromkeys(text.number(rate * factor * each) for each in (1.0, up_to)))
@@ -59,13 +66,24 @@ def rates_in(result: Result, stage: StageResult) -> dict[str, float]:
     return {load.name: load.rate.total(scenario.users) * stage.scale for load in sent if load.rate}
 
 
+def offered(result: Result, stage: StageResult) -> str:
+    if stage.burst:
+        return f"{text.plural(sum(each.scheduled for each in stage.operations.values()), 'call')} in bursts"
+    return "up to " * stage.rising + load_of(result.scenario, rates_in(result, stage))
+
+
+def achieved(result: Result, stage: StageResult) -> str:
+    """Of a trial that fell short. Where there are runs, their ends count, and not the calls that created them."""
+    if stage.throughput:
+        return f"{text.number(stage.throughput * 60)} runs a minute"
+    if stage.verdict != "failed" or stage.runs.accepted or stage.achieved_rate is None:
+        return ""
+    return load_of(result.scenario, {name: each.achieved_rate or 0.0 for name, each in stage.operations.items()})
+
+
 def trial_line(result: Result, index: int) -> str:
     stage, figures = result.stages[index], []
-    load, verdict = load_of(result.scenario, rates_in(result, stage)), f", {stage.verdict}"
-    if stage.burst:
-        load = f"{text.plural(sum(each.scheduled for each in stage.operations.values()), 'call')} in bursts"
-    elif stage.rising:
-        load, verdict = f"up to {load}", "" if stage.verdict == "passed" or stage.throughput else verdict
+    verdict = "" if stage.rising and (stage.verdict == "passed" or stage.throughput) else f", {stage.verdict}"
     if stage.throughput:
         figures.append(
             f"KFP ended {text.number(stage.throughput * 60)} a minute with up to {stage.overloaded_at} active"
@@ -78,4 +96,5 @@ def trial_line(result: Result, index: int) -> str:
         figures.append(f"{text.plural(failed, 'call')} failed")
     if stage.cut_short or stage.cut_off:
         verdict = ", cut short"
-    return f"Stage {index + 1}, {load}{verdict}{': ' if figures else ''}{', '.join(figures)}."
+    name = stage_name(result, index).capitalize()
+    return f"{name}, {offered(result, stage)}{verdict}{': ' if figures else ''}{', '.join(figures)}."

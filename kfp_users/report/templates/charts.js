@@ -59,7 +59,7 @@ function drawLegend(chart) {
     const swatch = document.createElement("i");
     swatch.style.borderTopColor = trace.swatch;
     swatch.style.borderTopStyle = trace.line?.dash === "dot" ? "dotted" : "solid";
-    button.append(swatch, name);
+    button.append(trace.legend_mark ? `${trace.legend_mark} ` : swatch, name);
     button.setAttribute("aria-pressed", !chart.hidden.has(name));
     button.onclick = () => {
       if (!chart.hidden.delete(name)) chart.hidden.add(name);
