@@ -13,7 +13,7 @@ from kfp_users.results.model import Check, Judgement, Timeline
 from kfp_users.results.verdict import describe
 from kfp_users.scenario.model import Pipeline
 from tests.compare.busy_node import busy_result
-from tests.compare.test_compare import CALM, compare, row
+from tests.compare.test_compare import CALM, compare, golden_comparisons, row
 from tests.support.results import make_result
 
 
@@ -39,27 +39,31 @@ def check_failed(result):
 
 
 BREAKS = {
-    "run.hello end to end fails more: 30 of 30 runs": lambda result: end_runs(result, "unfinished"),
-    "run.hello end to end fails more: 8 of 30 runs": lambda result: end_runs(result, "failed", slice(10, 18)),
-    "create_pipeline fails more: 25 of 25 calls": lambda result: fail_calls(result, "create_pipeline", slice(None)),
-    "list_metrics fails more: 60 of 300 calls": lambda result: fail_calls(result, "list_metrics", slice(240, None)),
-    "list_metrics fails more: 10 of 300 calls": lambda result: fail_calls(result, "list_metrics", slice(100, 110)),
-    "The candidate broke. Check failed (each slot": check_failed,
-    "The candidate broke. Aborted to protect": lambda result: failed(result, "Aborted to protect", ended_by="aborted"),
-    "The candidate broke. A task raised": lambda result: failed(result, "A task raised an exception."),
+    "no run ends": lambda result: end_runs(result, "unfinished"),
+    "some runs fail": lambda result: end_runs(result, "failed", slice(10, 18)),
+    "every upload fails": lambda result: fail_calls(result, "create_pipeline", slice(None)),
+    "lists fail at the end": lambda result: fail_calls(result, "list_metrics", slice(240, None)),
+    "lists fail for a while": lambda result: fail_calls(result, "list_metrics", slice(100, 110)),
+    "a check fails": check_failed,
+    "aborted": lambda result: failed(result, "Aborted to protect the server.", ended_by="aborted"),
+    "a task raises": lambda result: failed(result, "A task raised an exception."),
 }
 
 
-@pytest.mark.parametrize("words", BREAKS)
-def test_what_broke_leads_the_headline_even_beside_a_slowdown(words):
-    assert compare(busy_result(1), BREAKS[words](busy_result(2))).verdict == "slower"
-    assert wording.headline(compare(busy_result(1), BREAKS[words](busy_result(2, calls=20)))).startswith(words)
+@pytest.mark.parametrize("broken", BREAKS.values(), ids=BREAKS)
+def test_a_broken_candidate_is_slower(broken):
+    assert compare(busy_result(1), broken(busy_result(2))).verdict == "slower"
+
+
+def test_what_broke_leads_the_headline_even_beside_a_slowdown():
+    said = {name: compare(busy_result(1), broken(busy_result(2, calls=20))) for name, broken in BREAKS.items()}
+    golden_comparisons("broken", said)
 
 
 def test_a_server_that_dies_in_the_last_second_broke():
     a, b = (make_result(seed, CALM, rates={"get_run": 10}) for seed in (1, 2))
     comparison = compare(a, fail_calls(b, "get_run", slice(-1, None)))
-    assert comparison.broke == ["The candidate broke. The last 10 calls of get_run all failed."]
+    assert ["10 calls of get_run" in each for each in comparison.broke] == [True]
     assert comparison.verdict == "slower"
 
 
@@ -71,7 +75,7 @@ def test_an_abort_before_any_sample_broke():
 def test_a_fault_on_both_sides_neither_passes_nor_is_blamed_on_the_candidate():
     comparison = compare(check_failed(busy_result(1)), check_failed(busy_result(2)))
     assert comparison.verdict == "inconclusive"
-    assert wording.headline(comparison).startswith("Both sides broke. Check failed")
+    assert comparison.broke == [] and "4 made none" in comparison.doubts[0]
 
 
 @pytest.mark.parametrize("fault", [{"failing_runs": 1}, {"failing": {"get_run": 1}}])
@@ -85,19 +89,20 @@ def test_stored_results_that_passed_without_any_success_do_not_pass(fault):
 def test_runs_that_vanish_from_the_candidate_do_not_pass():
     comparison = compare(busy_result(1), replace(busy_result(2), run_sample=[]))
     assert comparison.verdict == "inconclusive"
-    assert "has no samples of it" in wording.to_settle(comparison)[0]
+    assert "missing" in {each.obstacle for each in comparison.open_rows}
 
 
 def test_one_failed_run_in_thirty_can_not_be_told_from_chance():
     comparison = compare(busy_result(1), end_runs(busy_result(2), "failed", slice(3, 4)))
     assert comparison.verdict == "inconclusive"
-    assert "may fail more: 1 of 30 runs" in wording.headline(comparison)
+    assert [(each.figure, each.candidate) for each in comparison.open_rows] == [("failure rate", pytest.approx(1 / 30))]
 
 
 def test_one_stray_failure_among_hundreds_passes():
     comparison = compare(busy_result(1), fail_calls(busy_result(2), "list_metrics", slice(9, 10)))
     assert comparison.verdict == "unchanged"
-    assert wording.headline(comparison).startswith("No failure rate is more than 12 percentage points higher.")
+    assert row(comparison, "list_metrics", "failure rate").candidate == pytest.approx(1 / 300)
+    golden_comparisons("stray-failure", {"one of 300 calls": comparison})
 
 
 def test_runs_that_are_meant_to_fail_or_were_terminated_are_no_failures():
@@ -134,6 +139,6 @@ def test_an_invalid_candidate_is_never_slower_and_an_invalid_baseline_is_refused
     assert (comparison.verdict, comparison.rows) == ("inconclusive", [])
     page = comparison_page(comparison, [comparability.Test("before", good)], [comparability.Test("after", cut_off)])
     for output in (page, outputs.as_markdown(comparison)):
-        assert b"after is invalid: The login expired. Run it again." in output
+        assert comparison.doubts[0].encode() in output and cut_off.reasons[0] in comparison.doubts[0]
     with pytest.raises(InputError, match="before is invalid: The login expired"):
         compare(cut_off, good)

@@ -12,6 +12,7 @@ from kfp_users.results.histogram import Histogram
 from kfp_users.scenario.model import Expectation, Pipeline, Preload, Rate
 from tests.compare.busy_node import busy_result
 from tests.compare.error_rates import busy, exit_codes, steady
+from tests.support.golden import golden
 from tests.support.results import Server, make_result
 
 CALM = Server(median_s=0.5, drift=0, wander=0.02)
@@ -29,6 +30,15 @@ def row(comparison, subject, figure, phase=None, stage=None):
         r for r in comparison.rows if (r.subject, r.figure, r.phase, r.stage) == (subject, figure, phase, stage)
     ]
     return found
+
+
+def golden_comparisons(name, comparisons):
+    """One file with the answer of each of the comparisons, which are given by what they are a case of."""
+    cases = (
+        "\n".join([f"# {case}", f"{each.verdict}: {wording.headline(each)}", *wording.to_settle(each), ""])
+        for case, each in comparisons.items()
+    )
+    golden(f"compare/{name}.txt", "\n".join(cases))
 
 
 def test_error_rates_on_a_node_that_is_starting_pods():
@@ -209,16 +219,13 @@ def test_the_headline_names_the_clearest_change_and_not_the_noisiest():
     comparison = compare(make_result(1, CALM), make_result(2, changed(CALM, slower={"list_runs": 2})))
     tail = row(comparison, "list_runs", "tail")
     tail.ratio, tail.low, tail.candidate = 3, 1.1, 3 * tail.baseline
-    assert wording.headline(comparison).startswith("The clearest change is in the median of list_runs")
+    assert "median" in wording.headline(comparison) and "tail" not in wording.headline(comparison)
 
 
 def test_a_pass_says_what_it_rules_out():
     comparison = compare(busy_result(1), busy_result(2))
     assert comparison.verdict == "unchanged"
-    assert wording.headline(comparison) == (
-        "None of 455 calls and 30 runs failed, which rules out a failure rate over 12% even for the rarest, "
-        "create_pipeline. No call's median is more than 8.66 ms slower, and no run's median is more than 4% slower."
-    )
+    golden_comparisons("unchanged", {"a busy node, twice": comparison})
 
 
 def test_the_warm_up_is_left_out():
@@ -236,8 +243,8 @@ def test_stages_are_compared_one_by_one_without_probes():
     comparison = compare(a, b)
     assert {r.stage for r in comparison.rows if r.verdict == "slower"} == {1}
     assert row(comparison, "list_runs", "median", stage=1).candidate_samples == 400
-    assert comparison.doubts == ["The baseline measured stage 3, and the candidate did not."]
-    assert "left out: stage 3" in compare(b, a).warnings[0]
+    assert ["stage 3" in doubt for doubt in comparison.doubts] == [True]
+    assert "stage 3" in compare(b, a).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -334,4 +341,4 @@ def test_a_tail_that_may_be_slower_blocks_only_when_asked():
     assert "tail" not in wording.headline(compare(a, b))
     comparison = compare(a, b, tails=True)
     assert comparison.verdict == "inconclusive"
-    assert wording.headline(comparison).startswith("The tail of get_run went from")
+    assert [(each.subject, each.figure) for each in comparison.open_rows] == [("get_run", "tail")]

@@ -2,6 +2,7 @@
 
 import io
 import json
+from html import unescape
 
 import pytest
 from markdown_it import MarkdownIt
@@ -10,9 +11,11 @@ from rich.console import Console
 
 from kfp_users.compare import comparability, judge, outputs, tables
 from kfp_users.compare.html import comparison_page
+from kfp_users.compare.installations import Unread
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.installation import Setting
 from tests.support.explained import BREAKDOWN, installation
+from tests.support.golden import golden
 from tests.support.results import make_result
 
 
@@ -36,8 +39,9 @@ def test_every_output_names_the_part_that_grew_and_the_setting_that_differs():
     comparison, stream = compared(a, b), io.StringIO()
     outputs.show(comparison, Console(file=stream, width=160))
     page = comparison_page(comparison, [comparability.Test("a", a)], [comparability.Test("b", b)]).decode()
+    golden("compare/whole.md", outputs.as_markdown(comparison).decode())
     for output in (stream.getvalue(), outputs.as_markdown(comparison).decode(), page):
-        assert "grew most is waiting for Argo: from 16.2 s to 40.0 s." in output
+        assert tables.run_time_change(comparison.run_time, 0.1) in unescape(output)
         assert "DEFAULT_REQUEUE_TIME" in output and "30s" in output
     stored = json.loads(outputs.as_json(comparison))
     assert {"part": "controller_wait", "baseline": 16.2, "candidate": 40.0} in stored["run_time"]["parts"]
@@ -90,10 +94,8 @@ def test_what_could_not_be_read_is_said_and_is_no_difference():
         assert not differences(comparison)
         assert f"the quotas ({side}), API server: CLIENTQPS ({side})." in tables.sections(comparison)[-1].sentence
     b.installation, b.server = None, replace(b.server, version="2.17.0")
-    assert tables.sections(compared(a, b))[-1][1:4:2] == (
-        "The installations could not be compared. Could not be read: the cluster (candidate).",
-        (),
-    )
+    assert compared(a, b).installation_unread == [Unread("the cluster", ["candidate"])]
+    assert not tables.sections(compared(a, b))[-1].rows
 
 
 def test_an_installations_text_stays_text_in_markdown():

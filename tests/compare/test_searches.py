@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from kfp_users.compare import comparability, wording
 from kfp_users.compare.html import comparison_page
 from kfp_users.errors import InputError
-from tests.compare.test_compare import compare, row
+from tests.compare.test_compare import compare, golden_comparisons, row
 from tests.support.explained import search_result
 from tests.support.results import Server, make_result
 
@@ -15,34 +15,39 @@ def ranged(seed, sustained, failing=None, server=None):
     return search_result(seed, (sustained, failing, failing) if failing else (sustained,), sustained, server)
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "verdict", "words"),
-    [
-        ((2, 2.3), (2, 2.3), "unchanged", "The capacity is at most 14% lower: 24 runs a minute before"),
-        ((2, 2.3), (1.74, 2), "unchanged", "at most 25% lower"),
-        ((2, 2.3), (2.3, 2.6), "unchanged", "is no lower"),
-        ((2, 2.3), (1.65, 1.9), "inconclusive", "may be up to 29% lower"),
-        ((2, 2.3), (1.55, 1.78), "slower", "fell from 24 runs a minute to 18.6 runs a minute"),
-        ((2, 2.3), (4, 4.6), "faster", "rose from 24 runs a minute to 48 runs a minute"),
-        ((2, 2.3), (1.1, 8), "inconclusive", "may be up to 53% lower"),
-        ((2, 8), (2, 8), "inconclusive", "may be up to 75% lower"),
-        ((2, 2.3), (1.1,), "inconclusive", "at least 13.2 runs a minute now"),
-        ((8,), (8,), "unchanged", "Neither search reached a limit"),
-        ((8,), (2,), "inconclusive", "may be lower"),
-        ((8,), (7.5, 8.5), "inconclusive", "may be lower"),
-        ((8,), (2, 2.3), "slower", "fell from at least 96"),
-    ],
-)
-def test_capacities_are_compared_as_ranges(before, after, verdict, words):
+RANGES = [
+    ((2, 2.3), (2, 2.3), "unchanged"),
+    ((2, 2.3), (1.74, 2), "unchanged"),
+    ((2, 2.3), (2.3, 2.6), "unchanged"),
+    ((2, 2.3), (1.65, 1.9), "inconclusive"),
+    ((2, 2.3), (1.55, 1.78), "slower"),
+    ((2, 2.3), (4, 4.6), "faster"),
+    ((2, 2.3), (1.1, 8), "inconclusive"),
+    ((2, 8), (2, 8), "inconclusive"),
+    ((2, 2.3), (1.1,), "inconclusive"),
+    ((8,), (8,), "unchanged"),
+    ((8,), (2,), "inconclusive"),
+    ((8,), (7.5, 8.5), "inconclusive"),
+    ((8,), (2, 2.3), "slower"),
+]
+
+
+@pytest.mark.parametrize(("before", "after", "verdict"), RANGES)
+def test_capacities_are_compared_as_ranges(before, after, verdict):
     comparison = compare(ranged(1, *before), ranged(2, *after))
     assert (comparison.verdict, comparison.warnings) == (verdict, [])
-    assert words in wording.headline(comparison)
+    assert comparison.capacity.lowest_ratio == (pytest.approx(after[0] / before[1], 1e-3) if before[1:] else None)
     assert bool(wording.to_settle(comparison)) == (verdict == "inconclusive")
+
+
+def test_the_wording_of_each_pair_of_ranges():
+    said = {f"{a} to {b}": compare(ranged(1, *a), ranged(2, *b)) for a, b, _ in RANGES}
+    golden_comparisons("searches", said)
 
 
 def test_a_search_that_sustained_nothing_never_passes():
     nothing = search_result(2, (0.5, 0.25), 0.1)
-    assert "to no sustained rate" in wording.headline(compare(search_result(), nothing))
+    assert compare(search_result(), nothing).capacity.candidate.sustained == 0
     assert [compare(each, nothing).verdict for each in (search_result(), nothing)] == ["slower", "inconclusive"]
 
 
@@ -52,7 +57,7 @@ def test_capacities_of_different_operations_are_not_compared():
     part.verdict, part.reasons = "failed", ["start_run fails even alone, at a low rate."]
     comparison = compare(whole, part)
     assert (comparison.verdict, comparison.capacity.ratio) == ("slower", None)
-    assert wording.headline(comparison).startswith("The candidate broke. start_run fails even alone")
+    assert wording.headline(comparison).startswith(comparison.broke[0]) and part.reasons[0] in comparison.broke[0]
     assert compare(part, whole).verdict == "inconclusive"
 
 

@@ -8,9 +8,10 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from kfp_users.cli.compare import compare as command
-from kfp_users.compare import comparability, judge, wording
+from kfp_users.compare import comparability, judge
 from kfp_users.compare.model import Effect
 from kfp_users.results.histogram import Histogram
+from tests.compare.test_compare import golden_comparisons
 from tests.support.results import Server, make_result, save_result
 
 STEADY = Server(median_s=0.5, drift=0)
@@ -40,7 +41,7 @@ def test_a_larger_minimum_effect_takes_less_and_no_length_is_impractical():
     sides = [measured(0, 30)], [measured(1, 30)]
     assert compare(*sides, 0.1).needed_duration_s > 2 * compare(*sides, 0.2).needed_duration_s
     exact = judge.compare(*([comparability.Test("test", *side)] for side in sides), Effect(0.001, 0))
-    assert exact.needed_duration_s is None and "A longer test won't settle" in wording.to_settle(exact)[0]
+    assert exact.needed_duration_s is None and {row.obstacle for row in exact.open_rows} == {"min effect"}
 
 
 def test_drift_between_repeats_is_not_answered_with_a_length():
@@ -50,7 +51,7 @@ def test_drift_between_repeats_is_not_answered_with_a_length():
     )
     comparison = compare(baseline, candidate)
     assert not comparison.settled and comparison.needed_duration_s is None
-    assert "Add repeats" in wording.to_settle(comparison)[0]
+    assert "drift" in {row.obstacle for row in comparison.open_rows}
 
 
 def test_a_burst_is_not_answered_with_a_length():
@@ -60,7 +61,8 @@ def test_a_burst_is_not_answered_with_a_length():
         result.scenario = replace(result.scenario, load=[first, replace(second, rate=None, count=80)])
     comparison = compare(results[:1], results[1:])
     assert {row.subject for row in comparison.rows if row.times_longer} == {"list_runs"}
-    assert "of get_run: a burst is sent once" in wording.to_settle(comparison)[0]
+    assert {row.subject for row in comparison.rows if row.obstacle == "burst"} == {"get_run"}
+    golden_comparisons("unsettled", {"a rate and a burst": comparison})
 
 
 def test_a_generator_that_was_late_on_one_side_is_not_answered_with_a_length():

@@ -19,6 +19,8 @@ from kfp_users.results.verdict import describe
 from kfp_users.scenario.loader import load_scenario
 from kfp_users.scenario.model import Recorded
 from kfp_users.scenario.scaling import scaled
+from kfp_users.text import NOT_AVAILABLE
+from tests.questions.wording import golden_findings
 from tests.support.tracked import scenario_of
 
 LOAD = {"start_run": "6/min", "list_runs": "2/s", "get_pipeline": "1/s"}
@@ -74,15 +76,7 @@ def test_each_line_gets_its_own_multiple_and_the_whole_load_the_least():
     stages = [stage(1), stage(2), stage(4, list_runs=SLOW, fields=queued), stage(3, list_runs=SLOW), stage(2.4)]
     result = result_of(stages, recorded=SITE)
     finding = explain_stages(result)
-    assert finding.headline.startswith(
-        "It holds to 2.4 to 3 times the recorded load (the busiest hour). Capacity: 14.4"
-    )
-    assert "At 3 times the load (18 runs" in finding.headline
-    assert finding.evidence[:3] == [
-        "list_runs holds to 2.4 times. At 3 times, it missed p95 < 2s (measured: 3 s).",
-        "start_run holds to 3 times. At 4 times, runs queued.",
-        "get_pipeline holds to at least 4 times.",
-    ]
+    golden_findings("headroom", {"a recorded mix": finding})
     assert multiples(finding) == {
         "sustained_multiple": 2.4,
         "sustained_multiple.list_runs": 2.4,
@@ -98,15 +92,14 @@ def test_each_line_gets_its_own_multiple_and_the_whole_load_the_least():
 
 def test_the_multiple_is_of_the_files_rates_whatever_the_scale():
     finding = explain_stages(result_of([stage(1), stage(2, list_runs=SLOW)], scale=0.25))
-    assert finding.headline.startswith("It holds to only 0.25 to 0.5 times the scenario's load.")
-    assert finding.figures["failing_multiple"] == 0.5
+    assert (finding.figures["sustained_multiple"], finding.figures["failing_multiple"]) == (0.25, 0.5)
 
 
 def test_a_changed_load_is_not_called_the_recorded_one():
     result = result_of([stage(1)], recorded={})
+    assert "recorded" in explain_stages(result).headline
     result.scenario = replace(result.scenario, overrides=["Load.list_runs=9/s"])
-    headline = explain_stages(result).headline
-    assert headline.startswith("It holds to at least 1.0 times the scenario's load.")
+    assert "recorded" not in explain_stages(result).headline
 
 
 @pytest.mark.parametrize(
@@ -126,7 +119,7 @@ def test_a_line_neither_holds_nor_fails_where_it_was_not_measured(higher):
 def test_a_line_without_calls_has_no_headroom():
     finding = explain_stages(result_of([stage(1, get_pipeline=[])]))
     assert "sustained_multiple.get_pipeline" not in finding.figures
-    assert any(line.startswith("get_pipeline: its headroom is not available") for line in finding.evidence)
+    assert any(line.startswith("get_pipeline") and NOT_AVAILABLE in line for line in finding.evidence)
 
 
 def test_a_symptom_is_given_at_the_rate_that_showed_it():
@@ -141,14 +134,14 @@ def test_a_load_with_a_line_that_fails_alone_has_no_multiple():
     result = result_of([alone, stage(1, 20_000, list_runs=[])], recorded=SITE)
     found = Conclusion(lower=1, stage=1, set_aside={"list_runs": (0, "it took 3 s")})
     finding = explain_capacity(result, found, {"start_run": 0.1, "get_pipeline": 1})
-    assert finding.headline.startswith("Without list_runs, it holds to") and "sustained_multiple" not in finding.figures
-    assert "too slow with 20,000 runs stored" in finding.headline and "around 2026-03-22" in finding.headline
+    assert "sustained_multiple" not in finding.figures and finding.figures["days_to_failing_runs"] == 80
+    golden_findings("headroom-set-aside", {"a list that is slow alone": finding})
 
 
 def test_lists_that_are_slow_only_under_load_give_no_date_but_a_command_that_measures_one():
     finding = explain_stages(result_of([stage(1, 50), stage(2, 90, list_runs=SLOW)], recorded=SITE))
     assert "around" not in finding.headline and "days_to_failing_runs" not in finding.figures
-    assert "began with 50 runs stored and the site had 12,000" in finding.evidence[-2]
+    assert "preload={runs: 12000" in finding.evidence[-2]
     _, _, name, *_, override = shlex.split(finding.evidence[-1].partition("run: ")[2])
     assert load_scenario(name, overrides=[override]).recorded == Recorded(**SITE | {"period": None})
 
@@ -161,28 +154,23 @@ def history(slow_from, expect=None, **site):
     return question_of(result.scenario).answer(result, None)
 
 
-@pytest.mark.parametrize(
-    ("site", "words", "days"),
-    [
-        ({}, "at 100 new runs a day it reaches that around 2026-06-30, 180 days after the recording.", 180),
-        ({"date": None}, "around 2026-08-28, 180 days after this test.", 180),
-        ({"date": "9999-12-01"}, "180 days after the recording.", 180),
-        ({"stored_runs": 30_000}, "so it is past that already.", 0),
-        ({"new_runs_per_day": None}, "so there is no date.", None),
-        ({"new_runs_per_day": 0}, "won't reach that in 50 years.", None),
-        ({"new_runs_per_day": 0.001}, "won't reach that in 50 years.", None),
-    ],
-)
-def test_the_date_is_that_of_the_first_size_that_was_too_slow(site, words, days):
-    finding = history(30_000, **site)
-    assert "list_runs was too slow with 30,000 runs stored." in finding.headline and finding.headline.endswith(words)
-    assert finding.figures.get("days_to_failing_runs") == days
-    assert finding.evidence[0].startswith("Lists were fast enough with 10,000 runs stored.")
+SITES = [
+    ({}, 180),
+    ({"date": None}, 180),
+    ({"date": "9999-12-01"}, 180),
+    ({"stored_runs": 30_000}, 0),
+    ({"new_runs_per_day": None}, None),
+    ({"new_runs_per_day": 0}, None),
+    ({"new_runs_per_day": 0.001}, None),
+]
 
 
-def test_no_size_is_called_too_slow_or_fast_enough_without_a_measurement():
-    fast = history(10**9)
-    assert "too slow" not in fast.headline and "fast enough with 100,000" in fast.evidence[0]
-    unjudged = history(30_000, expect={"list_runs": "ok > 999"})
-    assert "too slow" not in unjudged.headline and not any("fast enough" in line for line in unjudged.evidence)
-    assert all("so there is no date" in finding.evidence[-1] for finding in (fast, unjudged))
+@pytest.mark.parametrize(("site", "days"), SITES)
+def test_the_date_is_that_of_the_first_size_that_was_too_slow(site, days):
+    assert history(30_000, **site).figures.get("days_to_failing_runs") == days
+
+
+def test_the_wording_of_dates_and_of_sizes_that_were_not_measured():
+    golden_findings("forecast-dates", {str(site): history(30_000, **site) for site, _ in SITES}, evidence=False)
+    sizes = {"too slow": history(30_000), "never too slow": history(10**9)}
+    golden_findings("forecast-sizes", sizes | {"not judged": history(30_000, expect={"list_runs": "ok > 999"})})

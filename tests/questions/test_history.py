@@ -5,6 +5,7 @@ from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Judgement, OperationResult, StageResult, Stored
 from kfp_users.results.tally import CallTally
 from kfp_users.scenario.model import Load, Scenario
+from tests.questions.wording import golden_findings
 
 
 def calls(seconds, rows=20, pages=1, count=20, spread=0.0):
@@ -41,8 +42,8 @@ def test_a_list_that_less_than_doubled_and_missed_its_limit_leads():
     first = stage(520, everything=calls(1.04), own=calls(0.005), other=calls(0.01))
     last = stage(1000, "failed", everything=calls(2.0), own=calls(0.006), other=calls(0.1))
     finding = explain(first, last, missed="everything")
-    assert finding.cause == "history" and finding.headline.startswith("everything went from 1.04 s to 2 s")
-    assert finding.headline.endswith(" own did not slow down. everything missed p95 < 2s with 1,000 stored runs.")
+    assert finding.cause == "history"
+    golden_findings("history-missed", {"a list that less than doubled": finding})
 
 
 @pytest.mark.parametrize("missed", ["one", "api"])
@@ -63,5 +64,5 @@ def test_a_rise_within_the_noise_is_neither_slower_nor_unchanged(noise):
 def test_an_invalid_stage_and_a_list_without_samples_are_not_compared():
     first, second = stage(20, one=calls(0.1), two=calls(0.1)), stage(100, one=calls(0.1))
     finding = explain(first, second, stage(500, "invalid", one=calls(3), two=calls(3)))
-    assert finding.headline.startswith("No list that was compared slowed much") and "to 100 stored" in finding.headline
-    assert finding.evidence[-1].endswith(": two.")
+    assert finding.cause is None
+    golden_findings("history-unchanged", {"an invalid stage, and a list without samples": finding})

@@ -7,6 +7,7 @@ from kfp_users.questions.parallelism.answer import explain_parallelism
 from kfp_users.questions.parallelism.fanout import Fanout, FanoutRun
 from kfp_users.results.model import Judgement, Span
 from kfp_users.results.pods import PodRecord
+from tests.questions.wording import golden_findings
 
 
 def run_pods(width, seconds, random, *, rate=100.0, cap=1000, devices=1000, pull=None, node_rate=100.0):
@@ -69,7 +70,6 @@ def test_each_planted_fault_gets_its_cause(source, planted, cause):
         rows, finding = explain(source, seed=seed, **planted)
         assert finding.cause == cause, finding
         assert {row.source for row in rows} == {source}
-        assert finding.evidence[-1].startswith("Counted pods" if source == "pods" else "Counted the API's task times")
 
 
 def test_nine_pods_by_a_cap_and_by_a_rate_look_alike_at_one_length():
@@ -78,18 +78,6 @@ def test_nine_pods_by_a_cap_and_by_a_rate_look_alike_at_one_length():
     assert [row.peak for row in slow[0]] == pytest.approx([9, 18, 36], abs=1)
     assert capped[1].figures["cap"] == 9
     assert slow[1].figures["starts_per_second"] == pytest.approx(0.9, rel=0.05)
-
-
-@pytest.mark.parametrize(
-    ("planted", "words"),
-    [
-        ({"devices": 9}, "for a node (Insufficient nvidia.com/gpu)"),
-        ({"pull": 3}, "for image pulls"),
-        ({"node_rate": 0.5}, "for their nodes to start the containers"),
-    ],
-)
-def test_waiting_pods_are_said_to_wait_for_something(planted, words):
-    assert words in explain(**planted)[1].headline
 
 
 def test_pods_that_never_start_are_waiting_pods():
@@ -128,19 +116,18 @@ def fanout(name="short", seconds=10, running=4, **run):
 STARTING = [PodRecord(name="pod", created=0, scheduled=0, waiting="ContainerCreating")] * 4
 
 
-@pytest.mark.parametrize(
-    ("other", "words"),
-    [
-        (Fanout("long", 4, None, 40, []), "short reached 4 of 4 tasks at once, but long could not be measured."),
-        (Fanout("long", 4, None, 40, [FanoutRun(ended=False)]), "long could not be measured"),
-        (fanout("long", 40, 0, pods=STARTING, ended=False), "No run of long ended"),
-        (fanout("own", None), "may have been waiting"),
-    ],
-    ids=["never ran", "no tasks", "stopped as its pods started", "tasks of unknown length"],
-)
-def test_a_fan_out_that_was_not_measured_leaves_no_answer(other, words):
+UNMEASURED = {
+    "never ran": Fanout("long", 4, None, 40, []),
+    "no tasks": Fanout("long", 4, None, 40, [FanoutRun(ended=False)]),
+    "stopped as its pods started": fanout("long", 40, 0, pods=STARTING, ended=False),
+    "tasks of unknown length": fanout("own", None),
+}
+
+
+@pytest.mark.parametrize("other", UNMEASURED.values(), ids=UNMEASURED)
+def test_a_fan_out_that_was_not_measured_leaves_no_answer(other):
     _, finding = explain_parallelism([fanout(), other])
-    assert words in finding.headline and (finding.cause, finding.figures) == ("can't tell", {})
+    assert (finding.cause, finding.figures) == ("can't tell", {})
 
 
 def test_a_pipeline_without_a_loop_is_not_waited_for():
@@ -152,7 +139,9 @@ def test_an_unfinished_run_still_tells_what_its_pods_are_stuck_on():
     assert explain_parallelism([fanout(pods=pods, ended=False)])[1].cause == "pods waiting"
 
 
-def test_the_answer_does_not_contradict_a_missed_expectation():
+def test_the_wording():
     missed = Judgement(subject="run.short", text="peak_pods >= 4", passed=False, shown="2")
-    headline = explain_parallelism([fanout()], [missed])[1].headline
-    assert headline == "short reached 4 of 4 tasks at once, but run.short missed peak_pods >= 4 (measured: 2)."
+    answers = {str(planted): explain(**planted) for planted in ({"devices": 9}, {"pull": 3}, {"node_rate": 0.5})}
+    answers |= {name: explain_parallelism([fanout(), other]) for name, other in UNMEASURED.items()}
+    answers["a missed expectation"] = explain_parallelism([fanout()], [missed])
+    golden_findings("parallelism", {name: finding for name, (_, finding) in answers.items()})

@@ -1,8 +1,11 @@
 import pytest
 
-from kfp_users.questions.pod_startup import explain_pod_startup
+from kfp_users.questions.pod_startup import PodStartup, explain_pod_startup
+from kfp_users.results.installation import MissingAccess
 from kfp_users.results.model import Judgement, PodsResult
 from kfp_users.results.pods import PodRecord, summarise_pods
+from tests.questions.wording import golden_findings
+from tests.support.results import make_result
 
 
 def pod(scheduling=0, pull=None, starting=1, reporting=0.5):
@@ -21,7 +24,7 @@ def explain(records, passed):
 
 def test_a_healthy_cluster_gets_no_cause():
     finding = explain([pod()] * 100, passed=True)
-    assert finding.headline == "100 pods started in 1.5 s at the median and 1.5 s at p99, within the objective."
+    assert finding.figures == pytest.approx({"pods": 100, "never_started": 0, "p50_s": 1.5, "p99_s": 1.5})
     assert (finding.cause, finding.advice) == (None, None)
 
 
@@ -37,34 +40,53 @@ def test_a_healthy_cluster_gets_no_cause():
 def test_a_missed_objective_names_what_held_the_slowest_pods(slow, cause):
     finding = explain([pod(starting=2)] * 95 + [slow] * 5, passed=False)
     assert finding.cause == cause
-    assert "misses p99 < 5s" in finding.headline
 
 
-def test_pods_that_never_started_lead_the_finding():
-    finding = explain([pod()] * 8 + [PodRecord(name="a", created=0, waiting="ImagePullBackOff")] * 2, passed=False)
-    assert (finding.headline, finding.cause) == ("2 of 10 pods never started: ImagePullBackOff.", "never started")
+def stuck():
+    return explain([pod()] * 8 + [PodRecord(name="a", created=0, waiting="ImagePullBackOff")] * 2, passed=False)
+
+
+def stopped():
+    return explain_pod_startup(summarise_pods([pod(), PodRecord(name="a", created=0)]), [], stopped=True)
+
+
+def without_pods(pods=None, **fields):
+    result = make_result(duration=10, pods=pods, **fields)
+    return PodStartup(result.scenario).answer(result, None)
+
+
+FORBIDDEN = MissingAccess(evidence="pods", why="pods is forbidden", fix="Grant the account `watch` on pods.")
+
+
+def test_pods_that_never_started_are_the_cause_unless_a_stop_cut_them_short():
+    assert (stuck().cause, stuck().figures["never_started"], stopped().cause) == ("never started", 2, "can't tell")
 
 
 @pytest.mark.parametrize("pods", [None, PodsResult()])
-def test_without_pods_it_says_what_access_it_needs(pods):
-    finding = explain_pod_startup(pods, [])
-    assert "not available" in finding.headline
-    assert "--kubeconfig" in finding.advice
-    assert finding.figures == {}
+def test_without_pods_it_has_no_figures_and_says_what_access_it_needs(pods):
+    finding = without_pods(pods, missing_access=[FORBIDDEN])
+    assert (finding.cause, finding.figures, finding.advice) == ("can't tell", {}, FORBIDDEN.fix)
 
 
-def test_pods_that_a_stop_cut_short_are_not_said_never_to_start():
-    finding = explain_pod_startup(summarise_pods([pod(), PodRecord(name="a", created=0)]), [], stopped=True)
-    assert finding.cause == "can't tell" and "never" not in " ".join([finding.headline, *finding.evidence])
+def test_a_stage_without_pods_neither_meets_nor_misses_the_objective():
+    unseen = Judgement(subject="pod_startup", text="p99 < 5s", passed=False, shown="no samples", stage=1)
+    pods = summarise_pods([pod()] * 100)
+    assert explain_pod_startup(pods, [unseen]) == explain_pod_startup(pods, [])
 
 
-def test_a_few_pods_show_no_p99():
+def test_the_wording():
     thin = Judgement(subject="pod_startup", text="p99 < 5s", passed=True, note="only 6 samples; p99 needs 100")
-    finding = explain_pod_startup(summarise_pods([pod()] * 6), [thin])
-    assert finding.headline == "6 pods started in 1.5 s at the median and 1.5 s at most."
-
-
-def test_a_miss_in_one_stage_is_given_with_that_stages_figure():
-    missed = Judgement(subject="pod_startup", text="p50 < 5s", passed=False, shown="21.5 s", stage=1)
-    finding = explain_pod_startup(summarise_pods([pod()] * 95 + [pod(pull=20)] * 5), [missed])
-    assert "Stage 2, with 21.5 s, misses p50 < 5s." in finding.headline
+    in_a_stage = Judgement(subject="pod_startup", text="p50 < 5s", passed=False, shown="21.5 s", stage=1)
+    some_slow = [pod()] * 95 + [pod(pull=20)] * 5
+    findings = {
+        "healthy": explain([pod()] * 100, passed=True),
+        "too few for a p99": explain_pod_startup(summarise_pods([pod()] * 6), [thin]),
+        "missed": explain(some_slow, passed=False),
+        "missed in one stage": explain_pod_startup(summarise_pods(some_slow), [in_a_stage]),
+        "stuck": stuck(),
+        "stopped": stopped(),
+        "no pods": without_pods(),
+        "no access": without_pods(missing_access=[FORBIDDEN]),
+        "no runs": without_pods(rates={"get_run": 1}),
+    }
+    golden_findings("pod-startup", findings)

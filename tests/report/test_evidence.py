@@ -13,20 +13,21 @@ from kfp_users.compare.trend import trend_page
 from kfp_users.questions.capacity.charts import capacity_charts
 from kfp_users.report import components, over_time, run_time
 from kfp_users.report.html import report_page
-from kfp_users.results.model import Judgement, Series, Timeline
+from kfp_users.results.model import CAUSE_NOT_KNOWN, Judgement, Series, Timeline
 from kfp_users.results.run_evidence import Interval, RunProblem
 from kfp_users.results.timeline import slice_at, step_at
-from tests.report.test_report import body, lines, sections, words
+from tests.report.test_report import body, lines, text_of, words
 from tests.support.explained import explained_result, quota_cause, search_result
+from tests.support.golden import golden
 from tests.support.results import make_result, save_result
 
 
 def test_the_cause_comes_before_the_reasons_and_its_command_is_whole():
     result = explained_result()
     result.causes[0].fix.commands[0] += " " + "x" * 3000
-    text = words(result)
-    assert f"Failed capacity Why it failed quota configured limit {quota_cause().summary}" in text
-    assert text.index("Next: Raise that quota") < text.index("In stage 4, list_runs p95")
+    text = text_of(result)
+    places = [text.index(each) for each in (quota_cause().summary, quota_cause().advice, result.reasons[0])]
+    assert places == sorted(places)
     assert re.search(r'<code class="command">kubectl --context [^<]* x{3000}</code>', body(report_page(result)))
 
 
@@ -34,23 +35,12 @@ def test_an_unknown_cause_is_said_and_a_healthy_test_says_neither():
     result = make_result(duration=20)
     assert "cause" not in words(result).lower()
     result.verdict, result.unexplained = "failed", ["Runs failed.", "Add --kubeconfig."]
-    assert "Runs failed. The cause is not known. Add --kubeconfig." in words(result)
+    assert f"Runs failed. {CAUSE_NOT_KNOWN} Add --kubeconfig." in words(result)
 
 
 def test_the_evidence_has_its_sections():
     result = explained_result()
-    assert {"run-problems", "run-time", "components", "installation"} < set(sections(result))
-    text = words(result)
-    for part in (
-        "3 runs step report of pipeline hello failed Error exit code 3",
-        "total = a / b ZeroDivisionError",
-        "1 in stage 3, 2 in stage 4",
-        "train hello 170 4.1 s 4.0 s 0.1 s",
-        "CLIENTQPS 5 (default)",
-        "CPU throttling Forbidden",
-        "Zero throughout: Restarts.",
-    ):
-        assert part in text
+    golden("report/evidence.txt", text_of(result, "run-problems", "run-time", "components", "installation"))
     assert "/#/runs/details/run-2" in body(report_page(result))
 
 
@@ -80,17 +70,12 @@ def test_a_waterfall_keeps_and_marks_the_critical_path_of_a_wide_run():
     (critical,) = [index for index, opacity in enumerate(pods["marker"]["opacity"]) if opacity == 1]
     assert (pods["base"][critical], pods["x"][critical]) == (20, 9.6)
     assert chart.layout["yaxis"]["ticktext"][pods["y"][critical]] == "train"
-    assert "40 of 103 steps" in chart.caption
+    assert len(chart.layout["yaxis"]["ticktext"]) == 40 and "40 of 103" in chart.caption
 
 
 def test_a_search_leads_with_its_figure_and_is_shown_by_rate():
     result = search_result()
-    text = words(result)
-    assert "Capacity 24 to 30 runs a minute The verdict is “failed”, with exit code 1" in text
-    assert text.count(quota_cause().summary) == text.count("To do that") == 1
-    assert re.findall(r"(?:passed|failed) \N{MULTIPLICATION SIGN}([\d.]+)", text) == ["1", "2", "2.5", "4"]
-    assert "expected p95" not in text
-    assert "stage 2 120 s" not in text.partition("more, of all trials")[0]
+    golden("report/search.txt", text_of(result) + text_of(result, "stages"))
     chart = capacity_charts(result)[0]
     assert (chart.traces[0]["x"], chart.layout["shapes"][0]["x0"]) == ([12, 24, 30, 48], 24)
 
@@ -134,7 +119,7 @@ def test_report_applies_the_rules_again_and_leaves_the_result_alone(tmp_path):
     stored = path.read_bytes()
     assert CliRunner().invoke(report, [str(tmp_path)], catch_exceptions=False).exit_code == 0
     page = body((tmp_path / "report.html").read_bytes())
-    assert "The image no/such:1 can&#39;t be pulled" in page and "ResourceQuota" not in page
+    assert re.search(r'class="headline">[^<]*no/such:1', page) and "ResourceQuota" not in page
     assert path.read_bytes() == stored
 
 

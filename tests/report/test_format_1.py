@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from markupsafe import escape
 
 from kfp_users.compare import comparability, judge
 from kfp_users.compare.html import comparison_page
@@ -27,11 +28,11 @@ def test_it_opens(result):
 
 
 def test_it_is_reported_with_its_knee(result):
-    assert capacity_charts(result)[0].layout["annotations"][0]["text"] == "sustained: 720/min"
+    assert capacity_charts(result)[0].layout["shapes"][0]["x0"] == pytest.approx(720)
     page = report_page(result).decode()
     assert "[simulated] capacity: failed" in page
-    assert "start_run gave way" in page
-    assert b"Highest sustained rate" in trend_page([comparability.Test("a", result)] * 2)
+    assert escape(result.findings[0].headline) in page
+    assert b'"y":[720.0,720.0]' in trend_page([comparability.Test("a", result)] * 2)
 
 
 def test_it_is_compared_with_every_call_in_its_own_stage(result):

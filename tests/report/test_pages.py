@@ -7,6 +7,7 @@ from kfp_users.compare import comparability, judge
 from kfp_users.compare.html import comparison_page
 from kfp_users.compare.trend import trend_page
 from kfp_users.report.html import report_page
+from tests.report.outputs import opened
 from tests.support.browser import PHONE, chromium, tab  # noqa: F401
 from tests.support.explained import explained_result, installation
 from tests.support.results import make_result
@@ -15,11 +16,6 @@ from tests.support.results import make_result
 pytestmark = pytest.mark.browser
 
 FOREIGN = '<a href="//x">l</a></script><img src=//x><!--%{x}&amp;'
-
-
-def write_report(result, folder):
-    (folder / "report.html").write_bytes(report_page(result))
-    return folder / "report.html"
 
 
 def pages(kind, result):
@@ -32,10 +28,8 @@ def pages(kind, result):
 
 @pytest.mark.parametrize("kind", ["report", "comparison", "trend"])
 def test_a_page_works_offline_fits_a_phone_and_keeps_foreign_text_as_text(tab, tmp_path, kind):
-    path = tmp_path / "page.html"
-    path.write_bytes(pages(kind, explained_result(FOREIGN)))
     tab.page.set_viewport_size(PHONE)
-    page = tab.open_file(path)
+    page = opened(tab, tmp_path, pages(kind, explained_result(FOREIGN)))
     assert page.locator(".js-plotly-plot").count() == page.locator(".chart").count() > 3
     assert "list_runs" + FOREIGN in page.inner_text("main")
     assert page.locator("main img, svg a, a[href='//x']").count() == 0
@@ -49,7 +43,7 @@ def test_a_page_works_offline_fits_a_phone_and_keeps_foreign_text_as_text(tab, t
 
 
 def test_time_charts_zoom_together_and_follow_the_chosen_operation(tab, tmp_path):
-    page = tab.open_file(write_report(make_result(duration=60, rates={"a": 10, "b": 30}), tmp_path))
+    page = opened(tab, tmp_path, report_page(make_result(duration=60, rates={"a": 10, "b": 30})))
     plots = page.locator("#over-time .plot")
 
     def ranges():
@@ -77,7 +71,7 @@ def test_time_charts_zoom_together_and_follow_the_chosen_operation(tab, tmp_path
 
 
 def test_simulated_stays_in_view(tab, tmp_path):
-    page = tab.open_file(write_report(make_result(duration=20, simulated=True), tmp_path))
+    page = opened(tab, tmp_path, report_page(make_result(duration=20, simulated=True)))
     page.locator("footer").scroll_into_view_if_needed()
     assert page.evaluate("scrollY") > 0
     assert page.get_by_role("note").bounding_box()["y"] == 0

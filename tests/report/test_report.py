@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from html import escape, unescape
 from random import Random
 
 import pytest
@@ -15,6 +16,7 @@ from kfp_users.report.html import report_page, run_link
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Series, Timeline
 from kfp_users.scenario.model import Load
+from tests.support.golden import golden
 from tests.support.results import Server, full_result, make_result
 
 
@@ -36,33 +38,24 @@ def lines(found, title, view=0):
     return {t["legend_text"]: t for t in chart.traces if t.get("view", view) == view and "legend_text" in t}
 
 
+def text_of(result, *parts):
+    """The words of the page's first screen, or of these sections, with a line for each block."""
+    page = re.sub(r"<script.*?</script>|<div class=\"plot\".*?</div>", "", body(report_page(result)))
+    kept = [re.search(f'<section id="{name}".*?</section>', page, re.DOTALL)[0] for name in parts]
+    blocks = re.split(r"</(?:h\d|p|li|dd|tr|div|figcaption|summary)>", "".join(kept) or page.partition("<nav>")[0])
+    found = (" ".join(unescape(re.sub(r"<[^>]*>", " ", block)).split()) for block in blocks)
+    return "".join(f"{line}\n" for line in found if line)
+
+
 def test_the_first_screen_tells_the_whole_story():
-    first_screen = words(full_result()).partition("Each stage is judged")[0]
-    for part in (
-        "Failed capacity In stage 4, list_runs p95 was 1.02 s",
-        "The server held 12.4 calls a second",
-        "The API server used 1.9 cores.",
-        "Raise the CPU limit",
-        "list_runs p95 &lt; 500ms stage 4 1.02 s",
-        "Metrics are read back No API. not available",
-        "3 of 4 met after the warm-up",
-        "Version 2.14.0",
-        "Stored runs 1,000",
-        "resources may be left on the server",
-        "kfp-load cleanup -H",
-        "The database was not observed.",
-    ):
-        assert part in first_screen
-    assert "imulated" not in first_screen
+    golden("report/first-screen.txt", text_of(full_result()))
 
 
 def test_simulated_and_incomplete_results_say_so():
     result = make_result(duration=20, simulated=True, complete=False, verdict="invalid", ended_by="stopped")
     result.runs.accepted, result.runs.unfinished = result.runs.accepted + 3, 3
-    text = words(result)
-    assert text.startswith("Simulated")
-    assert "Incomplete nightly The figures below cover the first 20 s only." in text
-    assert not any(untrue in text for untrue in ("stopped", "even sample"))
+    golden("report/first-screen-incomplete.txt", text_of(result))
+    assert "sample" not in over_time.charts(result)[-1].caption
     assert over_time.charts(result)[0].layout["annotations"] == []
 
 
@@ -165,8 +158,8 @@ def test_a_trend_is_in_order_of_time_and_names_what_it_cannot_draw():
     page = body(trend_page([comparability.Test("x", result) for result in results]))
     figure = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
     assert figure["traces"][0]["y"] == [30, None, 90]
-    assert "Test 2 is not drawn. It is invalid" in page
-    assert "Tests 1 and 3 are not alike. They differ in get_run: 1/s against 2/s" in page
+    invalid, unlike = re.findall(r"<li>(.*?)</li>", page)
+    assert invalid.startswith("Test 2 ") and unlike.startswith("Tests 1 and 3 ") and "get_run" in unlike
 
 
 def test_the_parts_of_a_runs_time_add_up_to_the_whole_when_the_server_stamps_none():
@@ -199,7 +192,7 @@ def test_backticks_read_as_code_in_sentences_and_stay_in_a_servers_errors(senten
 def test_evidence_does_not_repeat_the_verdicts_reasons():
     result = full_result()
     result.findings[0].evidence += result.reasons
-    assert words(result).count("In stage 4, list_runs p95") == 1
+    assert words(result).count(escape(result.reasons[0])) == 1
 
 
 def test_the_load_is_given_as_it_really_was():
@@ -207,14 +200,7 @@ def test_the_load_is_given_as_it_really_was():
     result.scenario = replace(result.scenario, load=[result.scenario.load[0], Load(name="b", do="b", count=5)])
     result.timeline.steps[-1].users = 30
     result.operations["a"].achieved_rate = 0.9
-    text = words(result)
-    assert "up to 30 users" in text
-    assert (
-        "a 1/s b burst of 5 at 0 s The rates were scaled by \N{MULTIPLICATION SIGN}1 to \N{MULTIPLICATION SIGN}4"
-        in text
-    )
-    assert "a 100 0 0 2.5/s 0.9/s" in text
-    assert "b 100 0 0 burst" in text
+    golden("report/changed-load.txt", text_of(result) + text_of(result, "stages", "operations"))
 
 
 def test_a_pause_between_stages_is_marked():
@@ -230,7 +216,7 @@ def test_a_constant_series_is_listed_unless_it_has_a_gap():
         "b": Series(label="Cores", points=[(at, 2, 2) for at in (0, 1, 2, 3, 19)]),
     }
     assert {"Restarts", "Cores"} & {chart.title for chart in over_time.charts(result)} == {"Cores"}
-    assert "Constant throughout: Restarts 0." in words(result)
+    assert over_time.constant_series(result) == ["Restarts 0"] and "Restarts 0" in words(result)
 
 
 def test_the_history_charts_show_what_the_finding_judges():
@@ -248,6 +234,6 @@ def test_the_history_charts_show_what_the_finding_judges():
 
 def test_links_to_deleted_runs_say_so():
     result = full_result()
-    assert "Cleanup has deleted these runs" not in words(result)
+    assert "--keep" not in text_of(result, "runs")
     result.cleanup.status = "done"
-    assert "Cleanup has deleted these runs" in words(result)
+    assert "--keep" in text_of(result, "runs")

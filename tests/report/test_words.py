@@ -1,13 +1,11 @@
 """The fixed strings of a result are explained where they are shown."""
 
-import io
-
 import pytest
-from rich.console import Console, Group
 
-from kfp_users.report import terminal, words
+from kfp_users.report import words
 from kfp_users.results import tally
 from kfp_users.results.model import Judgement
+from tests.report.outputs import summary
 from tests.support.results import make_result
 
 REASONS = [value for name, value in vars(tally).items() if name.isupper() and isinstance(value, str)]
@@ -22,11 +20,11 @@ def test_the_summary_names_the_limit_that_dropped_calls_and_its_value():
     result = make_result(duration=5)
     name, operation = next(iter(result.operations.items()))
     operation.drops = {tally.ACTIVE_RUNS: 7, "a newer reason": 2}
-    stream = io.StringIO()
-    Console(file=stream, width=200).print(Group(*terminal.summary(result, None)))
-    limit = result.scenario.limits.active_runs
-    assert f"7 x {name}: dropped (not sent): the scenario's limit of {limit} unfinished runs" in stream.getvalue()
-    assert f"2 x {name}: dropped (not sent): a newer reason" in stream.getvalue()
+    known, newer = (line for line in summary(result) if f" x {name}: " in line)
+    assert (
+        known.startswith("7 x") and "limits.active_runs" in known and f" {result.scenario.limits.active_runs} " in known
+    )
+    assert newer.startswith("2 x") and newer.endswith("a newer reason")
 
 
 def test_the_summary_of_defaults_claims_only_what_held_throughout():

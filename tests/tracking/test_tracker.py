@@ -180,3 +180,4 @@ def test_a_schedules_runs_are_tracked_its_slots_checked_and_its_reservation_rele
     tally = test.measurements.checks[checks.SLOTS]
     test.tracker.schedules.check(tally)
     assert (len(test.closed), tally.violations, test.poller.run_limit.taken) == (sum(runs_per_slot), violations, 0)
+    assert [tally.kinds.get(kind, 0) for kind in ("missed", "doubled")] == [runs_per_slot.count(n) for n in (0, 2)]
