@@ -31,9 +31,9 @@ def objections(baseline: Sequence[Test], candidate: Sequence[Test]) -> Objection
         result, name = test.result, text.one_line(test.name) if len(candidate) > 1 else "The candidate"
         for kind, sentence in _faults(result).items():
             if kind in known and kind != "aborted":
-                found.doubts.append(f"Both sides broke. {sentence}")
+                found.doubts.append(f"Both sides broke. {sentence.rstrip('.')}.")
             else:
-                found.broke.append(f"{name} broke. {sentence}")
+                found.broke.append(f"{name} broke. {sentence.rstrip('.')}.")
         if doubt := next(_doubts(result, beyond), None):
             found.doubts.append(f"{name} did not pass. {doubt}")
     return Objections(*([text.one_line(each, 600) for each in dict.fromkeys(kind)] for kind in found))

@@ -24,7 +24,7 @@ def trend_answer(tests: Sequence[Test]) -> Answer:
     usable = [index for index, test in enumerate(tests) if not comparability.flaw(test.result)]
     alike = [index for index in usable if not comparability.differences(tests[index].result, tests[usable[-1]].result)]
     if len(alike) < 2:
-        why = f"No earlier test is like test {alike[0] + 1}" if alike else "No test's figures can be trusted"
+        why = f"No other valid test is like test {alike[0] + 1}" if alike else "No test is valid"
         return Answer("inconclusive", [f"{why}, so there is nothing to compare."])
 
     @cache
@@ -51,6 +51,10 @@ def trend_answer(tests: Sequence[Test]) -> Answer:
             sentences.append(_onset(tests, alike[at], alike[at + 1]))
         elif verdict(first, worst := max(between, key=lambda i: _slowdown(tests[first], tests[i]))) == "slower":
             sentences.append(f"One in between was slower. {sentence(first, worst)}")
+    if tests[last + 1 :]:
+        # Earlier tests don't show that all is well now.
+        overall = "slower" if overall == "slower" else "inconclusive"
+        sentences.insert(0, f"No test after test {last + 1} is valid.")
     return Answer(overall, sentences, (tests[base], tests[last]))
 
 

@@ -26,6 +26,7 @@ CASES = {
     (15, 1, 1): ("faster", "13"),
     (30, 1, 15): ("slower", "23"),
     (1, 1, 15, 1): ("unchanged", "14"),
+    (1, 1, None): ("inconclusive", "12"),
     (1, None): ("inconclusive", ""),
     (None, None): ("inconclusive", ""),
 }
