@@ -70,7 +70,7 @@ def test_paper_gets_whole_charts_whole_tables_and_the_folded_evidence(tab, tmp_p
     [
         ("stages", "#stages", {"Target", "Achieved", "Verdict"}),
         ("search", "#stages", {"Offered", "Achieved if less", "Verdict"}),
-        ("comparison", "#figures", {"Ratio", "Verdict", "Baseline"}),
+        ("comparison", "#figures", {"Ratio", "Verdict", "Baseline", "Candidate"}),
     ],
 )
 def test_a_phone_shows_the_columns_that_hold_the_answer(tab, kind, table, columns):
