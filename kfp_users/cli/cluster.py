@@ -43,9 +43,13 @@ _TEST = _options(
     click.argument("locust_options", nargs=-1, metavar="[-- LOCUST_OPTIONS]"),
     click.option("-H", "--host", required=True, metavar="URL", help="KFP's address inside the cluster."),
     click.option("--image", required=True, metavar="IMAGE", help="Built from deploy/Dockerfile."),
-    click.option("--workers", type=click.IntRange(1, 1000), metavar="N", default=2, show_default=True),
-    click.option("-u", "--users", type=click.IntRange(1), metavar="N", help="Overrides the scenario."),
-    click.option("-r", "--spawn-rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Users a second."),
+    click.option(
+        "--workers", type=click.IntRange(1, 1000), metavar="N", default=2, show_default=True, help="Worker pods."
+    ),
+    click.option("-u", "--users", type=click.IntRange(1), metavar="N", help="Overrides the scenario's users."),
+    click.option(
+        "-r", "--spawn-rate", type=click.FloatRange(0, min_open=True), metavar="N", help="Users started a second."
+    ),
     click.option("-t", "--run-time", metavar="TIME", help="Overrides the scenario's duration."),
     click.option("--scale", metavar="N", help="Multiply every rate and burst."),
     click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a value. Repeatable."),
@@ -68,10 +72,10 @@ _TEST = _options(
         help="Let the master read the kubelets, for CPU throttling. That right amounts to control of every node.",
     ),
     click.option("--secret", metavar="NAME", help="A Secret with KFP's credentials."),
-    click.option("--worker-cpu", metavar="CPU", default="1", show_default=True),
-    click.option("--worker-memory", metavar="BYTES", default="512Mi", show_default=True),
-    click.option("--master-cpu", metavar="CPU", default="500m", show_default=True),
-    click.option("--master-memory", metavar="BYTES", default="1Gi", show_default=True),
+    click.option("--worker-cpu", metavar="CPU", default="1", show_default=True, help="Request and limit."),
+    click.option("--worker-memory", metavar="BYTES", default="512Mi", show_default=True, help="Likewise."),
+    click.option("--master-cpu", metavar="CPU", default="500m", show_default=True, help="Likewise."),
+    click.option("--master-memory", metavar="BYTES", default="1Gi", show_default=True, help="Likewise."),
     click.option("--node-selector", multiple=True, metavar="KEY=VALUE", help="Repeatable."),
     click.option("--toleration", multiple=True, metavar="KEY[=VALUE][:EFFECT]", help="Repeatable."),
     click.option("--pod-label", multiple=True, metavar="KEY=VALUE", help="Repeatable."),
@@ -83,7 +87,11 @@ _TEST = _options(
         help="The pods' user.  [default: the image's, or the one that the cluster assigns]",
     ),
     click.option("--pull-secret", multiple=True, metavar="NAME", help="Repeatable."),
-    click.option("--pull-policy", type=click.Choice(["Always", "IfNotPresent", "Never"], case_sensitive=False)),
+    click.option(
+        "--pull-policy",
+        type=click.Choice(["Always", "IfNotPresent", "Never"], case_sensitive=False),
+        help="For the image.",
+    ),
     click.option(
         "--start-timeout", metavar="TIME", default="5m", show_default=True, help="How long pods may take to start."
     ),
@@ -103,7 +111,7 @@ def cluster() -> None:
 def run(kubeconfig: str | None, context: str | None, results: Path | None, detach: bool, **given: Any) -> None:
     """Run SCENARIO in the cluster, fetch its results and remove the pods.
 
-    The exit code is the test's. Ctrl-C stops the test gracefully.
+    The other options of `kfp-load run` follow `--`. The exit code is the test's. Ctrl-C stops the test gracefully.
     """
     from kfp_users.api.names import new_test_id
     from kfp_users.cluster import commands
@@ -126,7 +134,7 @@ def run(kubeconfig: str | None, context: str | None, results: Path | None, detac
 @_TEST
 @click.option("-n", "--namespace", required=True, help="Where the pods run.")
 @click.option("--kubeconfig", metavar="FILE", help="With this or --context, the roles fit that cluster's KFP.")
-@click.option("--context", metavar="NAME")
+@click.option("--context", metavar="NAME", help="Likewise.")
 @click.option("--name", help="Used in the objects' names.  [default: a new name]")
 @click.option("--schedule", metavar="CRON", help="Make CronJobs, such as '0 2 * * *'. Needs --name.")
 def render(kubeconfig: str | None, context: str | None, name: str | None, **given: Any) -> None:

@@ -54,6 +54,7 @@ def run(scenario: str, web: bool, options: tuple[str, ...]) -> None:
       --no-cluster         don't read Kubernetes
       --prometheus URL     for the scenario's queries
       --metrics-port PORT  serve the test's live metrics at /metrics
+      --allow-database-writes    let `preload` copy runs and run_step write steps, and remove their rows
 
     Exits 0 when the test passed, 1 when it failed, 2 when it could not start or write its files, and 3 when it
     can't tell.

@@ -15,7 +15,9 @@ F = TypeVar("F", bound=Callable[..., object])
 def target_options(*, required: bool) -> Callable[[F], F]:
     options = (
         click.option("-H", "--host", metavar="URL", required=required, help="The KFP server."),
-        click.option("--namespace", "namespaces", multiple=True, metavar="NAME", help="On a multi-user KFP."),
+        click.option(
+            "--namespace", "namespaces", multiple=True, metavar="NAME", help="On a multi-user KFP. Repeatable."
+        ),
         click.option("--insecure", is_flag=True, help="Don't verify the server's TLS certificate."),
     )
 

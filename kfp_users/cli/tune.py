@@ -18,12 +18,20 @@ _USAGE = "kfp-load tune capacity -H URL --context NAME --allow-changes"
 @target_options(required=False)
 @click.option("--context", metavar="NAME", help="The context of KFP's cluster. Without it, nothing is changed.")
 @click.option("--kubeconfig", metavar="FILE", help="The kubeconfig that has it, instead of the usual one.")
-@click.option("--allow-changes", is_flag=True, help="Without it, only print what might be changed.")
+@click.option("--allow-changes", is_flag=True, help="Without it, only print what might be changed, and exit 2.")
 @click.option("--allow-database-writes", is_flag=True, help="Also add an index, and let `preload` copy runs.")
-@click.option("--goal", type=click.Choice(["capacity", "run-time"]), default="capacity", show_default=True)
+@click.option(
+    "--goal",
+    type=click.Choice(["capacity", "run-time"]),
+    default="capacity",
+    show_default=True,
+    help="What to improve.",
+)
 @click.option("--target", metavar="RATE|TIME", help="Stop there, such as 100/min or 20s, and say what a rate needs.")
-@click.option("--try", "ideas", multiple=True, metavar="SETTING=VALUE", help="Try only this. Repeatable.")
-@click.option("-t", "--run-time", default="45m", show_default=True, metavar="TIME", help="For all of it.")
+@click.option(
+    "--try", "ideas", multiple=True, metavar="SETTING=VALUE", help="Try only this. Repeatable; commas join settings."
+)
+@click.option("-t", "--run-time", default="45m", show_default=True, metavar="TIME", help="The time for all of it.")
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a value of the scenario.")
 @click.option("--results", metavar="DIR", help="The folder for the results. Defaults to results/tune-<id>.")
 @click.option("--keep", is_flag=True, help="Leave the changes that helped in force.")

@@ -1,1 +1,1 @@
-"""Whether a candidate is slower than a baseline. docs/compare.md gives the method."""
+"""Whether a candidate is slower than a baseline. docs/methods.md gives the method."""

@@ -1,6 +1,6 @@
 """How often `compare` is right about a synthetic server.
 
-python -m tests.compare.error_rates   # prints the tables in docs/measurements.md, in a few minutes
+python -m tests.compare.error_rates   # prints the rows of docs/measurements.md, in a few minutes
 """
 
 from collections import Counter

@@ -4,14 +4,9 @@ import re
 
 import pytest
 
+from tests.docs.examples import example
 from tests.e2e.counts import assert_equal_to_the_server
-from tests.support.product import ROOT, leftovers
-
-
-def example(name):
-    """The code block of the page whose first line names the file."""
-    page = (ROOT / "docs" / "extending.md").read_text()
-    return re.search(rf"```\w+\n(# {re.escape(name)}\n.*?)```", page, re.DOTALL)[1]
+from tests.support.product import leftovers
 
 
 def write(product, *names):

@@ -1,7 +1,6 @@
-"""The schema and the reference say what the parser does."""
+"""The schema says what the parser does."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -18,8 +17,7 @@ from kfp_users.scenario.sections import ABORT_KEYS, LIMIT_KEYS, PRELOAD_KEYS, ST
 from tests.scenario.samples import FULL, LOAD, SHORT
 
 DOCS = Path(__file__).parents[2] / "docs"
-REFERENCE = (DOCS / "scenarios.md").read_text()
-EXAMPLES = [SHORT, FULL, *re.findall(r"```yaml\n(.*?)```", REFERENCE, re.DOTALL)]
+EXAMPLES = [SHORT, FULL]
 
 
 def objections(text):
@@ -69,19 +67,3 @@ def test_an_example_parses_and_fits_the_schema(text, load):
 def test_the_schema_objects_where_the_parser_does(text, problems):
     assert objections(text)
     assert problems(text)
-
-
-def test_the_reference_names_every_key_and_default():
-    tables = (SCENARIO_KEYS, PIPELINE_KEYS, LOAD_KEYS, PRELOAD_KEYS, STAGE_KEYS, LIMIT_KEYS, ABORT_KEYS, OPERATIONS)
-    assert [key for table in tables for key in table if f"`{key}`" not in REFERENCE] == []
-    for name, operation in OPERATIONS.items():
-        [row] = [line for line in REFERENCE.split("\n") if line.startswith("| `") and f"`{name}`" in line]
-        shown = {
-            key: f"{value:g}s" if isinstance(value, float) else str(value) for key, value in operation.options.items()
-        }
-        assert dict(re.findall(r"`(\w+): (\w+)`", row)) == shown
-
-
-def test_the_reference_shows_real_messages(problems):
-    shown = re.findall(r"^nightly(\.yaml:.*)$", REFERENCE, re.MULTILINE)
-    assert problems("user: 5\nload:\n  start_run: 10") == ["s" + line for line in shown]

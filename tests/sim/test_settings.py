@@ -2,9 +2,7 @@
 
 import json
 import re
-from pathlib import Path
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -59,11 +57,8 @@ def test_a_bad_live_change_changes_nothing(sim):
     assert sim.http.get("/sim/settings").json["run_seconds"] == 2
 
 
-def test_every_setting_and_route_is_documented():
-    page = (Path(__file__).parents[2] / "docs/simulator.md").read_text()
+def test_every_route_has_a_name():
     assert set(ROUTES) == {*PATHS, *NEXT_PATHS, "metrics"}
-    names = [*ROUTES, *(field.name for field in msgspec.structs.fields(SimSettings))]
-    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Everything that the README and the docs point to exists."""
 
 import re
-from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from tests.docs.examples import PAGES
+from tests.support.product import ROOT
 
 
 def tokens(page):
