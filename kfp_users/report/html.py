@@ -20,6 +20,7 @@ from kfp_users.questions.capacity.headroom import is_mix, multiple_of, times
 from kfp_users.questions.capacity.wording import achieved, offered
 from kfp_users.report import charts, components, database, explanation, installation, over_time, run_time, words
 from kfp_users.report.page import render
+from kfp_users.results.changes import described_changes
 from kfp_users.results.model import Judgement, Result
 from kfp_users.results.tally import CallTally
 from kfp_users.results.verdict import describe
@@ -53,6 +54,7 @@ def first_screen(result: Result) -> dict[str, Any]:
         "shown_expectations": shown,
         "folded_expectations": folded,
         "users": users_of(result),
+        "changes": list(described_changes(result)),
         "sustained_stage": sustained.stage if sustained else None,
         "leftovers": words.leftovers(result.cleanup.left),
     }

@@ -11,6 +11,7 @@ from kfp_users import plot, text
 from kfp_users.plot import Chart, Json
 from kfp_users.questions.capacity.figure import rate_model
 from kfp_users.report.words import RUN_PHASES, error_class, outcome, stage_label
+from kfp_users.results.changes import change_times
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.model import Result, RunRecord, Series
 
@@ -72,7 +73,7 @@ def windows(result: Result, names: list[str]) -> list[Window]:
     size = max(1, sparse, ceil(used / _MOST_POINTS))
 
     moments = [result.scenario.warmup, *(at for stage in result.stages for at in (stage.start, stage.end))]
-    moments += [change.at_s for change in result.scale_changes]
+    moments += change_times(result)
     cuts = {round(at / step_s) for at in moments}
     # A stage may be shorter than a step. Its calls must not be spread over the pause beside it.
     for stage in (stage for stage in result.stages if stage.end - stage.start < 2 * step_s):
@@ -128,7 +129,7 @@ class TimeAxis:
                 self._mark(before.end, after.start, "pause", _IDLE)
         if self.end > self.load_end and result.complete:
             self._mark(self.load_end, self.end, "drain", _IDLE)
-        self._shapes += [plot.rule(change.at_s * self.factor, plot.BLUE, "dash") for change in result.scale_changes]
+        self._shapes += [plot.rule(at * self.factor, plot.BLUE, "dash") for at in change_times(result)]
         began = dict.fromkeys(max(fault.start, 0) for fault in result.faults[:_MOST_FAULTS])
         self._shapes += [plot.rule(at * self.factor, plot.RED, "dash") for at in began]
 

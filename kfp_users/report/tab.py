@@ -10,6 +10,7 @@ from kfp_users.report.progress import Progress
 from kfp_users.report.terminal import cleanup_line
 from kfp_users.results.changes import scale_at
 from kfp_users.results.model import Cause, Result
+from kfp_users.results.verdict import stage_name
 
 # Two columns fit a phone. Programs read a row's `target`, `measured` and `detail` apart.
 COLUMNS = {"what": "Subject", "summary": "Details"}
@@ -58,7 +59,7 @@ def rows(now: Progress) -> Iterator[Row]:
     for trouble in explanation.unquoted_problems(result)[:_MOST_PROBLEMS]:
         yield _row("Run problem", detail=f"{explanation.problem_line(trouble)}: {trouble.detail()}")
     for each, outcome in progress.expectations(result):
-        state = outcome if each.stage is None else f"{outcome} in stage {each.stage + 1}"
+        state = outcome if each.stage is None else f"{outcome} in {stage_name(result, each.stage)}"
         yield _row(f"Expect {each.subject}", each.text, each.shown, f"{state}; {each.note}" if each.note else state)
 
 

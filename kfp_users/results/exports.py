@@ -61,6 +61,9 @@ def junit_xml(result: Result) -> bytes:
         name = f"{judgement.subject}: {judgement.text}{stage}"
         note = f" ({judgement.note})" if judgement.note else ""
         problem = None if judgement.passed else "skipped" if is_unobserved(judgement) else "failure"
+        # A search finds its answer by trials that fail.
+        if problem == "failure" and result.verdict == "passed":
+            problem = None
         case("expectations", name, problem, describe(judgement, result) + note)
     for check in result.checks:
         case("checks", check.description, problems[check.status], check.detail)

@@ -153,7 +153,7 @@ def _definitions() -> dict[str, Schema]:
         ),
         "rate": {
             **_text("A total such as 2/s or 1/5m, or a rate for each user such as 6/min/user."),
-            "pattern": rf"^{_NUMBER}{per}({_TIME}|s|sec|second|m|min|minute|h|hour|d|day)({per}user)?$",
+            "pattern": rf"^{_NUMBER}( ?rp[smh]|{per}({_TIME}|s|sec|second|m|min|minute|h|hour|d|day))({per}user)?$",
         },
         "source": {**_text("A built-in's name, a file, or file.py:function."), "examples": list(BUILT_IN_PIPELINES)},
         "mix": _either(

@@ -16,7 +16,9 @@ from kfp_users.report import explanation
 from kfp_users.report.html import report_page
 from kfp_users.results import checks
 from kfp_users.results.exports import junit_xml
+from kfp_users.results.model import RateChange
 from kfp_users.results.store import load_result
+from kfp_users.scenario.model import Rate, Stage
 from tests.report.outputs import opened, result_of, searched, summary, without_charts
 from tests.support.browser import PHONE, chromium, tab  # noqa: F401
 from tests.support.explained import quota_cause, search_result
@@ -172,3 +174,19 @@ def test_pods_that_were_not_seen_are_not_available_and_not_slow(tab):
 def test_pods_that_were_not_seen_do_not_excuse_another_failure():
     result = result_of(find="pod-startup", load={"start_run": "20/min"}, duration="20s", expect={"run": "p50 < 1s"})
     assert result.verdict == result.stages[0].verdict == "failed"
+
+
+def test_junit_fails_a_search_only_when_its_exit_code_does():
+    passed, gated = searched(), searched(("capacity", ">= 60/min"))
+    assert passed.verdict == "passed" and not all(each.passed for each in passed.expectations)
+    assert [fromstring(junit_xml(each)).find(".//failure") is None for each in (passed, gated)] == [True, False]
+
+
+@pytest.mark.browser
+def test_the_report_shows_a_ramps_ends_and_a_changed_rate(tab):
+    result = make_result(rates={"a": 2}, duration=40, scales=(1, 4))
+    result.scenario = replace(result.scenario, stages=[Stage(duration=20), Stage(duration=20, scale=7, ramp_from=1)])
+    result.rate_changes = [RateChange(at_s=5, operation="a", rate=Rate(0.5))]
+    page = without_charts(tab, report_page(result))
+    assert re.findall(r"\N{MULTIPLICATION SIGN}(\d)", page.inner_text("#stages table")) == ["1", "1", "7"]
+    assert "a to 30/min at 5 s" in page.text_content("main")
