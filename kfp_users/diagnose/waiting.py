@@ -21,7 +21,7 @@ _WAITS = {
         (states.POD_NOT_CREATED, states.POSTPONED, states.NOT_STARTED, states.NOT_ADVANCED),
     ),
     "reporting": ("for KFP to show that it had ended", (states.NOT_REPORTED,)),
-    "submit": ("for the API server to accept it", ()),
+    "submit": ("to be created", ()),
 }
 
 
@@ -41,6 +41,8 @@ def requeue_sentence(result: Result) -> str | None:
     if seconds < max(1.0, _NOTABLE_REQUEUE * total):
         return None
     share = f"{_whole(seconds)} of the {_whole(total)} is Argo waiting between pods"
+    # A search's table shows single trials.
+    share = f"Over all trials, {share}" if result.scenario.searches else share
     workload = result.installation.workload("workflow-controller") if result.installation else None
     setting = workload.settings.get(_SETTING) if workload else None
     if not workload or not setting or not _requeue(result):

@@ -138,7 +138,7 @@ def _whose(symptom: Symptom) -> str:
     part = PARTS[symptom.owner] if symptom.owner else None
     calls = symptom.calls if symptom.calls is not None else part.calls if part else RUN_POD_CALLS
     others = _titles([name for name in calls if name != symptom.owner], "or")
-    job = f"It is for {part.title} to {part.job}. " if part else ""
+    job = f"It is the job of {part.title} to {part.job}. " if part else ""
     return f"{job}The fault could {'also ' * bool(job)}lie with {others}." if others else job.strip()
 
 

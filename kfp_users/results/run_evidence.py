@@ -10,7 +10,7 @@ from msgspec import Struct
 # `image_pull` include the drivers'. `user_code` is a built-in's known length. For other pipelines it is the main
 # container's time, which includes KFP's launcher with its downloads and uploads.
 PART_NAMES = {
-    "submit": "create request",
+    "submit": "creating the run",
     "controller_wait": "waiting for Argo",
     "drivers": "KFP's driver pods",
     "scheduling": "pod scheduling",

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from math import inf
+from math import ceil, inf
 
 from kfp_users import text
 from kfp_users.compare.comparability import flaw
@@ -87,8 +87,11 @@ class Tuner:
                 if ending.ended_by != "no setting" or not (confirmed := self._confirm()):
                     raise
                 idea, patch = self._next(best := confirmed)
-            if self._left() < (self._longest_s + _CHANGE_S) * (1 + decisions.needs_repeat(tuning.goal, idea)):
-                raise Ended("time spent", f"The time is spent. The next change would be {described(patch.changes)}.")
+            needs = (self._longest_s + _CHANGE_S) * (1 + decisions.needs_repeat(tuning.goal, idea))
+            if (lacks := needs - self._left()) > 0:
+                more = f"Raise -t by {ceil(lacks / 60) + 1}m or more."
+                ending = f"Too little time is left to try the next change, {described(patch.changes)}. {more}"
+                raise Ended("can't tell" if self.ideas else "time spent", ending)
             best = self._try(idea, patch, best)
         raise Ended("target met", "The target is met.")
 

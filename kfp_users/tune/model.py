@@ -77,7 +77,8 @@ class Tuning(Struct, kw_only=True):
     def exit_code(self) -> int:
         if self.installation == "changed":
             return 2
-        if self.ended_by in ("can't tell", "stopped", "others at work"):
+        tried_nothing = self.ended_by == "time spent" and not self.changes
+        if tried_nothing or self.ended_by in ("can't tell", "stopped", "others at work"):
             return 3
         if self.ended_by == "broken" or self.target_met is False:
             return 1

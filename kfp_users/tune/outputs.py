@@ -67,7 +67,8 @@ def headline(tuning: Tuning) -> tuple[str, str]:
     word = "Capacity:" if tuning.goal == "capacity" else "A run's time:"
     met = {None: "", True: " The target is met.", False: " The target is not met."}[tuning.target_met]
     if not any(each.kept for each in tuning.changes):
-        return word, f"{shown(tuning.after)}, and no change was kept.{met}" if tuning.after else "not measured."
+        none = f"no change was {'kept' if tuning.changes else 'tried'}"
+        return word, f"{shown(tuning.after)}, and {none}.{met}" if tuning.after else "not measured."
     before, after = shown(tuning.before), shown(tuning.after)
     unit = after.partition(" ")[2]
     return word, f"from {before.removesuffix(f' {unit}')} to {after}.{met}"

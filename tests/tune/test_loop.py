@@ -32,14 +32,14 @@ def tuned(monkeypatch):
     for touches_the_cluster in ("_apply", "_put_back", "_finish"):
         monkeypatch.setattr(loop.Tuner, touches_the_cluster, MagicMock())
 
-    def tune(results, ideas=(), target=None):
+    def tune(results, ideas=(), target=None, seconds=1e6):
         watcher = MagicMock(steps=[], test=MagicMock(side_effect=results))
         tuning = Tuning(version="", started_at=0, url="", context="", scenario="", goal="capacity", target=target)
         loop.Tuner(
             tuning=tuning,
             scenario=results[0].scenario,
             watcher=watcher,
-            deadline=time.monotonic() + 1e6,
+            deadline=time.monotonic() + seconds,
             ideas=list(ideas),
             keep=False,
             may_index=False,
@@ -69,6 +69,12 @@ def test_a_search_that_ran_out_of_time_below_any_limit_gives_no_answer(search, t
     stages = [replace(each, verdict="passed") for each in search.stages]
     tuning = tuned([replace(search, stages=stages, ended_by="time limit")], target=target)
     assert (tuning.ended_by, tuning.target_met, tuning.exit_code) == ("can't tell", None, 3)
+
+
+@pytest.mark.parametrize("ideas", [[], [ANY]])
+def test_a_tune_that_had_no_time_for_any_change_gives_no_answer(search, tuned, ideas):
+    tuning = tuned([limited_by(search, SETTING)], ideas, seconds=60)
+    assert (tuning.changes, tuning.exit_code) == ([], 3) and "-t" in tuning.ending
 
 
 def test_a_target_above_a_limit_is_not_met(search, tuned):

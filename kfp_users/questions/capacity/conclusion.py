@@ -48,6 +48,8 @@ def conclude(rates: Range, bursts: Range | None, bound: Bound | None, tested: fl
     found = Conclusion(lower=rates.lower, stage=rates.passed and rates.passed.stage)
     if rates.best_effort:
         found.lower, found.stage = rates.best_effort.surely, rates.best_effort.stage
+        if found.lower and found.lower * _ROUNDING < rates.best_effort.scale:
+            found.reduced = "The lower end is below its trial's rate, which that trial alone could not confirm."
     measured = [rates, bursts] if bursts else [rates]
     limiting = min(measured, key=lambda each: (each.upper or inf, each.suspect or inf))
     if limiting.failed:

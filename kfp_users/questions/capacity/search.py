@@ -16,6 +16,7 @@ from kfp_users.questions.capacity.conclusion import Conclusion, conclude
 from kfp_users.questions.capacity.demand import Demand
 from kfp_users.questions.capacity.evidence import never_ended
 from kfp_users.questions.capacity.gates import gates_of, judge_gate
+from kfp_users.questions.capacity.headroom import times
 from kfp_users.questions.capacity.trial_runner import CutShort, TrialRunner
 from kfp_users.questions.capacity.trials import Outcome, Range, has_met_a_limit, next_step, range_of
 from kfp_users.questions.capacity.wording import amount
@@ -162,7 +163,10 @@ class CapacitySearch(Question):
         found = conclude(range_of(self._rates), bursts, self._bound(), self._tested(), self._room.unread)
         found.set_aside = self._set_aside
         found.shortfall = self._shortfall or ("" if found.upper else self._why_top)
-        found.evidence = [each.arithmetic for each in self._room.bounds[:1] if each.multiple < 2 * (found.upper or inf)]
+        for each in self._room.bounds[:1]:
+            if each.multiple < 2 * (found.upper or found.failing or inf):
+                allows = f"By arithmetic, {each.limit} allows {times(each.multiple * self.scenario.scale)} this load."
+                found.evidence.append(f"{allows} {each.arithmetic}")
         if not found.stage and (seconds := self._demand.longest_run) and not self._set_aside:
             found.unconfirmed = f"One run at a time makes {text.number(60 / seconds)} a minute."
         return found
