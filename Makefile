@@ -6,13 +6,13 @@ BIN := .venv/bin
 demo: .venv/.run
 	$(BIN)/kfp-load run smoke
 
-# Most tests wait on other processes, so a few more workers than cores pay off.
+# Most tests wait on other processes, so more workers than cores pay off. tests/conftest.py orders and groups them.
 test: .venv/.dev
-	$(BIN)/pytest -n 4 $(PYTEST_ARGS)
+	$(BIN)/pytest -n 5 --dist loadgroup $(PYTEST_ARGS)
 
-# The fast tests: no load test, browser or cluster, and no waiting in real time.
+# The tests that start no process, don't sleep and compute little.
 unit: .venv/.dev
-	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,50 +1,22 @@
+import compileall
+import gc
 import os
 import random
 import shlex
 import shutil
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import kfp_users
+from tests.support import unit_guard
 from tests.support.mysql import MariaDb, MySql
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
-
-# What `make unit` leaves out, besides tests that are marked `slow` themselves. Each is the start of FILE::TEST.
-SLOW_TESTS = (
-    # These start processes or servers, or wait in real time.
-    "e2e/",
-    "contract/",
-    "sim/",
-    "surface/",
-    "api/test_dex.py",
-    "api/test_failures.py",
-    "cluster/test_bundle.py",
-    "cluster/test_manifests.py",
-    "cluster/test_pipeline.py",
-    "compare/test_digests.py",
-    "observe/runs/test_observer.py",
-    "observe/test_observers.py",
-    "observe/test_questions.py",
-    "pipelines/test_builtin.py",
-    "pipelines/test_python.py",
-    "pipelines/test_users_files.py",
-    # These compute for several seconds.
-    "api/test_host.py::test_any_text_",
-    "compare/test_commands.py",
-    "compare/test_compare.py::test_error_rates_",
-    "compare/test_settling.py",
-    "master/test_capacity_search.py",
-    "record/test_survey.py",
-    "report/test_report.py",
-    "scenario/test_bad_input.py::test_any_",
-    "scenario/test_bad_input.py::test_past_a_limit_",
-)
-SLOW_FIXTURES = {"product", "chromium", "kubeconfig", "mysql", "mariadbd", "metadata_server_command"}
-SLOW_MARKERS = {"browser", "cluster"}
 
 
 def pytest_addoption(parser):
@@ -70,6 +42,11 @@ def pytest_configure(config):
             del os.environ[name]
     os.environ["KUBECONFIG"] = os.devnull
     config.addinivalue_line("markers", "servers(*names): the fixture `mysql` is each of these: mysql, mariadb")
+    # Under PYTHONDONTWRITEBYTECODE, each of several hundred processes would compile all that it imports.
+    sys.dont_write_bytecode = False
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(kfp_users.__file__).parent, quiet=2)
+    unit_guard.install()
 
 
 def pytest_generate_tests(metafunc):
@@ -77,17 +54,31 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("mysql", servers.args, indirect=True)
 
 
-# Before `-m` selects by marker.
+# Before `-m` selects by marker, and before xdist reads the groups.
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        path = item.path.relative_to(Path(__file__).parent).as_posix()
-        if (
-            f"{path}::{item.name}".startswith(SLOW_TESTS)
-            or SLOW_FIXTURES.intersection(item.fixturenames)
-            or SLOW_MARKERS.intersection(marker.name for marker in item.iter_markers())
-        ):
+        if "slow" in item.fixturenames or item.get_closest_marker("browser") or item.get_closest_marker("cluster"):
             item.add_marker(pytest.mark.slow)
+        if group := _group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+    if hasattr(config, "workerinput"):
+        # The quick ones fill the time in which the last long ones end.
+        items.sort(key=lambda item: ("product" not in item.fixturenames, not item.get_closest_marker("slow")))
+
+
+def _group_of(item):
+    """Tests that share a server or a process go to one worker, so that it starts only once."""
+    if {"mysql", "mariadb", "mariadbd"}.intersection(item.fixturenames):
+        return "database"
+    fixtures = [each for found in item._fixtureinfo.name2fixturedefs.values() for each in found]
+    return item.path.stem if any(each.scope != "function" and "slow" in each.argnames for each in fixtures) else None
+
+
+def pytest_collection_finish():
+    unit_guard.take()
+    # Otherwise every full collection of garbage goes through thousands of tests' objects.
+    gc.freeze()
 
 
 def pytest_runtest_setup():
@@ -98,6 +89,12 @@ def pytest_runtest_setup():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
+    if (deeds := unit_guard.take()) and report.passed and not item.get_closest_marker("slow"):
+        report.outcome = "failed"
+        report.longrepr = (
+            f"This test {' and '.join(deeds)}, so it is not for `make unit`. "
+            "Mark it with @pytest.mark.slow, or have the fixture that does it use the fixture `slow`."
+        )
     if report.skipped and item.config.getoption("--no-skips"):
         report.outcome = "failed"
         report.longrepr = f"skipped under --no-skips: {report.longrepr}"
@@ -105,7 +102,12 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
-def kubeconfig(request):
+def slow():
+    """For fixtures that start processes or wait: every test that uses one of them is marked `slow`."""
+
+
+@pytest.fixture(scope="session")
+def kubeconfig(request, slow):
     path = request.config.getoption("--kubeconfig")
     if not path:
         pytest.skip("no cluster named: pass --kubeconfig=FILE (the current context is never used)")
@@ -123,7 +125,7 @@ def mysql_server(request):
 
 
 @pytest.fixture(scope="session")
-def mariadbd(request):
+def mariadbd(request, slow):
     return (
         request.config.getoption("--mariadbd")
         or shutil.which("mariadbd")
@@ -138,7 +140,7 @@ def mariadb_server(mariadbd):
 
 
 @pytest.fixture
-def mysql(request):
+def mysql(request, slow):
     """MySQL, or each of the servers that a test's `servers` marker names."""
     server = request.getfixturevalue(f"{getattr(request, 'param', 'mysql')}_server")
     server.reset()
@@ -152,7 +154,7 @@ def mariadb(mariadb_server):
 
 
 @pytest.fixture(scope="session")
-def metadata_server_command(request):
+def metadata_server_command(request, slow):
     command = request.config.getoption("--metadata-server")
     if not command:
         pytest.skip("no metadata server: pass --metadata-server=COMMAND")

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from kfp_users.api import credentials, server
-from tests.api.mocks import Mock
+from tests.support.raw_http import Mock
 
 
 @pytest.fixture(autouse=True)

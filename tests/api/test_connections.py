@@ -21,7 +21,7 @@ from kfp_users.api.host import parse_host
 from kfp_users.api.route import proxy_for
 from kfp_users.api.transport import Target, Transport
 from kfp_users.errors import InputError
-from tests.api.mocks import RUN, client, failure, reply, then_close, transport_to, tunnel_to
+from tests.support.raw_http import RUN, client, failure, reply, then_close, transport_to, tunnel_to
 
 BODY = json.dumps(RUN).encode()
 CHUNKS = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (BODY[:9], BODY[9:], b""))
@@ -216,6 +216,7 @@ def test_an_upload_that_is_refused_before_it_is_all_sent_fails_with_the_servers_
         assert failure(kfp.upload_pipeline, "big", package).error_class == "http 413"
 
 
+@pytest.mark.slow
 def test_a_connection_opened_ahead_of_a_call_is_used_despite_its_session_tickets(serve, tls):
     mock = serve(reply(), tls=tls)
     transport = Transport(Target(url=mock.url, insecure=True), 30, spread=True)

@@ -7,7 +7,7 @@ from kfp_users.api.metadata import MetadataStore
 from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from kfp_users.errors import InputError
-from tests.api.mocks import client, failure, redirect, reply, transport_to
+from tests.support.raw_http import client, failure, redirect, reply, transport_to
 
 
 def sent(mock, kfp, header):

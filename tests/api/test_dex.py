@@ -10,7 +10,8 @@ from kfp_users.api import credentials, dex
 from kfp_users.api.pool import Pool
 from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
-from tests.api.mocks import client, failure, redirect, reply, transport_to
+from tests.support.raw_http import client, failure, redirect, reply, transport_to
+from tests.support.waiting import wait_until
 
 PASSWORD = "pä ss&word=+"
 
@@ -113,17 +114,12 @@ def logged_in(serve, monkeypatch):
         transport.close()
 
 
-def until(condition):
-    with gevent.Timeout(60):
-        while not condition():
-            gevent.sleep(0.01)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize(("cookie", "longest"), [("Max-Age=1", 1800), ("Max-Age=86400", 1), ("HttpOnly", 1)])
 def test_a_session_is_renewed_before_its_end_even_when_idle(logged_in, monkeypatch, cookie, longest):
     monkeypatch.setattr(credentials, "_LONGEST_SESSION", longest)
     transport = logged_in(gateway := Gateway(cookie=cookie))
-    until(lambda: "session=number-1" not in transport.credentials._cookie)
+    wait_until(lambda: "session=number-1" not in transport.credentials._cookie, sleep=gevent.sleep)
     gateway.sessions.remove("session=number-1")
     assert client(transport).get_run("r1").id == "r1"
 
@@ -136,6 +132,7 @@ def test_a_session_that_ends_early_fails_calls_until_one_new_login(logged_in):
     assert (client(transport).get_run("r1").id, gateway.logins) == ("r1", 2)
 
 
+@pytest.mark.slow
 def test_an_errand_waits_for_the_new_login(logged_in):
     transport = logged_in(gateway := Gateway())
     gateway.sessions.clear()
@@ -149,6 +146,7 @@ def test_a_missing_right_causes_no_login(logged_in):
     assert gateway.attempts == 1
 
 
+@pytest.mark.slow
 def test_a_password_that_was_changed_is_not_tried_until_the_account_locks(logged_in):
     transport = logged_in(gateway := Gateway())
     gateway.sessions.clear()

@@ -14,7 +14,7 @@ from kfp_users.api.failures import failure_of
 from kfp_users.api.paging import every
 from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
-from tests.api.mocks import RUN, client, failure, hang, redirect, reply, reset, then_close, transport_to
+from tests.support.raw_http import RUN, client, failure, hang, redirect, reply, reset, then_close, transport_to
 
 FORM = '\ufeff\n<!DOCTYPE html><form method="post"><input type="password"></form>'
 CALLS = {
@@ -69,6 +69,7 @@ def trickle(seen, sock):
         time.sleep(0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [hang, trickle])
 def test_the_deadline_covers_the_whole_reply(serve, answer):
     mock = serve(answer)
@@ -132,6 +133,7 @@ def test_paging_that_goes_in_a_circle_ends(serve):
     assert "same page token" in failure(lambda: list(every(kfp.list_runs))).message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "status", "sent"), [("get", 503, 2), ("get", 404, 1), ("create", 503, 1), ("create", 429, 2)]
 )

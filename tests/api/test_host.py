@@ -72,6 +72,7 @@ def test_a_password_in_the_address_is_refused_and_not_shown(password):
     assert "hunter" not in str(raised.value)
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["", "http://", "http://host/", "host:"]), st.text())
 def test_any_text_is_refused_or_fit_for_a_request_line(start, rest):
     with suppress(InputError):

@@ -10,9 +10,9 @@ from kfp_users.api.client import Launch
 from kfp_users.api.objects import VersionRef, unix_time
 from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
-from tests.api.mocks import client, failure, reply, routes
 from tests.api.test_server import examine
 from tests.contract.record import RECORDED
+from tests.support.raw_http import client, failure, reply, routes
 
 NAMES = sorted(path.relative_to(RECORDED).as_posix().removesuffix(".json") for path in RECORDED.glob("*/*.json"))
 PACKAGE = SimpleNamespace(filename="pipeline.yaml", data=b"{}")

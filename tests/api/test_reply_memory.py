@@ -8,7 +8,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.results.histogram import Histogram
 from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import CallTally
-from tests.api.mocks import client
+from tests.support.raw_http import client
 from tests.support.tracked import scenario_of
 
 BLOCK = b"10000\r\n" + b" " * 0x10000 + b"\r\n"

@@ -10,7 +10,7 @@ from kfp_users.api import transport
 from kfp_users.api.server import connect
 from kfp_users.api.transport import Target
 from kfp_users.errors import ServerError
-from tests.api.mocks import hang, redirect, reply, reset, routes
+from tests.support.raw_http import hang, redirect, reply, reset, routes
 
 V1, V2 = "/apis/v1beta1", "/apis/v2beta1"
 PAGE = reply("<!doctype html><title>Kubeflow</title><a>Sign in</a>")
@@ -109,6 +109,7 @@ def test_namespaces_are_each_tried_and_default_to_the_pods_own(serve, tmp_path):
     assert examine(mock).namespaces == ["mine"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "words"),
     [
@@ -135,6 +136,7 @@ def test_an_api_version_that_cannot_be_used(serve):
     assert "could not be cleaned up" in refusal(serve(routes(kfp(V1, V2, pipeline_store="kubernetes"))), api="v1beta1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheme", "status", "words"),
     [

@@ -9,7 +9,7 @@ import pytest
 
 from kfp_users.api import pool
 from kfp_users.api.transport import Target, Transport
-from tests.api.mocks import client, reply, transport_to
+from tests.support.raw_http import client, reply, transport_to
 
 
 class Network:
@@ -57,6 +57,7 @@ def test_calls_that_never_overlap_still_reach_every_replica(monkeypatch, rate):
     assert min(shares[replica] for replica in range(3)) > 0.25 * shares.total()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("rate", "wanted"), [(0.4, 1), (2, 4), (8, 16), (50, 50)])
 def test_connections_are_bounded_replaced_and_never_waited_for(monkeypatch, rate, wanted, seed):

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ import yaml
 from click.testing import CliRunner
 
 from kfp_users.cli.cluster import cluster
+from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 HOST = "http://ml-pipeline.kubeflow:8888"
@@ -55,14 +55,6 @@ def rights(objects):
 def need_kubectl():
     if not shutil.which("kubectl"):
         pytest.skip("kubectl is not on PATH")
-
-
-def until(condition, what):
-    deadline = time.monotonic() + TIMEOUT_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"never happened: {what}"
-        time.sleep(0.5)
-    return value
 
 
 class Command:
@@ -158,7 +150,7 @@ class SimulatorPod:
         }
         metadata = {"name": "simulator", "labels": {"app": "simulator"}}
         service = {"selector": metadata["labels"], "ports": [{"port": 8888}]}
-        until(lambda: "default" in namespace.kubectl("get", "serviceaccounts"), "the default service account")
+        wait_until(lambda: "default" in namespace.kubectl("get", "serviceaccounts"), "the default service account")
         namespace.create(
             {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}},
             {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service},

@@ -52,6 +52,7 @@ def test_a_shipped_scenario_is_sent_by_name():
     assert not any("binaryData" in each for each in objects)
 
 
+@pytest.mark.slow
 def test_python_is_compiled_here_and_runs_the_same_there(tmp_path):
     text = "pipelines: {mine: {source: 'é x/hello.py:hello', params: {times: 2}, pad_to: 50kB}}\n"
     text += "load: {start_run: {rate: 1/s, pipeline: mine}}"
@@ -86,6 +87,7 @@ def test_user_classes_bring_what_they_import_and_nothing_else(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_bundle_past_a_config_maps_limit_is_split_so_that_kubectl_apply_takes_it(tmp_path):
     data = random.Random(0).randbytes(2_500_000)
     scenario = write(tmp_path / "local", {"scenario.yaml": "load: {list_runs: 1/s}", "big.bin": data})

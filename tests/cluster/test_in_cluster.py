@@ -10,7 +10,8 @@ import time
 import pytest
 import yaml
 
-from tests.cluster.support import OVERLAYS, ROOT, Namespace, SimulatorPod, invoke, need_kubectl, until
+from tests.cluster.support import OVERLAYS, ROOT, Namespace, SimulatorPod, invoke, need_kubectl
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.cluster
 
@@ -67,7 +68,7 @@ def start_long(namespace, sim, *options):
     (namespace.folder / "long.yaml").write_text(LONG)
     before = sim.count("create_run")
     command = namespace.start("run", "long.yaml", *namespace.options(sim.url), *options)
-    until(lambda: sim.count("create_run") >= before + 8 or command.process.poll(), "load")
+    wait_until(lambda: sim.count("create_run") >= before + 8 or command.process.poll(), "load")
     return command, re.search(r"Test (\S+):", command.output)[1]
 
 
@@ -133,7 +134,7 @@ def test_pods_run_under_an_arbitrary_user_with_labels_and_a_header_from_a_secret
     options += ["--workers", 1, "--secret", "login", "--multi-user"]
 
     command = namespace.start("run", "who.yaml", *namespace.options(sim.url), *options)
-    (worker,) = until(lambda: namespace.get("pods", "worker"), "a worker pod")
+    (worker,) = wait_until(lambda: namespace.get("pods", "worker"), "a worker pod")
     code = command.wait()
 
     assert (worker["metadata"]["labels"]["a.test/team"], worker["metadata"]["annotations"]["a.test/why"]) == (
@@ -152,7 +153,7 @@ def test_a_deleted_worker_makes_the_test_invalid_and_ctrl_c_stops_it_gracefully(
     deleted, survivor = (pod["metadata"]["name"] for pod in namespace.get("pods", "worker"))
     namespace.kubectl("delete", "pod", deleted)
     sent = sim.count("create_run")
-    until(lambda: sim.count("create_run") >= sent + 4, "load from the other worker")
+    wait_until(lambda: sim.count("create_run") >= sent + 4, "load from the other worker")
     assert [pod["metadata"]["name"] for pod in namespace.get("pods", "worker")] == [survivor]
 
     command.process.send_signal(signal.SIGINT)
@@ -183,7 +184,7 @@ def test_after_the_master_is_killed_no_worker_sends_and_stop_cleans_everything(n
         time.sleep(3)
         return sim.count("create_run") == before
 
-    until(is_quiet, "silence")
+    wait_until(is_quiet, "silence")
     assert [pod["status"]["phase"] for pod in namespace.get("pods", "worker")] == ["Running", "Running"]
     assert namespace.get("pods", "master") == []
     assert sim.names(test_id)
@@ -239,7 +240,7 @@ def test_what_keeps_pods_from_starting_is_named(namespace, sim, options, said):
 
 def test_a_quota_is_named_and_a_master_that_was_just_starting_is_removed_too(namespace, sim):
     namespace.kubectl("create", "quota", "small", "--hard=requests.cpu=600m")
-    until(lambda: "0/600m" in namespace.kubectl("get", "quota"), "the quota")
+    wait_until(lambda: "0/600m" in namespace.kubectl("get", "quota"), "the quota")
     code, output = namespace.call("run", "smoke", *namespace.options(sim.url))
     assert (code, namespace.left()) == (2, [])
     assert "quota refuses" in output
@@ -398,4 +399,4 @@ def test_kubectl_apply_runs_the_standalone_overlay_to_its_end(namespace, sim):
         namespace.kubectl("wait", f"--for=condition={condition}", f"job/kfp-load-standalone-{job}", "--timeout=120s")
     assert sim.names(result["test_id"]) == []
     namespace.kubectl("delete", "-k", folder)
-    until(lambda: not namespace.left(), "the removal of the results with their Job")
+    wait_until(lambda: not namespace.left(), "the removal of the results with their Job")

@@ -199,6 +199,7 @@ def test_a_host_is_required():
     assert (done.exit_code, "--host" in done.output) == (2, True)
 
 
+@pytest.mark.slow
 def test_deploy_is_what_render_prints(tmp_path):
     subprocess.run(["sh", ROOT / "deploy" / "regenerate", tmp_path], env=os.environ | ENVIRONMENT, check=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(OVERLAYS)
@@ -207,6 +208,7 @@ def test_deploy_is_what_render_prints(tmp_path):
         assert stored == fresh, "run deploy/regenerate"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_an_overlay_takes_its_settings_from_the_kustomization(overlay, tmp_path):
     need_kubectl()

@@ -13,7 +13,7 @@ from tests.support.sim import Sim
 
 
 @pytest.fixture(scope="module")
-def spec(tmp_path_factory):
+def spec(tmp_path_factory, slow):
     path = tmp_path_factory.mktemp("pipeline") / "load-test.yaml"
     subprocess.run([sys.executable, ROOT / "deploy/pipeline/load_test.py", "example/kfp-load:1", path], check=True)
     return yaml.safe_load(path.read_text())

@@ -4,9 +4,8 @@ import io
 import random
 import signal
 import sys
-import threading
 import zipfile
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.results.model import Cleanup
 from tests.cluster.support import HOST, render
+from tests.support.raw_http import Mock
 from tests.support.results import make_result, save_result
 
 
@@ -77,6 +77,7 @@ def test_a_secrets_files_are_used_when_they_are_there(tmp_path):
     assert pod.credential_files(tmp_path) == {"KFP_CA_FILE": str(tmp_path / "ca.crt")}
 
 
+@pytest.mark.slow
 def test_each_stop_is_one_signal(tmp_path):
     tally = tmp_path / "tally"
     child = f"""
@@ -112,18 +113,10 @@ def test_a_crash_is_never_taken_for_a_verdict(tmp_path, result, code, change, ex
 
 
 def test_the_sidecar_is_told_to_quit():
-    paths = []
-
-    class Proxy(BaseHTTPRequestHandler):
-        def do_POST(self):
-            paths.append(self.path)
-
-    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
-        thread = threading.Thread(target=server.handle_request)
-        thread.start()
-        pod.end_sidecar(server.server_port)
-        thread.join()
-    assert paths == ["/quitquitquit"]
+    # It ends without an answer.
+    with closing(Mock(lambda seen, sock: None)) as sidecar:
+        pod.end_sidecar(sidecar.port)
+    assert [(seen.method, seen.path) for seen in sidecar.seen] == [("POST", "/quitquitquit")]
 
 
 def archive_of(folder, outcome=None):

@@ -16,7 +16,7 @@ def namespace(namespaces):
 
 
 @pytest.fixture(scope="session")
-def kfp_url(request, namespaces):
+def kfp_url(request, namespaces, slow):
     """The server under test. Without --kfp-url it is a simulator, multi-user if --kfp-namespaces is given."""
     if url := request.config.getoption("--kfp-url"):
         yield url.rstrip("/")

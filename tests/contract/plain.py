@@ -8,6 +8,8 @@ import time
 
 import requests
 
+from tests.support.waiting import wait_until
+
 VERSIONS = ("v2beta1", "v1beta1")
 MISSING = "00000000-0000-4000-8000-000000000000"
 NEVER = "1970-01-01T00:00:00Z"
@@ -35,16 +37,6 @@ def spec(name="kfp-load-sleep", exit_code=0):
 
 def stamp(seconds):
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def eventually(read):
-    """The first true value of `read()`."""
-    deadline, pause = time.monotonic() + PATIENCE, 0.02
-    while not (value := read()):
-        assert time.monotonic() < deadline, f"not reached within {PATIENCE} s"
-        time.sleep(pause)
-        pause = min(pause * 1.5, 1)
-    return value
 
 
 def ok(reply):
@@ -204,7 +196,7 @@ class Kfp:
         return self.run(run).get("status" if self.v1 else "state", "").upper().replace("TERMINATING", "CANCELING")
 
     def wait(self, run, *states):
-        eventually(lambda: self.state(run) in (states or ("SUCCEEDED", "FAILED")))
+        wait_until(lambda: self.state(run) in (states or ("SUCCEEDED", "FAILED")))
         return self.state(run)
 
     def runs(self, experiment=None, **query):

@@ -12,7 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from tests.contract.plain import MISSING, VERSIONS, Kfp, eventually, ok, stamp
+from tests.contract.plain import MISSING, VERSIONS, Kfp, ok, stamp
+from tests.support.waiting import wait_until
 
 RECORDED = Path(__file__).parent / "recorded"
 
@@ -128,7 +129,7 @@ def recurring_runs(kfp):
     )
     yield "create_recurring_run", (reply := kfp.post(kfp.schedules, body))
     schedule = kfp.id(ok(reply), "recurring_run")
-    (run,) = eventually(lambda: kfp.runs(experiment))
+    (run,) = wait_until(lambda: kfp.runs(experiment))
     _wait_for_tasks(kfp, kfp.id(run, "run"), "SUCCEEDED")
     yield "list_runs_scheduled", kfp.get("runs", **kfp.scope(experiment))
     yield "disable_recurring_run", kfp.act(kfp.schedules, schedule, "disable")
@@ -170,7 +171,7 @@ def _wait_for_tasks(kfp, run, state):
 
     kfp.wait(run, state)
     with Kfp(kfp.url) as new:
-        eventually(settled)
+        wait_until(settled)
 
 
 def tour(url, namespace="", denied_namespace=""):

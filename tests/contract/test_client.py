@@ -13,8 +13,9 @@ from kfp_users.api.paging import every
 from kfp_users.api.server import connect
 from kfp_users.api.transport import Target
 from kfp_users.api.v2 import KfpV2
-from tests.api.mocks import failure
-from tests.contract.plain import MISSING, eventually, ok, spec
+from tests.contract.plain import MISSING, ok, spec
+from tests.support.raw_http import failure
+from tests.support.waiting import wait_until
 
 PACKAGE = SimpleNamespace(filename="pipeline.yaml", data=json.dumps(spec()).encode())
 
@@ -40,7 +41,7 @@ def ids(page):
 
 
 def ended(client, run):
-    return eventually(lambda: (now := client.get_run(run.id)).ended and now)
+    return wait_until(lambda: (now := client.get_run(run.id)).ended and now)
 
 
 def test_the_server_is_detected(kfp, session, namespaces):
@@ -104,7 +105,7 @@ def test_runs_and_their_filters(kfp, client, experiment, source):
     assert ids(first) | listed(ids=list(both), page_size=1, page_token=first.next_page_token) == both
     client.archive_run(short.id)
     assert listed(unarchived=True) == {long.id}
-    eventually(lambda: listed(state="RUNNING"))
+    wait_until(lambda: listed(state="RUNNING"))
     client.terminate_run(long.id)
     assert not ended(client, long).succeeded
     assert listed(ended=True) == both
@@ -143,7 +144,7 @@ def test_recurring_runs(kfp, client, experiment, source):
     schedule = client.create_recurring_run(name, experiment, launch(source), **times)
     assert client.get_recurring_run(schedule.id).name == name
     assert ids(client.list_recurring_runs(named=name)) == {schedule.id}
-    (run,) = eventually(lambda: client.list_runs(experiment_id=experiment).items)
+    (run,) = wait_until(lambda: client.list_runs(experiment_id=experiment).items)
     assert run.recurring_run_id == schedule.id
     client.disable_recurring_run(schedule.id)
     raw = ok(kfp.get(f"{kfp.schedules}/{schedule.id}"))

@@ -1,30 +1,20 @@
 """Health, pipelines, versions and experiments."""
 
-import io
 import json
-import tarfile
-import zipfile
 from email.utils import parsedate_to_datetime
 
 import pytest
 
 from tests.contract.plain import MISSING, Kfp, ok, spec
+from tests.support.archives import tarred, zipped
 
 
-def zipped(content):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("readme.txt", "not the pipeline")
-        archive.writestr("pipeline.yaml", content)
-    return buffer.getvalue()
+def as_zip(content):
+    return zipped({"readme.txt": "not the pipeline", "pipeline.yaml": content})
 
 
-def tarred(content):
-    buffer, member = io.BytesIO(), tarfile.TarInfo("any-name.yaml")
-    member.size = len(content)
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()
+def as_tar(content):
+    return tarred({"any-name.yaml": content})
 
 
 def test_health_tells_the_mode_and_the_time(kfp, namespace):
@@ -44,7 +34,7 @@ def test_an_upload_makes_a_first_version_of_the_same_name(kfp):
         assert version["pipeline_spec"] == spec()
 
 
-@pytest.mark.parametrize(("filename", "pack"), [("a.json", bytes), ("a.zip", zipped), ("a.tar.gz", tarred)])
+@pytest.mark.parametrize(("filename", "pack"), [("a.json", bytes), ("a.zip", as_zip), ("a.tar.gz", as_tar)])
 def test_archives_are_unpacked(kfp, filename, pack):
     assert kfp.upload(content=pack(json.dumps(spec()).encode()), filename=filename).status_code == 200
 

@@ -26,7 +26,7 @@ def shape(value, path="", key=""):
 
 
 @pytest.fixture(scope="module")
-def simulated():
+def simulated(slow):
     with pytest.MonkeyPatch.context() as patch, Sim(run_seconds=0) as sim:
         patch.setenv("KFP_TOKEN", "secret")
         single_user = tour(sim.url)

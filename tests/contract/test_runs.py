@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from tests.contract.plain import MISSING, NEVER, eventually, ok, reference, spec, stamp
+from tests.contract.plain import MISSING, NEVER, ok, reference, spec, stamp
+from tests.support.waiting import wait_until
 
 LONG = 300
 
@@ -38,7 +39,7 @@ def test_a_failed_run_is_retried_under_its_own_id(kfp, experiment):
     assert kfp.wait(run) == "FAILED"
     first_end = kfp.run(run)["finished_at"]
     assert ok(kfp.act("runs", run, "retry")) == {}
-    eventually(lambda: kfp.run(run)["finished_at"] > first_end)
+    wait_until(lambda: kfp.run(run)["finished_at"] > first_end)
     assert kfp.wait(run) == "FAILED"
     assert ids(kfp, kfp.runs(experiment)) == [run]
 
@@ -161,7 +162,7 @@ def test_a_schedule_makes_one_run_for_each_slot_in_its_window(kfp, experiment, s
     window = {"start_time": stamp(start), "end_time": stamp(start + 50), "interval_second": 20}
     body = kfp.schedule_body(experiment, source, enabled=True, **window) | {kfp.name_key: kfp.unique() + "-x" * 10}
     schedule = kfp.id(ok(kfp.post(kfp.schedules, body)), "recurring_run")
-    eventually(lambda: len(kfp.runs(experiment)) == 2)
+    wait_until(lambda: len(kfp.runs(experiment)) == 2)
     if kfp.v1:
         runs = kfp.runs(experiment)
         assert all(reference("JOB", schedule, "CREATOR") in run["resource_references"] for run in runs)
@@ -183,7 +184,7 @@ def test_a_schedule_is_disabled_unless_asked_and_when_its_experiment_is_archived
     ok(kfp.act(kfp.schedules, schedule, "enable"))
     assert enabled()
     ok(kfp.act("experiments", experiment, "archive"))
-    assert eventually(lambda: not enabled())
+    assert wait_until(lambda: not enabled())
 
 
 @pytest.mark.parametrize("concurrency", [0, 11])

@@ -6,6 +6,7 @@ import pytest
 
 from kfp_users.database.connection import Connection, DatabaseError, address_from, parse_url, quoted
 from kfp_users.errors import InputError
+from tests.support.loopback import closed_port
 from tests.support.mysql import MariaDb
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
@@ -50,9 +51,10 @@ def test_a_bad_url_is_refused_without_repeating_it(url):
 
 
 def test_a_closed_port_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as closed:
-        port = closed.getsockname()[1]
-    with pytest.raises(DatabaseError, match=f"127.0.0.1:{port} can't be reached: .*refused.*port-forward"):
+    with (
+        closed_port() as port,
+        pytest.raises(DatabaseError, match=f"127.0.0.1:{port} can't be reached: .*refused.*port-forward"),
+    ):
         Connection(parse_url(f"mysql://u:hunter2@127.0.0.1:{port}"))
 
 

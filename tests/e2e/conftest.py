@@ -7,6 +7,6 @@ __all__ = ["product"]
 
 
 @pytest.fixture
-def sim():
+def sim(slow):
     with Sim(run_seconds=0.3) as sim:
         yield sim

@@ -1,12 +1,10 @@
 import csv
 from datetime import timedelta
-from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 import pytest
 
 from kfp_users.results.batch import COLUMNS
+from tests.support.loopback import http_server
 from tests.support.product import leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -146,32 +144,16 @@ def test_when_nothing_compiles_the_rows_say_so(product):
 
 
 def test_a_failed_runs_row_has_the_cause_and_keeps_its_place(product):
-    class Front(BaseHTTPRequestHandler):
+    def front(asked):
         """Makes the simulator pass for a real server, whose Workflows say why they failed."""
+        status, body = sim.forward(asked)
+        failed = rb"\"phase\":\"Failed\""
+        body = body.replace(b'"simulator"', b'"1.8.5"').replace(rb"\": \"", rb"\":\"")
+        return status, body.replace(failed, failed + rb",\"message\":\"OOMKilled (exit code 137)\"")
 
-        def answer(self):
-            upstream = HTTPConnection("127.0.0.1", sim.port, timeout=60)
-            sent = self.rfile.read(int(self.headers.get("content-length", 0)))
-            upstream.request(self.command, self.path, sent, dict(self.headers))
-            reply = upstream.getresponse()
-            failed = rb"\"phase\":\"Failed\""
-            body = reply.read().replace(b'"simulator"', b'"1.8.5"').replace(rb"\": \"", rb"\":\"")
-            body = body.replace(failed, failed + rb",\"message\":\"OOMKilled (exit code 137)\"")
-            upstream.close()
-            self.send_response(reply.status)
-            self.send_header("content-length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        do_GET = do_POST = do_DELETE = answer
-
-    with Sim(flavour="1.8", run_seconds=0.5) as sim, ThreadingHTTPServer(("127.0.0.1", 0), Front) as front:
-        Thread(target=front.serve_forever, daemon=True).start()
-        options = ("-H", f"http://127.0.0.1:{front.server_port}", "--results", "{results}")
-        try:
-            failed, succeeded = product.command("batch", "fail", "noop", *options).ends_with(1).rows("batch.csv")
-        finally:
-            front.shutdown()
+    with Sim(flavour="1.8", run_seconds=0.5) as sim, http_server(front) as url:
+        test = product.command("batch", "fail", "noop", "-H", url, "--results", "{results}")
+        failed, succeeded = test.ends_with(1).rows("batch.csv")
     assert (failed["Status"], succeeded["Status"], succeeded["Cause"]) == ("Failed", "Succeeded", "")
     assert "OOMKilled" in failed["Cause"]
 

@@ -19,7 +19,7 @@ LOAD = {"start_run": "8/s", "create_pipeline": "4/s", "list_runs": "10/s"}
 
 
 @pytest.fixture
-def slow():
+def busy():
     """Calls are always in flight, and runs outlast the test."""
     with Sim(run_seconds=3, route_latency={"create_run": 0.4, "upload_pipeline": 0.4}) as sim:
         yield sim
@@ -52,9 +52,9 @@ def assert_whole(test, sim):
     assert (test.results / "report.html").exists()
 
 
-def test_at_the_time_limit(product, slow):
-    master, workers = product.workers({"load": LOAD}, "-H", slow.url, "-t", "2s")
-    assert_whole(master.ends_with(0), slow)
+def test_at_the_time_limit(product, busy):
+    master, workers = product.workers({"load": LOAD}, "-H", busy.url, "-t", "2s")
+    assert_whole(master.ends_with(0), busy)
     assert master.result["operations"]["start_run"]["ok"] == 16
     for worker in workers:
         worker.ends_with(0)
@@ -62,45 +62,45 @@ def test_at_the_time_limit(product, slow):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 @pytest.mark.parametrize("whom", ["one process", "the master", "the whole group"])
-def test_on_a_signal(product, slow, number, whom):
+def test_on_a_signal(product, busy, number, whom):
     processes = () if whom == "one process" else ("--processes", 2)
-    test = product.run({"load": LOAD}, "-H", slow.url, *processes, "--html", product.folder / "locust.html")
-    under_way(slow)
+    test = product.run({"load": LOAD}, "-H", busy.url, *processes, "--html", product.folder / "locust.html")
+    under_way(busy)
     test.signal(number, group=whom == "the whole group")
-    assert_whole(test.ends_with(0), slow)
+    assert_whole(test.ends_with(0), busy)
     assert (product.folder / "locust.html").exists()
 
 
-def test_on_the_web_uis_stop_and_again_after_a_new_start(product, slow):
-    web = product.web({"load": LOAD}, "-H", slow.url, "--processes", 2)
+def test_on_the_web_uis_stop_and_again_after_a_new_start(product, busy):
+    web = product.web({"load": LOAD}, "-H", busy.url, "--processes", 2)
     wait_until(lambda: web.stats()["worker_count"] == 2)
     accepted = 0
     for _ in range(2):
         assert web.post("/swarm", user_count=4, spawn_rate=4)["success"]
-        under_way(slow, accepted + 8)
+        under_way(busy, accepted + 8)
         web.post("/stop")
         result = web.process.result
         assert_balanced(result)
         accepted += result["runs"]["succeeded"]
-        assert (result["verdict"], accepted, leftovers(slow)) == ("passed", slow.counts()["create_run"], {})
+        assert (result["verdict"], accepted, leftovers(busy)) == ("passed", busy.counts()["create_run"], {})
         wait_until(lambda: web.stats()["state"] == "stopped")
     web.process.signal(signal.SIGINT, group=True)
     web.process.ends_with(0)
 
 
-def test_a_timed_test_that_is_stopped_early_is_invalid(product, slow):
-    test = product.run({"duration": "10m", "load": LOAD}, "-H", slow.url)
-    under_way(slow)
+def test_a_timed_test_that_is_stopped_early_is_invalid(product, busy):
+    test = product.run({"duration": "10m", "load": LOAD}, "-H", busy.url)
+    under_way(busy)
     test.signal(signal.SIGINT)
-    assert_whole(test.ends_with(3), slow)
+    assert_whole(test.ends_with(3), busy)
     assert "before its end" in test.result["reasons"][0]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, slow, number):
-    slow.set(run_seconds=600)
-    test = product.run({"load": LOAD}, "-H", slow.url, "--processes", 2)
-    under_way(slow)
+def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, busy, number):
+    busy.set(run_seconds=600)
+    test = product.run({"load": LOAD}, "-H", busy.url, "--processes", 2)
+    under_way(busy)
     test.signal(number)
     test.wait_for("drain")
     test.signal(number)
@@ -108,35 +108,35 @@ def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, slow, numb
     assert any(reason.startswith("The test was stopped before") for reason in result["reasons"])
     assert_balanced(result)
     assert result["runs"]["unfinished"] == result["runs"]["accepted"] > 0
-    assert leftovers(slow) == {}
+    assert leftovers(busy) == {}
 
 
 @pytest.mark.parametrize("presses", [1, 2])
-def test_signals_during_preload(product, slow, presses):
-    test = product.run({"load": LOAD, "preload": {"runs": 500}}, "-H", slow.url, "--processes", 2)
-    under_way(slow)
+def test_signals_during_preload(product, busy, presses):
+    test = product.run({"load": LOAD, "preload": {"runs": 500}}, "-H", busy.url, "--processes", 2)
+    under_way(busy)
     for _ in range(presses):
         test.signal(signal.SIGINT, group=True)
         time.sleep(0.1)
     assert "nothing was measured" in test.ends_with(2).stderr
-    assert leftovers(slow) == {}
+    assert leftovers(busy) == {}
 
 
-def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, slow):
-    slow.set(route_latency={"delete_run": 1}, run_seconds=0.1)
-    test = product.run({"load": {"start_run": {"count": 40}}}, "-H", slow.url)
-    wait_until(lambda: slow.counts()["delete_run"])
+def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, busy):
+    busy.set(route_latency={"delete_run": 1}, run_seconds=0.1)
+    test = product.run({"load": {"start_run": {"count": 40}}}, "-H", busy.url)
+    wait_until(lambda: busy.counts()["delete_run"])
     for _ in range(2):
         test.signal(signal.SIGTERM)
         time.sleep(0.1)
-    deleted = slow.counts()["delete_run"]
-    wait_until(lambda: slow.counts()["delete_run"] > deleted)
+    deleted = busy.counts()["delete_run"]
+    wait_until(lambda: busy.counts()["delete_run"] > deleted)
     test.signal(signal.SIGINT)
     cleanup = test.ends_with(3).result["cleanup"]
     assert cleanup["status"] == "incomplete" and cleanup["command"] in test.stdout
-    slow.set(route_latency={})
+    busy.set(route_latency={})
     product.command(*cleanup["command"].split()[1:]).ends_with(0)
-    assert leftovers(slow) == {}
+    assert leftovers(busy) == {}
 
 
 @pytest.mark.parametrize("pause", [0, 3], ids=["while Locust is imported", "while it waits for its master"])
@@ -158,22 +158,22 @@ def test_a_signal_while_waiting_for_workers(product):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=["killed", "ended", "frozen"])
-def test_a_lost_worker_makes_the_test_invalid_and_its_runs_are_still_counted(product, slow, number):
-    master, workers = product.workers({"duration": "8s", "load": LOAD}, "-H", slow.url)
-    under_way(slow)
+def test_a_lost_worker_makes_the_test_invalid_and_its_runs_are_still_counted(product, busy, number):
+    master, workers = product.workers({"duration": "8s", "load": LOAD}, "-H", busy.url)
+    under_way(busy)
     workers[0].signal(number)
     result = master.ends_with(3).result
     assert [worker["lost"] for worker in result["generator"]["workers"]].count(True) == 1
-    assert result["runs"]["accepted"] == result["runs"]["succeeded"] == slow.state()["runs_created"]
-    assert leftovers(slow) == {}
+    assert result["runs"]["accepted"] == result["runs"]["succeeded"] == busy.state()["runs_created"]
+    assert leftovers(busy) == {}
 
 
-def test_losing_the_last_worker_ends_the_test(product, slow):
-    master, (worker,) = product.workers({"duration": "10m", "load": LOAD}, "-H", slow.url, workers=1)
-    under_way(slow)
+def test_losing_the_last_worker_ends_the_test(product, busy):
+    master, (worker,) = product.workers({"duration": "10m", "load": LOAD}, "-H", busy.url, workers=1)
+    under_way(busy)
     worker.signal(signal.SIGKILL)
     assert "was lost" in master.ends_with(3).result["reasons"][0]
-    assert leftovers(slow) == {}
+    assert leftovers(busy) == {}
 
 
 def test_a_worker_that_joins_late_shares_the_load_without_adding_to_it(product, sim):
@@ -186,26 +186,26 @@ def test_a_worker_that_joins_late_shares_the_load_without_adding_to_it(product, 
     late.ends_with(0)
 
 
-def test_after_the_master_is_killed_workers_stop_and_cleanup_removes_only_ours(product, slow):
-    others = seed_others(slow)
+def test_after_the_master_is_killed_workers_stop_and_cleanup_removes_only_ours(product, busy):
+    others = seed_others(busy)
     load = LOAD | {"create_recurring_run": {"rate": "1/s", "interval": "1s", "slots": 3}, "upload_version": "2/s"}
-    master, _ = product.workers({"load": load}, "-H", slow.url)
+    master, _ = product.workers({"load": load}, "-H", busy.url)
     wait_until(lambda: (master.results / "result.json").exists())
-    under_way(slow, 24)
+    under_way(busy, 24)
     master.signal(signal.SIGKILL)
 
     def quiet():
-        before = slow.counts().total()
+        before = busy.counts().total()
         time.sleep(2)
-        return slow.counts().total() == before
+        return busy.counts().total() == before
 
     wait_until(quiet, "the workers to stop sending", seconds=30)
     (command,) = (line.partition("kfp-load ")[2] for line in master.stdout.splitlines() if "is killed" in line.lower())
-    before = leftovers(slow)
+    before = leftovers(busy)
     listed = product.command(*command.split(), "--dry-run").ends_with(0)
-    assert "recurring run\t" in listed.stdout and leftovers(slow) == before
+    assert "recurring run\t" in listed.stdout and leftovers(busy) == before
     product.command(*command.split()).ends_with(0)
-    assert leftovers(slow) == others
+    assert leftovers(busy) == others
     assert master.result["verdict"] == "invalid"
 
 
@@ -229,11 +229,11 @@ def test_cleanup_keeps_an_experiment_that_someone_else_has_put_a_run_in(product,
     assert leftovers(sim)["runs"] == ["kfp-load-demo"] and ours in leftovers(sim)["experiments"]
 
 
-def test_a_terminal_that_closes_stops_the_test_cleanly(product, slow):
+def test_a_terminal_that_closes_stops_the_test_cleanly(product, busy):
     # Under nohup this process ignores the signal, and so would the test.
     before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    test = product.run({"load": LOAD}, "-H", slow.url, "--processes", 2)
+    test = product.run({"load": LOAD}, "-H", busy.url, "--processes", 2)
     signal.signal(signal.SIGHUP, before)
-    under_way(slow)
+    under_way(busy)
     test.signal(signal.SIGHUP, group=True)
-    assert_whole(test.ends_with(0), slow)
+    assert_whole(test.ends_with(0), busy)

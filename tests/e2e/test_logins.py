@@ -7,8 +7,8 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
-from tests.api.mocks import Mock, reply, splice
 from tests.support.product import free_port, leftovers, wait_until
+from tests.support.raw_http import Mock, reply, splice
 from tests.support.sim import Sim
 
 LOAD = {"list_runs": "20/s", "create_pipeline": "2/s", "start_run": "2/s"}

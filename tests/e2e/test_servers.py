@@ -1,13 +1,12 @@
 """Whole tests on each kind of server, and the preflight's refusals."""
 
 from contextlib import closing
-from http.client import HTTPConnection
 
 import pytest
 
 from kfp_users.scenario.operations import OPERATIONS
-from tests.api.mocks import Mock, reply
 from tests.support.product import leftovers
+from tests.support.raw_http import Mock, reply
 from tests.support.sim import Sim
 
 # These need the API of KFP 2.
@@ -49,10 +48,8 @@ def under_v1(sim):
     def answer(seen, sock):
         if not seen.path.startswith("/apis/v1/"):
             return reply("Not Found", 404)
-        with closing(HTTPConnection("127.0.0.1", sim.port)) as connection:
-            connection.request(seen.method, seen.path.replace("v1", "v1beta1", 1), seen.body, seen.headers)
-            answered = connection.getresponse()
-            return reply(answered.read(), answered.status)
+        status, body = sim.forward(seen._replace(path=seen.path.replace("v1", "v1beta1", 1)))
+        return reply(body, status)
 
     return closing(Mock(answer))
 
@@ -107,7 +104,7 @@ def test_multi_user_has_figures_for_each_namespace(product):
 
 
 @pytest.fixture(scope="module")
-def guarded():
+def guarded(slow):
     with Sim(multi_user=True, namespaces=["team-a"], tokens=["secret"]) as sim:
         yield sim
 

@@ -55,6 +55,7 @@ def test_the_shipped_scenario_is_simulated_without_a_host(product):
     assert (test.result["operations"]["run_step"]["ok"], test.result["cleanup"]["status"]) == (8, "done")
 
 
+@pytest.mark.slow
 def test_more_runs_are_made_when_the_stock_runs_out():
     made = []
 

@@ -29,6 +29,7 @@ def test_a_mistake_exits_2_even_if_it_cannot_be_told(product, redirection):
     assert redirected(product, redirection, "plan", "nowhere.yaml").ends_with(2).stdout == ""
 
 
+@pytest.mark.slow
 def test_a_comparison_without_a_reader_keeps_its_verdict_and_writes_its_files(tmp_path):
     read, write = os.pipe()
     os.close(read)

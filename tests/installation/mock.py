@@ -10,7 +10,7 @@ from kfp_users.installation.reader import Reader
 from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import KubeError
 from kfp_users.kube.cluster import KfpServer
-from tests.observe.fakes import web_server
+from tests.support.loopback import web_server
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 SERVICE_IP = "10.96.0.88"

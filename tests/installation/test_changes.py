@@ -88,6 +88,7 @@ def test_only_a_controller_that_has_pods_waits_for_its_lease():
     assert (verbs(fix.commands)[-1], verbs(fix.undo)[-1]) == ("wait", f"rollout status deployment/{ARGO}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text",
     [
@@ -116,6 +117,7 @@ def test_under_config_only_the_setting_changes_and_the_undo_restores_every_byte(
     assert through_sed(fix.undo[0], changed) == text
 
 
+@pytest.mark.slow
 def test_a_text_that_has_changed_since_is_left_alone():
     fix = remedy_of(argo({"parallelism": 20, "namespaceParallelism": 3}, {"config": "parallelism: 1\n"})).fix
     for text in ("parallelism: 15\n", "parallelism: 1\nnamespaceParallelism: 7\n"):

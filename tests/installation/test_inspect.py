@@ -9,8 +9,11 @@ from click.testing import CliRunner
 
 from kfp_users.cli import commands
 from tests.installation.mock import MockKube, env, recorded, thing
-from tests.observe.fakes import web_server, write_kubeconfig
+from tests.observe.fakes import write_kubeconfig
+from tests.support.loopback import web_server
 from tests.support.product import free_port
+
+pytestmark = pytest.mark.slow
 
 
 class Kfp:
@@ -125,7 +128,6 @@ def checked(kubeconfig):
     return subprocess.check_output([sys.executable, "-c", CHECK], env=environment, text=True, timeout=120).strip()
 
 
-@pytest.mark.slow
 def test_a_test_goes_on_without_a_cluster_that_is_missing_or_slow(tmp_path):
     assert checked(str(tmp_path / "none")) == "there is no kubeconfig False False"
     with socket.create_server(("127.0.0.1", 0)) as silent:

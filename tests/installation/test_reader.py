@@ -111,6 +111,7 @@ def test_a_cluster_without_kfp_asks_for_no_rights():
     assert [each.evidence for each in reader.gaps(confirmed=False)] == ["cluster"]
 
 
+@pytest.mark.slow
 def test_a_reading_of_a_huge_cluster_takes_few_requests():
     teams = [f"team-{number}" for number in range(40)]
     objects = [deployment(f"app-{number}", namespace="apps") for number in range(2100)] + recorded()

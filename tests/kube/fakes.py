@@ -3,10 +3,8 @@
 import ipaddress
 import json
 import ssl
-import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 from cryptography import x509
@@ -14,44 +12,24 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from tests.support.loopback import http_server
+
 
 @contextmanager
 def api_server(status=200, body=b"{}", headers=(), tls=None):
     """`tls` is the server's certificate file and the client's."""
-    requests = []
-    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    requests, context = [], None
+    if tls:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls[1])
+        context.load_cert_chain(tls[0])
+        context.verify_mode = ssl.CERT_REQUIRED
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
+    def answer(asked):
+        requests.append(asked._replace(body=json.loads(asked.body or "null")))
+        return status, body, headers
 
-        def answer(self):
-            sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-            port = self.client_address[1]
-            requests.append(
-                SimpleNamespace(method=self.command, path=self.path, headers=self.headers, body=sent, port=port)
-            )
-            self.send_response(status)
-            for name, value in ({"Content-Length": len(data)} | dict(headers)).items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(data)
-
-        do_GET = do_POST = do_PATCH = do_DELETE = do_CONNECT = answer
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls[1])
-            context.load_cert_chain(tls[0])
-            context.verify_mode = ssl.CERT_REQUIRED
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield SimpleNamespace(url=f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}", requests=requests)
-        finally:
-            server.shutdown()
+    with http_server(answer, tls=context, keep_alive=True) as url:
+        yield SimpleNamespace(url=url, requests=requests)
 
 
 def write_certificate(path):

@@ -99,6 +99,7 @@ def test_a_refused_exec_has_its_status(connect):
     assert requests[0].headers["Authorization"] == "Bearer secret-token"
 
 
+@pytest.mark.slow
 def test_the_kubernetes_library_is_not_imported_until_a_client_is_made():
     code = "import sys, kfp_users.kube.cluster, kfp_users.kube.writer; print('kubernetes' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

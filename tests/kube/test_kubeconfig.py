@@ -115,6 +115,7 @@ def plugin(code, command=sys.executable):
     return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command, "args": ["-c", code]}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("user", "cause"),
     [
@@ -130,6 +131,7 @@ def test_a_failed_exec_plugin_is_named_and_nothing_is_sent(tmp_path, caplog, use
     assert (server.requests, caplog.records) == ([], [])
 
 
+@pytest.mark.slow
 def test_an_expired_token_is_renewed_and_a_failure_to_renew_is_not_a_refusal(tmp_path):
     def issue(token):
         status = {"token": token, "expirationTimestamp": "2020-01-01T00:00:00Z"}

@@ -16,6 +16,8 @@ from tests.support import ceilings, fake_master
 from tests.support.fake_master import FakeMaster
 from tests.support.tracked import scenario_of
 
+pytestmark = pytest.mark.slow
+
 SCENARIO = {
     "find": "capacity",
     "duration": "30m",

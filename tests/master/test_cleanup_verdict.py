@@ -5,15 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 from kfp_users.api.failures import AUTH, REFUSED, CallFailed
-from kfp_users.master import result_builder
 from kfp_users.provision.cleanup import Cleaner
 from tests.support.fake_master import FakeMaster
 from tests.support.tracked import TEST_ID
-
-
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
 
 
 def stored_verdicts(master):
@@ -60,6 +54,7 @@ def test_nothing_on_disk_says_passed_until_the_cleanup_has_ended(tmp_path, clean
     assert during == ({"invalid"} if cleanup == "always" else set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", ["load", "drain"])
 def test_cleanup_all_leaves_a_running_test_alone(tmp_path, phase):
     master = FakeMaster(tmp_path, duration="100s", drain="10m", load={"start_run": "6/min"})

@@ -4,18 +4,12 @@ import pytest
 
 from kfp_users import messages
 from kfp_users.errors import ServerError
-from kfp_users.master import result_builder
 from kfp_users.questions import Question
 from tests.support.fake_master import FakeMaster
 
 
 class EachStage(Question):
     judges_each_stage = True
-
-
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
 
 
 def endless(tmp_path, **scenario):

@@ -22,12 +22,6 @@ def fail(*_):
     raise ZeroDivisionError("on purpose")
 
 
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    """The real page takes longer than the whole test."""
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
-
-
 @pytest.fixture
 def cleanups(monkeypatch):
     calls, clean_up = [], phases.clean_up

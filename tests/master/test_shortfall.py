@@ -2,17 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from kfp_users.master import result_builder
 from kfp_users.provision.requirements import why_unanswerable
 from kfp_users.questions import Question
 from kfp_users.results.model import Finding
 from tests.support.fake_master import FakeMaster
 from tests.support.tracked import scenario_of
-
-
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
 
 
 @pytest.mark.parametrize(

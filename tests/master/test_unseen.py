@@ -3,15 +3,9 @@
 import pytest
 
 from kfp_users.api.failures import CallFailed
-from kfp_users.master import result_builder
 from kfp_users.questions import Question
 from kfp_users.schedule.periods import Trial
 from tests.support.fake_master import FakeMaster
-
-
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
 
 
 def failing_lists(master, phases):

@@ -14,6 +14,8 @@ from tests.model.searches import RandomSearch
 from tests.support import ceilings
 from tests.support.fake_master import FakeMaster
 
+pytestmark = pytest.mark.slow
+
 FIRST, _, LAST = os.environ.get("MODEL_SEEDS", "0-39").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 # Of the searches that finish: the share that must hold the ceiling in a range this wide.

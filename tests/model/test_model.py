@@ -12,6 +12,7 @@ from tests.support.tracked import PREFIX, TEST_ID
 FIRST, _, LAST = os.environ.get("MODEL_SEEDS", "0-79").partition("-")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(FIRST), int(LAST or FIRST) + 1))
 def test_a_random_schedule(seed, tmp_path, record_property):
     test = RandomTest(seed, tmp_path / "results")

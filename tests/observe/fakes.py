@@ -1,11 +1,7 @@
-"""Pods as Kubernetes writes them, and a web server that answers as a test tells it to."""
+"""Pods as Kubernetes writes them, and a kubeconfig."""
 
 import json
-import threading
-from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
 
 EPOCH = 1_800_000_000
 
@@ -41,34 +37,6 @@ def pod(name="a", run="run", *, created=0, scheduled=None, started=None, finishe
         "annotations": more.get("annotations", {}),
     }
     return {"metadata": metadata, "status": status}
-
-
-@contextmanager
-def web_server(answer):
-    """`answer(path, query, headers)` gives a status, a body (bytes or JSON) and optionally headers. Yields the URL."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            url = urlsplit(self.path)
-            status, body, *headers = answer(url.path, dict(parse_qsl(url.query)), self.headers)
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response(status)
-            for name, value in {"Content-Length": len(data), **dict(*headers)}.items():
-                self.send_header(name, str(value))
-            # The client may have given up.
-            with suppress(ConnectionError):
-                self.end_headers()
-                self.wfile.write(data)
-
-        def log_message(self, *arguments):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 def write_kubeconfig(folder, server, namespace="mine"):

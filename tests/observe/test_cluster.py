@@ -15,6 +15,7 @@ import yaml
 
 from kfp_users.results.pods import PodRecord, peak, summarise_pods, task_spans
 from tests.observe.master import Master
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.cluster
 
@@ -30,7 +31,7 @@ class Namespace:
         self.name = f"kfp-load-observe-{uuid.uuid4().hex[:8]}"
         self._image = image
         self.core.create_namespace({"metadata": {"name": self.name}})
-        wait(lambda: self.core.list_namespaced_service_account(self.name).items)
+        wait_until(lambda: self.core.list_namespaced_service_account(self.name).items)
 
     def spec(self, script, **container):
         main = {"name": "main", "image": self._image, "imagePullPolicy": "Never", "command": ["sh", "-c", script]}
@@ -42,7 +43,7 @@ class Namespace:
         self.core.create_namespaced_pod(self.name, {"metadata": metadata, "spec": spec})
 
     def wait_until_done(self, name):
-        wait(lambda: self.core.read_namespaced_pod(name, self.name).status.phase == "Succeeded")
+        wait_until(lambda: self.core.read_namespaced_pod(name, self.name).status.phase == "Succeeded")
 
 
 class Cable:
@@ -89,13 +90,6 @@ class Cable:
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 sink.sendall(data)
-
-
-def wait(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 def records(master, condition):

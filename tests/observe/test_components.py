@@ -22,8 +22,9 @@ from kfp_users.observe.components.observer import MAX_NODES, ComponentObserver, 
 from kfp_users.observe.components.sources import Cost
 from kfp_users.results.installation import Installation, Replica, Workload
 from kfp_users.scenario.model import Scenario
-from tests.observe.test_cluster import namespace, wait  # noqa: F401
+from tests.observe.test_cluster import namespace  # noqa: F401
 from tests.support.results import make_result
+from tests.support.waiting import wait_until
 
 PAGES = Path(__file__).parent / "pages"
 RESOURCE = (PAGES / "kubelet-resource.txt").read_text()
@@ -371,7 +372,7 @@ def test_only_whole_names_and_finite_values_are_samples():
 @pytest.mark.cluster
 def test_a_real_container_at_its_cpu_limit_shows_that_use_and_is_throttled(namespace, kubeconfig):  # noqa: F811
     namespace.start_pod("busy", "timeout 150 sh -c 'while :; do :; done'", resources={"limits": {"cpu": "50m"}})
-    wait(lambda: namespace.core.read_namespaced_pod("busy", namespace.name).status.phase == "Running")
+    wait_until(lambda: namespace.core.read_namespaced_pod("busy", namespace.name).status.phase == "Running")
     node = namespace.core.read_namespaced_pod("busy", namespace.name).spec.node_name
     began = time.monotonic()
     context = context_for(Cluster(kubeconfig, None, simulated=False), lambda: time.monotonic() - began)

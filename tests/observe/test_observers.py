@@ -5,10 +5,13 @@ import urllib.request
 
 import pytest
 
-from tests.observe.fakes import pod, web_server, write_kubeconfig
+from tests.observe.fakes import pod, write_kubeconfig
 from tests.observe.master import Master
 from tests.observe.test_prometheus import vector
+from tests.support.loopback import web_server
 from tests.support.sim import Sim
+
+pytestmark = pytest.mark.slow
 
 PODS = {"observe": {"pods": True}}
 WAIT = {"wait_for": [{"kind": "Deployment", "namespace": "a", "name": "b"}]}

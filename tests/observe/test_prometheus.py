@@ -1,7 +1,7 @@
 import pytest
 
 from kfp_users.observe.prometheus import TOKEN_VARIABLE, Prometheus, QueryError
-from tests.observe.fakes import web_server
+from tests.support.loopback import web_server
 
 
 def success(kind, result):

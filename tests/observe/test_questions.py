@@ -12,6 +12,8 @@ import yaml
 from kfp_users.scenario.loader import shipped_scenarios
 from tests.support.sim import Sim
 
+pytestmark = pytest.mark.slow
+
 COMMAND = Path(sys.executable).with_name("kfp-load")
 
 FAULTS = {

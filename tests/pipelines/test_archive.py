@@ -1,7 +1,5 @@
 import gzip
-import io
 import os
-import tarfile
 import tracemalloc
 import zipfile
 
@@ -10,26 +8,7 @@ import pytest
 from kfp_users.pipelines import archive
 from kfp_users.scenario.model import MAX_UPLOAD
 from tests.pipelines.samples import ARGO, V2, load, refusal, write
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", method, compresslevel=1) as file:
-        for name, content in members.items():
-            file.writestr(name, content)
-    return buffer.getvalue()
-
-
-def tarred(members):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as file:
-        for name, content in members.items():
-            data = content.encode() if isinstance(content, str) else content
-            member = tarfile.TarInfo(name)
-            member.size, member.type = len(data), tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
-            file.addfile(member, io.BytesIO(data))
-    return buffer.getvalue()
-
+from tests.support.archives import tarred, zipped
 
 both = pytest.mark.parametrize("pack", [zipped, tarred])
 
@@ -89,6 +68,7 @@ def test_a_huge_member_is_refused_without_being_held(tmp_path, pack):
     assert memory < 4_000_000
 
 
+@pytest.mark.slow
 def test_a_tar_that_expands_without_end_is_refused(tmp_path):
     message, memory = refusal_and_memory(write(tmp_path, gzip.compress(bytes(2**20)) * 1000))
     assert "expands past the limit of 128 MiB" in message

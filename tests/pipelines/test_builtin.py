@@ -30,6 +30,7 @@ json.dump([compile_builtin(configure(Pipeline(**shape))) for shape in json.load(
 """
 
 
+@pytest.mark.slow
 def test_each_shape_equals_what_the_sdk_compiles():
     output = subprocess.check_output([sys.executable, "-c", COMPILE], input=json.dumps(SHAPES), text=True, timeout=120)
     for shape, compiled in zip(SHAPES, json.loads(output), strict=True):
@@ -40,6 +41,7 @@ def test_the_scenario_language_knows_the_same_names():
     assert tuple(PARAMETERS) == BUILT_IN_PIPELINES
 
 
+@pytest.mark.slow
 def test_loading_neither_imports_nor_starts_the_sdk():
     script = """
 import sys
@@ -120,6 +122,7 @@ def run_step(name, **options):
     return subprocess.run([*container["command"], "0.05"], capture_output=True, text=True, timeout=30, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "status"), [("sleep", 0), ("fail", 1)])
 def test_a_step_prints_its_own_times(name, status):
     step = run_step(name)
@@ -128,6 +131,7 @@ def test_a_step_prints_its_own_times(name, status):
     assert 1e9 < float(start) <= float(end)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nanoseconds", ["", "N", "%N"])
 def test_a_date_without_nanoseconds_gives_whole_seconds(tmp_path, nanoseconds):
     date = tmp_path / "date"

@@ -165,6 +165,7 @@ def places(value):
         yield from places(value[key])
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(form=st.sampled_from(list(SAMPLES)), data=st.data())
 def test_a_damaged_spec_loads_or_is_refused(tmp_path_factory, form, data):

@@ -8,6 +8,8 @@ import pytest
 from kfp_users.pipelines import python
 from tests.pipelines.samples import ARGO, load, refusal, uploaded, write
 
+pytestmark = pytest.mark.slow
+
 HEAD = """\
 from kfp import dsl
 

@@ -1,8 +1,6 @@
 """What a user's file may and may not do while it is compiled, where it runs, and what is said when it fails."""
 
 import ast
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,9 @@ import yaml
 from kfp_users.pipelines import python
 from tests.pipelines.samples import V2, load, refusal, uploaded, write
 from tests.pipelines.test_python import HEAD, name_of, old_sdk, old_source, pipeline
+from tests.support.loopback import http_server
+
+pytestmark = pytest.mark.slow
 
 __all__ = ["old_sdk"]
 
@@ -22,21 +23,14 @@ def server(monkeypatch):
     """Answers anything, and lists what it was asked."""
     asked = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def answer(self):
-            asked.append(f"{self.command} {self.path}")
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b"{}")
+    def answer(request):
+        asked.append(f"{request.method} {request.path}")
+        return 200, {}
 
-        do_GET = do_POST = answer
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setenv("URL", f"http://127.0.0.1:{listener.server_port}")
+    with http_server(answer) as url:
+        monkeypatch.setenv("URL", url)
         monkeypatch.setenv("no_proxy", "*")
         yield asked
-        listener.shutdown()
 
 
 def test_a_script_that_compiles_and_starts_its_pipeline_does_neither(tmp_path, server, caplog):

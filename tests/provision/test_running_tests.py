@@ -32,6 +32,7 @@ def clean_all(server, **options):
     return cleaner.running.spared
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_a_running_test_is_spared_and_a_killed_one_is_cleaned(seed):
     server = FakeServer(VirtualClock(), seed=seed, namespaces=("a", "b"))

@@ -81,6 +81,7 @@ def test_what_it_writes_can_be_run(product):
         assert result["runs"]["succeeded"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("earlier", [{}, {"site.yaml": "edited by hand"}])
 def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path, earlier):
     site = Site(tmp_path)

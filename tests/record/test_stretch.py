@@ -42,6 +42,7 @@ def test_a_sweep_keeps_its_spread():
     assert largest_burst(created, HOUR, HOUR) == Burst(45, Period(1000, 1089))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", [10, 60, 400])
 def test_random_arrivals_have_no_burst_and_keep_their_rate(runs):
     rng = random.Random(runs)

@@ -19,6 +19,8 @@ from kfp_users.scenario.loader import load_scenario
 from tests.diagnose.test_room import installed
 from tests.record.sites import DAY, HOUR, OURS, Site
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def site(tmp_path):

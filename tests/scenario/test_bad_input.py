@@ -39,6 +39,7 @@ def without_origins(scenario):
     return msgspec.structs.replace(scenario, pipelines=pipelines)
 
 
+@pytest.mark.slow
 @given(
     edits=st.lists(st.sampled_from(EDITS), unique=True, max_size=5),
     newline=st.sampled_from(["\n", "\r\n", "\r"]),
@@ -121,6 +122,7 @@ def bomb(first, template):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "says"),
     [
@@ -165,11 +167,13 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.binary(max_size=100))
 def test_any_bytes(load, content):
     loads_or_is_refused(load, content)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.sampled_from([SHORT, FULL]), st.lists(st.tuples(st.integers(0, 9999), st.integers(0, 5), PIECES), max_size=3))
 def test_any_typing_slip(load, text, slips):
@@ -184,6 +188,7 @@ def slots(value):
     return [slot for key in keys for slot in [(value, key), *slots(value[key])]]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.integers(0, 9999), VALUES)
 def test_any_value_in_any_place(load, place, value):

@@ -54,6 +54,7 @@ def test_a_damaged_resolved_scenario_is_refused(tmp_path):
         load_scenario(str(tmp_path / "s.resolved.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "absent"), [("model", "yaml"), ("loader", "locust gevent kfp kubernetes rich")])
 def test_imports_are_light(module, absent):
     code = f"import sys, kfp_users.scenario.{module}; print(*sys.modules)"

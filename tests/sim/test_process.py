@@ -10,7 +10,10 @@ import pytest
 import requests
 
 from tests.contract.plain import Kfp, spec
+from tests.support.loopback import fetch
 from tests.support.sim import Sim
+
+pytestmark = pytest.mark.slow
 
 MODULE = [sys.executable, "-m", "kfp_users.sim"]
 SDK_SESSION = """
@@ -35,7 +38,7 @@ client.delete_run(run.run_id)
 
 
 @pytest.fixture(scope="module")
-def process():
+def process(slow):
     with Sim() as sim:
         yield sim
 
@@ -52,13 +55,15 @@ def health(sim, timeout=60):
 
 
 def test_a_child_simulator_ignores_signals_and_ends_with_its_stdin():
-    with Sim() as sim:
-        assert sim.url.startswith("http://127.0.0.1:")
-        sim.process.send_signal(signal.SIGINT)
-        sim.process.send_signal(signal.SIGTERM)
-        assert health(sim).status_code == 200
-        sim.process.stdin.close()
-        assert sim.process.wait(60) == 0
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*MODULE, "--exit-with-stdin"], **pipes) as sim:
+        url = sim.stdout.readline().split()[-1]
+        assert url.startswith("http://127.0.0.1:")
+        sim.send_signal(signal.SIGINT)
+        sim.send_signal(signal.SIGTERM)
+        assert fetch(f"{url}/apis/v2beta1/healthz")
+        sim.stdin.close()
+        assert sim.wait(60) == 0
 
 
 def test_ctrl_c_ends_a_standalone_simulator_quietly():

@@ -65,7 +65,7 @@ def launch():
 
 # Not for the session: each module that imports it gets its own copy, and two drivers can't run in one thread.
 @pytest.fixture(scope="module")
-def chromium():
+def chromium(slow):
     with launch() as browser:
         yield browser
 

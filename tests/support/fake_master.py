@@ -1,15 +1,19 @@
 """The master's real phases, with an in-memory server and worker, on a virtual clock and without Locust."""
 
 import json
+import os
 from itertools import count
 from math import inf
 from types import SimpleNamespace
 
+import pytest
 from gevent.pool import Group
+from gevent.threadpool import ThreadPool
 
 from kfp_users import messages
 from kfp_users.api.failures import UNANSWERED, CallFailed
 from kfp_users.kube.cluster import Cluster
+from kfp_users.master import result_builder
 from kfp_users.master.phases import LoadTest
 from kfp_users.master.state import WorkerState
 from kfp_users.questions import Question
@@ -183,3 +187,11 @@ class FakeMaster:
 
     def saved(self):
         return json.loads((self.folder / "result.json").read_bytes())
+
+
+@pytest.fixture(autouse=True)
+def quick_saving(monkeypatch):
+    """The virtual clock would take a greenlet that waits for a thread to be idle, and pages and disks are slow."""
+    monkeypatch.setattr(ThreadPool, "apply", lambda _, work, args: work(*args))
+    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)

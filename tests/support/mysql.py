@@ -5,10 +5,9 @@ Tests ask for the fixture `mysql` of tests/conftest.py. They get the schemas emp
 
 import getpass
 import shutil
-import socket
 import subprocess
 import tempfile
-import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,6 +15,8 @@ import pymysql
 from pymysql.cursors import DictCursor
 
 from kfp_users.database.connection import Connection, parse_url
+from tests.support.loopback import free_port
+from tests.support.waiting import wait_until
 
 TEXT = "longtext NOT NULL DEFAULT ('')"
 ID = "varchar(191) NOT NULL"
@@ -106,8 +107,7 @@ class MySql:
         # Not pytest's folder, whose path can be too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="kfp-load-mysql-"))
         self.data = self.folder / "data"
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.url = f"mysql://root@127.0.0.1:{self.port}"
         options = ["--no-defaults", f"--user={getpass.getuser()}", f"--datadir={self.data}", *self.OPTIONS, *options]
         options += [f"--log-error={self.folder}/log", "--skip-log-bin", "--innodb-doublewrite=OFF"]
@@ -188,14 +188,13 @@ class MySql:
         return [row["name"] for row in rows]
 
     def _first_connection(self):
-        deadline = time.monotonic() + 120
-        while self._process.poll() is None and time.monotonic() < deadline:
-            try:
-                root = {"host": "127.0.0.1", "port": self.port, "user": "root"}
+        def connect():
+            assert self._process.poll() is None, f"mysqld ended:\n{(self.folder / 'log').read_text()}"
+            root = {"host": "127.0.0.1", "port": self.port, "user": "root"}
+            with suppress(pymysql.OperationalError):
                 return pymysql.connect(**root, autocommit=True, cursorclass=DictCursor)
-            except pymysql.OperationalError:
-                time.sleep(0.2)
-        raise RuntimeError(f"mysqld did not start:\n{(self.folder / 'log').read_text()}")
+
+        return wait_until(connect, "mysqld")
 
 
 class MariaDb(MySql):

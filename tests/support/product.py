@@ -5,12 +5,10 @@ import csv
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 import urllib.parse
-import urllib.request
 from itertools import count
 from pathlib import Path
 
@@ -18,24 +16,12 @@ import psutil
 import pytest
 import yaml
 
+from tests.support.loopback import fetch, free_port
+from tests.support.waiting import wait_until
+
 ROOT = Path(__file__).resolve().parents[2]
 KFP_LOAD = [sys.executable, "-m", "kfp_users"]
 LOCUST = [sys.executable, "-m", "locust"]
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_until(condition, what="the condition", seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return value
 
 
 def leftovers(sim):
@@ -114,13 +100,10 @@ class Web:
             return self.get("/")
 
     def get(self, path):
-        with _DIRECT.open(self.url + path, timeout=60) as reply:
-            return reply.read().decode()
+        return fetch(self.url + path)
 
     def post(self, path, headers=None, **form):
-        request = urllib.request.Request(self.url + path, urllib.parse.urlencode(form).encode(), headers or {})
-        with _DIRECT.open(request, timeout=120) as reply:
-            return json.load(reply)
+        return json.loads(fetch(self.url + path, urllib.parse.urlencode(form), headers))
 
     def stats(self):
         return json.loads(self.get("/stats/requests"))
@@ -178,7 +161,7 @@ class Product:
 
 
 @pytest.fixture
-def product(tmp_path):
+def product(tmp_path, slow):
     product = Product(tmp_path)
     yield product
     for process in product.processes:

@@ -17,17 +17,17 @@ TEST_ID = "260131-0915-k7xq"
 PREFIX = prefix_of(TEST_ID)
 
 
-def scenario_of(**keys):
-    """A scenario that starts runs, and its packages."""
-    return _loaded(json.dumps({"users": 1, "load": {"start_run": "1/s"}} | keys))
+def scenario_of(operations=(), **keys):
+    """A scenario that starts runs, and its packages. `operations` are the custom ones that it may name."""
+    return _loaded(json.dumps({"users": 1, "load": {"start_run": "1/s"}} | keys), tuple(operations))
 
 
 @cache
-def _loaded(content):
+def _loaded(content, operations):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scenario.json")
         path.write_text(content)
-        scenario = load_scenario(str(path), ())
+        scenario = load_scenario(str(path), operations)
     return scenario, load_packages(scenario, None)
 
 

@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from tests.support.waiting import wait_until
 
 HERE = Path(__file__).parent
 RELEASED = HERE / "released"
@@ -24,7 +23,6 @@ _BATCH_VARIABLES = (
     *("PUBLIC_IP", "TEST_CONFIG", "NAMESPACE", "NUM_WORKERS", "OUTPUT_FILE", "OUTPUT_SEP"),
     *("EXPERIMENT_NAME", "USER_INFO", "CONNECT_SID"),
 )
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Outcome(NamedTuple):
@@ -109,24 +107,17 @@ def simulator(*settings):
             process.kill()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def once_it_works(read, process):
+    """The first true value of `read()`, which may fail until the process has got that far."""
 
-
-def fetch(url, body=None):
-    with _DIRECT.open(url, None if body is None else body.encode(), timeout=PATIENCE) as reply:
-        return reply.read().decode()
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + PATIENCE
-    while True:
+    def attempt():
         with contextlib.suppress(OSError):
-            if value := condition():
+            if value := read():
                 return value
-        assert process.poll() is None and time.monotonic() < deadline, process.output()
-        time.sleep(0.2)
+        assert process.poll() is None, process.output()
+        return None
+
+    return wait_until(attempt, process.output, PATIENCE)
 
 
 def differences(now, then, place="$"):

@@ -7,7 +7,10 @@ from importlib.metadata import entry_points
 
 import pytest
 
-from tests.surface.harness import RELEASED, commands, differences, fetch, free_port, released, run, simulator
+from tests.support.loopback import fetch, free_port
+from tests.surface.harness import RELEASED, commands, differences, released, run, simulator
+
+pytestmark = pytest.mark.slow
 
 FLAGS = released("flags.json")
 SMOKE = RELEASED / "scenarios" / "shipped" / "smoke.yaml"
@@ -20,7 +23,7 @@ def flags_in(help_text):
 
 
 @pytest.fixture(scope="module")
-def helps(tmp_path_factory):
+def helps(tmp_path_factory, slow):
     return commands({name: [*name.split()[1:], "--help"] for name in FLAGS}, cwd=tmp_path_factory.mktemp("help"))
 
 

@@ -7,6 +7,8 @@ import yaml
 
 from tests.surface.harness import commands, differences, released, run
 
+pytestmark = pytest.mark.slow
+
 RENDER = ["cluster", "render", "smoke", "-H", "http://ml-pipeline.kubeflow:8888", "--image", "kfp-load:1", "-n", "load"]
 VARIANTS = {
     "plain": ["--name", "plain"],

@@ -9,6 +9,7 @@ import re
 
 import pytest
 
+from tests.support.loopback import fetch, free_port
 from tests.surface.harness import (
     EXIT_CODES,
     KFP_LOAD,
@@ -16,14 +17,14 @@ from tests.surface.harness import (
     RELEASED,
     commands,
     differences,
-    fetch,
-    free_port,
+    once_it_works,
     released,
     run,
     simulator,
     started,
-    wait_until,
 )
+
+pytestmark = pytest.mark.slow
 
 LOAD = RELEASED / "load"
 BATCH_COLUMNS = (
@@ -34,7 +35,7 @@ BATCH_COLUMNS = (
 
 
 @pytest.fixture(scope="module")
-def url():
+def url(slow):
     with simulator("run_seconds=0.2", "metrics_limit=4") as url:
         yield url
 
@@ -97,7 +98,7 @@ def test_a_timed_test_that_is_stopped_exits_with_3(url, tmp_path):
     command = [*KFP_LOAD, "run", LOAD / "stopped.yaml", "-H", url, "--metrics-port", port]
     with started(*command, cwd=tmp_path) as process:
         dropped = re.compile(r'^kfp_load_calls_total\{.*outcome="dropped".*\} [1-9]', re.MULTILINE)
-        wait_until(lambda: dropped.search(fetch(f"http://127.0.0.1:{port}/metrics")), process)
+        once_it_works(lambda: dropped.search(fetch(f"http://127.0.0.1:{port}/metrics")), process)
         process.terminate()
         assert process.wait(PATIENCE) == 3, process.output()
     result = result_in(tmp_path)

@@ -10,19 +10,18 @@ from xml.etree import ElementTree
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.loopback import fetch, free_port
 from tests.surface.harness import (
     EXIT_CODES,
     PATIENCE,
     RELEASED,
     differences,
-    fetch,
     field_types,
-    free_port,
+    once_it_works,
     released,
     signature_changes,
     simulator,
     started,
-    wait_until,
 )
 
 TEST_ID = "260131-0915-k7xq"
@@ -61,9 +60,9 @@ def take_tour(folder):
         simulator("run_seconds=0.2", "multi_user=true") as url,
         started(*locust, "-H", url, cwd=folder, env=variables) as process,
     ):
-        wait_until(lambda: fetch(web), process)
+        once_it_works(lambda: fetch(web), process)
         assert json.loads(fetch(f"{web}/swarm", "user_count=7&spawn_rate=100"))["success"]
-        heard = json.loads(wait_until((folder / "heard.json").read_text, process))
+        heard = json.loads(once_it_works((folder / "heard.json").read_text, process))
         pages = {path: fetch(web + path) for path in ("/stats/requests", "/metrics", "/kfp/report")}
         pages["/stop"] = fetch(f"{web}/stop", "")
         process.terminate()
@@ -73,7 +72,7 @@ def take_tour(folder):
 
 
 @pytest.fixture(scope="module")
-def tour(tmp_path_factory):
+def tour(tmp_path_factory, slow):
     return take_tour(tmp_path_factory.mktemp("tour"))
 
 

@@ -11,7 +11,7 @@ THEN = released("exports.json")
 
 
 @pytest.fixture(scope="module")
-def now(tmp_path_factory):
+def now(tmp_path_factory, slow):
     return probe("exports.py", cwd=tmp_path_factory.mktemp("exports"), stdin=json.dumps(list(THEN["signatures"])))
 
 
@@ -41,4 +41,5 @@ def test_these_tests_import_nothing_that_the_release_lacks():
     imported = set()
     for file in HERE.rglob("*.py"):
         imported |= set(re.findall(r"^\s*(?:from|import) ((?:kfp_users|tests)\b[\w.]*)", file.read_text(), re.M))
-    assert imported == {"kfp_users", "kfp_users.results.store", "tests.surface.harness"}
+    helpers = {"tests.surface.harness", "tests.support.loopback", "tests.support.waiting"}
+    assert imported == {"kfp_users", "kfp_users.results.store", *helpers}

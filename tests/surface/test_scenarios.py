@@ -65,7 +65,7 @@ def meaning(outcome):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def outcomes(tmp_path_factory, slow):
     folder = tmp_path_factory.mktemp("scenarios")
     wanted = {name: render(FOLDER / name) for name in MEANINGS}
     for name, data in SAVED_AS.items():

@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def outcomes(folder):
+def outcomes(folder, slow):
     files = ["--json", "slower.json", "--markdown", "slower.md", "--html", "slower.html"]
     wanted = {
         **{name: ["report", RESULTS / f"{name}.json", "-o", f"{name}.html"] for name in NAMES},
@@ -99,7 +99,7 @@ def test_a_comparison_on_standard_output_is_only_json(outcomes):
 
 
 @pytest.fixture(scope="module")
-def literals():
+def literals(slow):
     trees = (ast.parse(path.read_bytes()) for path in Path(kfp_users.__file__).parent.rglob("*.py"))
     return {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
 

@@ -51,6 +51,7 @@ def limited_by(result, setting):
     return replace(result, causes=[Cause(component=ARGO, kind="configured limit", summary="", advice="", fix=fix)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("now", "lifts_limit", "outcome"),
     [
@@ -69,6 +70,7 @@ def test_without_a_gain_a_change_is_kept_only_if_the_limit_is_now_another(tmp_pa
     assert (verdict.outcome, verdict.gain) == (outcome, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("failed_at", "outcome"), [(1.2, "limit moved"), (0.7, "worse")])
 def test_a_low_lower_end_counts_against_a_change_only_if_a_lower_rate_failed(tmp_path, failed_at, outcome):
     result, _ = rough_search(0, tmp_path)

@@ -10,10 +10,11 @@ import pytest
 import yaml
 
 from kfp_users.tune.kustomize import component
-from tests.cluster.support import Command, until
+from tests.cluster.support import Command
 from tests.installation.forms import FORMS
 from tests.installation.mock import deployment, env, from_map, thing
 from tests.installation.test_changes_in_cluster import namespace  # noqa: F401
+from tests.support.waiting import wait_until
 from tests.tune.test_changer import Writer, begin, make
 
 # ruff: noqa: F811
@@ -59,7 +60,7 @@ class Site:
         context = self.kubectl("config current-context").strip()
         self.cluster = ["--kubeconfig", namespace.kubeconfig, "--context", context]
         (folder / "s.yaml").write_text(SCENARIO)
-        until(lambda: self.call("plan", "s.yaml", "-H", self.url, "--no-cluster") == 0, "the Service answers")
+        wait_until(lambda: self.call("plan", "s.yaml", "-H", self.url, "--no-cluster") == 0, "the Service answers")
         self.originals = self.objects()
 
     def kubectl(self, words, stdin=""):
@@ -107,7 +108,7 @@ def site(namespace, request, tmp_path):
 
 
 def said(command, words):
-    until(lambda: re.search(words, command.output) or command.process.poll() is not None, words)
+    wait_until(lambda: re.search(words, command.output) or command.process.poll() is not None, words)
     assert re.search(words, command.output)
 
 
@@ -160,7 +161,7 @@ def test_killed_at_any_step_the_undo_restores_it(site, idea, moment):
         assert site.tune(idea).wait() == 2
     assert (site.undo(), site.objects()) == (0, site.originals)
     # Killed after its own undo, it leaves a rollout that ends by itself.
-    until(lambda: site.readiness() == [True], "one pod is ready")
+    wait_until(lambda: site.readiness() == [True], "one pod is ready")
 
 
 def test_ctrl_c_restores_it(site):

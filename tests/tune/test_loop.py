@@ -13,6 +13,8 @@ from kfp_users.tune.model import Tuning
 from tests.model.conftest import quick_saving  # noqa: F401
 from tests.tune.test_decisions import ANY, limited_by, rough_search
 
+pytestmark = pytest.mark.slow
+
 SETTING = "workflow-controller/parallelism"
 
 

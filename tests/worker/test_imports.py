@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support.product import free_port, product
 
 __all__ = ["product"]
@@ -24,7 +22,6 @@ def save(**_):
 """
 
 
-@pytest.mark.slow
 def test_a_worker_that_has_sent_load_has_imported_none_of_the_masters_modules(product):
     (product.folder / "listing.py").write_text(LOCUSTFILE)
     scenario = {"duration": "1s", "drain": "0s", "load": {"list_runs": "2/s", "start_run": "1/s"}}

@@ -3,9 +3,14 @@
 import json
 import os
 
-from tests.observe.fakes import web_server, write_kubeconfig
+import pytest
+
+from tests.observe.fakes import write_kubeconfig
 from tests.observe.master import Master
 from tests.observe.runs.recordings import RECORDED, recorded
+from tests.support.loopback import web_server
+
+pytestmark = pytest.mark.slow
 
 
 def cluster(name, refused=()):

@@ -3,7 +3,8 @@
 import pytest
 
 from tests.observe.master import Master
-from tests.observe.test_cluster import namespace, wait  # noqa: F401
+from tests.observe.test_cluster import namespace  # noqa: F401
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.cluster
 
@@ -53,7 +54,7 @@ def start_run(namespace):  # noqa: F811
         return set_phase
 
     try:
-        wait(established)
+        wait_until(established)
         yield start
     finally:
         if not has_argo:
@@ -68,7 +69,7 @@ def test_a_failed_and_a_stuck_run_are_explained_and_a_long_step_is_left_alone(na
         set_phase = start_run("fails", "echo no such column; exit 3")
         start_run("no-image", "true", image="localhost/absent:1")
         start_run("healthy", "sleep 600")
-        wait(lambda: namespace.core.read_namespaced_pod("fails", namespace.name).status.phase == "Failed")
+        wait_until(lambda: namespace.core.read_namespaced_pod("fails", namespace.name).status.phase == "Failed")
         set_phase("Failed")
         master.until("readings", lambda readings: readings["persistence-agent/all/lag"][-1] > 1)
         master.call("close", "fails", "failed")

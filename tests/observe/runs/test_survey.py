@@ -9,9 +9,10 @@ import pytest
 from kfp_users.kube.client import Kube
 from kfp_users.observe.runs import survey as module
 from kfp_users.results.installation import Installation
-from tests.observe.fakes import EPOCH, stamp, web_server, write_kubeconfig
+from tests.observe.fakes import EPOCH, stamp, write_kubeconfig
 from tests.observe.runs.recordings import RECORDED, node, workflow
 from tests.observe.runs.test_progress import STEP, done, pod, refused, running
+from tests.support.loopback import web_server
 
 DRIVER = "wf.root-driver"
 
@@ -111,6 +112,7 @@ def test_without_workflows_there_is_no_count_and_without_pods_argos_messages_tel
     assert [each.state for each in problems] == ["PodNotCreated"]
 
 
+@pytest.mark.slow
 def test_a_slow_server_gets_only_the_time_allowed(look, monkeypatch):
     monkeypatch.setattr(module, "_SECONDS", 1.0)
     _, problems = look([running()[0], pod(unschedulable="no room"), refused("other")], at=30, slow=["pods"])

@@ -73,6 +73,7 @@ def tried(found, reader=None):
     return reader.found and reader.found[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "answer"),
     [("greets", "answered"), ("replies", "answered"), ("hangs", "silent"), ("closed", "refused")],
