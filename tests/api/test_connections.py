@@ -21,6 +21,7 @@ from kfp_users.api.host import parse_host
 from kfp_users.api.route import proxy_for
 from kfp_users.api.transport import Target, Transport
 from kfp_users.errors import InputError
+from tests.support.messages import names, naming
 from tests.support.raw_http import RUN, client, failure, reply, then_close, transport_to, tunnel_to
 
 BODY = json.dumps(RUN).encode()
@@ -158,7 +159,7 @@ def test_https_is_tunnelled_and_each_side_sees_only_its_own_login(serve, tls, tm
 def test_a_proxy_that_refuses_is_named(serve, monkeypatch):
     monkeypatch.setenv("https_proxy", serve(reply(b"", 407)).url)
     failed = failure(client("https://kfp.test").get_run, "r1")
-    assert failed.error_class == "unreachable" and "the proxy in https_proxy answered HTTP/1.1 407" in failed.message
+    assert failed.error_class == "unreachable" and names(failed.message, "https_proxy", 407)
 
 
 @pytest.mark.parametrize("name", ["localhost", "127.0.0.1"])
@@ -193,7 +194,7 @@ def test_no_proxy(host, no_proxy, direct):
     "value", ["socks5://me:hunter2@proxy.test", "http://a..b", "http://proxy.test:port", "proxy.test:"]
 )
 def test_an_unusable_proxy_is_named_but_not_shown(value):
-    with pytest.raises(InputError, match=r"^https_proxy is not an http:// proxy\. Correct it, or add kfp.test to"):
+    with pytest.raises(InputError, match=naming("https_proxy", "http://", "kfp.test", "NO_PROXY")):
         proxy_for(parse_host("kfp.test"), {"https_proxy": value})
 
 

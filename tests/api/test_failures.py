@@ -14,6 +14,7 @@ from kfp_users.api.failures import failure_of
 from kfp_users.api.paging import every
 from kfp_users.api.transport import UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
+from tests.support.messages import names
 from tests.support.raw_http import RUN, client, failure, hang, redirect, reply, reset, then_close, transport_to
 
 FORM = '\ufeff\n<!DOCTYPE html><form method="post"><input type="password"></form>'
@@ -94,7 +95,7 @@ def test_a_refused_connection(serve):
 
 
 def test_another_run_than_the_one_asked_for(serve):
-    assert "asked for r2 and got r1" in failure(client(serve(reply()).url).get_run, "r2").message
+    assert names(failure(client(serve(reply()).url).get_run, "r2").message, "r1", "r2")
 
 
 @pytest.mark.parametrize(("header", "limit"), [("Content-Length: 9000000000", None), ("Connection: close", 2_000_000)])

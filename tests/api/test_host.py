@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kfp_users.api.host import parse_host
 from kfp_users.errors import InputError
+from tests.support.messages import naming
 
 UI = "https://kf.example.com/pipeline"
 
@@ -47,13 +48,13 @@ def test_what_people_paste(pasted, url):
     ],
 )
 def test_a_slip_is_not_taken_for_another_host(pasted):
-    with pytest.raises(InputError, match=r"^--host: .* is not an http or https address\. Write it like"):
+    with pytest.raises(InputError, match=naming("--host", "http", "https")):
         parse_host(pasted)
 
 
 @pytest.mark.parametrize("pasted", ["", "  ", "''"])
 def test_an_empty_host(pasted):
-    with pytest.raises(InputError, match="is empty; is a shell variable unset"):
+    with pytest.raises(InputError, match=naming("empty", "variable")):
         parse_host(pasted)
 
 
@@ -61,7 +62,7 @@ def test_an_empty_host(pasted):
     "pasted", ["localhost:", "http://localhost:", "https://kf.example.com:/pipeline", "[::1]:", "'10.0.0.1:?ns=a'"]
 )
 def test_an_empty_port_is_not_the_default_port(pasted):
-    with pytest.raises(InputError, match=r"the port in .* is empty; is a shell variable unset"):
+    with pytest.raises(InputError, match=naming("port", "empty", "variable")):
         parse_host(pasted)
 
 

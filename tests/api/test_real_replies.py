@@ -12,6 +12,7 @@ from kfp_users.api.v1 import KfpV1
 from kfp_users.api.v2 import KfpV2
 from tests.api.test_server import examine
 from tests.contract.record import RECORDED
+from tests.support.messages import names
 from tests.support.raw_http import client, failure, reply, routes
 
 NAMES = sorted(path.relative_to(RECORDED).as_posix().removesuffix(".json") for path in RECORDED.glob("*/*.json"))
@@ -82,7 +83,7 @@ def test_a_success_has_its_value(serve, name):
         assert (server.version, server.multi_user, server.api) == ("2.17.0", "multi" in folder, folder[:7])
     elif step == "report_metrics":
         # One of its three metrics was refused, under status 200.
-        assert "2 of 3 metrics were stored: INVALID_ARGUMENT" in failure(replay, serve, name).message
+        assert names(failure(replay, serve, name).message, "2 of 3", "INVALID_ARGUMENT")
     elif step.startswith("list_"):
         page, rows = replay(serve, name), next((value for value in body.values() if isinstance(value, list)), [])
         assert [(each.id, each.name, each.created_at) for each in page.items] == [identity(row, name) for row in rows]

@@ -10,6 +10,7 @@ from kfp_users.api import transport
 from kfp_users.api.server import connect
 from kfp_users.api.transport import Target
 from kfp_users.errors import ServerError
+from tests.support.messages import names
 from tests.support.raw_http import hang, redirect, reply, reset, routes
 
 V1, V2 = "/apis/v1beta1", "/apis/v2beta1"
@@ -151,7 +152,7 @@ def test_a_proxys_answer_is_not_laid_on_kfp_alone(serve, monkeypatch, scheme, st
     monkeypatch.setenv(f"{scheme}_proxy", f"http://me:secret@127.0.0.1:{proxy.port}")
     proxy.url = f"{scheme}://kfp.test"
     message = refusal(proxy)
-    assert words in message and f"the proxy in {scheme}_proxy; to go direct, add kfp.test to NO_PROXY" in message
+    assert words in message and names(message, f"{scheme}_proxy", "kfp.test", "NO_PROXY")
     assert proxy.seen[0].headers["proxy-authorization"] not in message
 
 

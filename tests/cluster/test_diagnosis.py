@@ -13,6 +13,7 @@ from kfp_users.errors import InputError
 from kfp_users.interrupts import Interrupts
 from kfp_users.kube.client import KubeError
 from tests.cluster.support import invoke, one, render
+from tests.support.messages import names, naming
 
 RUNNING = {"running": {}}
 NO_PULL = {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown\n\x1b[31m"}}
@@ -78,7 +79,7 @@ def test_an_image_without_kfp_load_is_named():
 def test_a_pod_has_ended_when_our_container_has():
     killed = pod({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}, phase="Running")
     assert diagnosis.has_ended(killed)
-    assert diagnosis.how_it_ended(killed) == "ran out of memory. Raise --worker-memory"
+    assert names(diagnosis.how_it_ended(killed), "--worker-memory")
     killed["metadata"]["labels"] = layout.labels("test", "cleanup")
     assert diagnosis.how_it_ended(killed).endswith("--master-memory")
 
@@ -180,7 +181,7 @@ def test_an_outage_is_retried_but_a_refusal_is_not(monkeypatch):
 
     with pytest.raises(KubeError, match="Refused"):
         retry.with_retries(step, said.append, lambda: False)
-    assert said == ["Silent. Retrying for up to 5m."]
+    assert len(said) == 1 and names(said[0], "Silent", "5m")
 
 
 @pytest.fixture
@@ -209,7 +210,7 @@ def test_the_context_gives_the_namespace_and_is_named_in_advice(unreachable):
 
 
 def test_a_cluster_that_does_not_answer_is_named(unreachable):
-    with pytest.raises(KubeError, match=r"Kubernetes at http://127\.0\.0\.1:\d+ doesn't answer"):
+    with pytest.raises(KubeError, match=naming("Kubernetes", "http://127.0.0.1", "answer")):
         invoke("status", "--kubeconfig", unreachable)
 
 

@@ -15,6 +15,7 @@ from kfp_users.cluster.result_transfer import Outcome
 from kfp_users.errors import InputError, KfpLoadError
 from kfp_users.results.model import Cleanup
 from tests.cluster.support import HOST, render
+from tests.support.messages import naming
 from tests.support.raw_http import Mock
 from tests.support.results import make_result, save_result
 
@@ -168,7 +169,7 @@ def test_nothing_is_written_outside_the_results_folder(tmp_path):
 def test_another_tests_results_are_not_overwritten(tmp_path, result):
     save_result(result, tmp_path)
     assert commands.results_folder(tmp_path, result.test_id) == tmp_path
-    with pytest.raises(InputError, match=f"holds the results of test {result.test_id}"):
+    with pytest.raises(InputError, match=naming(result.test_id)):
         commands.results_folder(tmp_path, "another")
     with pytest.raises(InputError, match="is not a folder"):
         commands.results_folder(tmp_path / "result.json" / "inside", "another")

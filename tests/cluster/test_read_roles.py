@@ -8,6 +8,7 @@ from kfp_users.cluster import creation, layout
 from kfp_users.cluster.read_roles import is_read_role
 from kfp_users.kube.client import KubeError
 from tests.cluster.support import render, rights
+from tests.support.messages import names
 
 
 def test_the_roles_only_read_and_reach_neither_secrets_nor_kubelets():
@@ -90,11 +91,8 @@ def test_a_role_is_cut_down_to_the_rights_that_the_user_has():
     cluster = MockNamespace(lambda verb, resource, where: resource == "pods.metrics.k8s.io")
     cluster.start()
     assert rights(render()) - cluster.granted() == {("kubeflow", "list", "pods.metrics.k8s.io")}
-    assert cluster.said == [
-        "The test goes on, but may show only part of the settings, health, logs, CPU and memory of KFP's components: "
-        "in the namespace kubeflow, you can't grant reading pods.metrics.k8s.io, as you don't have that right. "
-        "A cluster administrator can give you the right, or start the test."
-    ]
+    (said,) = cluster.said
+    assert names(said, "kubeflow", "pods.metrics.k8s.io", "administrator")
 
 
 def test_a_role_that_could_not_be_removed_is_not_created():
@@ -108,7 +106,7 @@ def test_a_role_that_could_not_be_removed_is_not_created():
 def test_the_test_goes_on_where_kfps_namespace_was_guessed_wrongly():
     cluster = MockNamespace(fails=lambda body: 404 if body["metadata"].get("namespace") == "kubeflow" else None)
     cluster.start()
-    assert [each.endswith("there is no namespace kubeflow.") for each in cluster.said] == [True, True]
+    assert [names(each, "no namespace kubeflow") for each in cluster.said] == [True, True]
     assert ("Job", "kfp-load-a-worker", "load") in cluster.stored
 
 

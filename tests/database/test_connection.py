@@ -7,6 +7,7 @@ import pytest
 from kfp_users.database.connection import Connection, DatabaseError, address_from, parse_url, quoted
 from kfp_users.errors import InputError
 from tests.support.loopback import closed_port
+from tests.support.messages import naming
 from tests.support.mysql import MariaDb
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
@@ -90,14 +91,14 @@ def test_any_name_can_be_quoted(mysql):
 def test_a_wrong_password_is_named_and_not_repeated(mysql):
     url = mysql.account("reader", password="p@ss/é€")
     mysql.connect(url).close()
-    with pytest.raises(DatabaseError, match="refused the user or the password") as refused:
+    with pytest.raises(DatabaseError, match=naming("refused", "password")) as refused:
         mysql.connect(f"mysql://reader:hunter2@127.0.0.1:{mysql.port}")
     assert "hunter2" not in str(refused.value)
 
 
 def test_a_missing_right_is_named(mysql):
     reader = mysql.connect(mysql.account("reader", "SELECT ON mlpipeline.*"))
-    with reader, pytest.raises(DatabaseError, match=r"DELETE command denied .*run_details.\. Grant it") as refused:
+    with reader, pytest.raises(DatabaseError, match=naming("DELETE", "run_details", "Grant")) as refused:
         reader.execute("DELETE FROM mlpipeline.run_details")
     assert refused.value.denied
 
@@ -126,7 +127,7 @@ def test_a_failed_transaction_leaves_nothing(mysql):
 
 def test_the_server_ends_a_statement_that_takes_too_long(mysql):
     with mysql.connect(seconds=1) as connection:
-        with pytest.raises(DatabaseError, match="did not finish a statement within 1 s"):
+        with pytest.raises(DatabaseError, match=naming("statement", "1 s")):
             connection.rows("SELECT 1 FROM information_schema.collations WHERE SLEEP(id) = 1")
         assert connection.rows(RUNS) == []
 
@@ -134,7 +135,7 @@ def test_the_server_ends_a_statement_that_takes_too_long(mysql):
 def test_the_wait_for_a_lock_is_limited(mysql):
     with mysql.connect() as holder, mysql.connect(seconds=1) as waiter:
         holder.execute("LOCK TABLES mlpipeline.run_details WRITE")
-        with pytest.raises(DatabaseError, match="did not finish a statement within 1 s"):
+        with pytest.raises(DatabaseError, match=naming("statement", "1 s")):
             waiter.rows(RUNS)
 
 

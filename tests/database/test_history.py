@@ -11,6 +11,7 @@ from kfp_users.database.history import History, open_for_writing
 from kfp_users.database.metadata_rows import run_contexts
 from kfp_users.provision.database_cleanup import DatabaseCleanup
 from kfp_users.results.model import Leftovers
+from tests.support.messages import naming
 from tests.support.metadata import INPUT, MetadataServer, add_experiment, add_run, checksums
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
@@ -96,7 +97,7 @@ def test_a_connection_lost_in_a_transaction_is_named_and_leaves_no_part_of_a_run
         return execute(statement, values)
 
     schema.connection.execute = killed_halfway
-    with pytest.raises(DatabaseError, match=r"connection to the database at .* was lost"):
+    with pytest.raises(DatabaseError, match=naming(f"127.0.0.1:{mysql.port}", "lost")):
         list(History(schema, experiment_id, NAME).grow(originals, 4))
     assert checksums(mysql) == before
 
@@ -187,7 +188,7 @@ def test_a_new_column_is_copied_as_it_is(mysql, site):
 @pytest.mark.parametrize("rights", ["SELECT", "SELECT, INSERT"])
 def test_an_account_that_could_not_remove_copies_adds_none(mysql, site, rights):
     url = mysql.account("reader", f"{rights} ON mlpipeline.*", f"{rights} ON metadb.*")
-    with pytest.raises(DatabaseError, match=r"denied a right .* (INSERT|DELETE) command denied .* Grant it"):
+    with pytest.raises(DatabaseError, match=r"(INSERT|DELETE) command denied .* Grant"):
         history(mysql, site[1], url)
 
 

@@ -3,6 +3,7 @@ import pytest
 from kfp_users.diagnose.ceilings import ceilings
 from kfp_users.results.installation import ClusterNode, Installation, Quota, Setting, Workload, parse_quantity
 from kfp_users.text import go_seconds
+from tests.support.messages import names
 
 
 def installed(role, settings, replicas=1):
@@ -44,7 +45,7 @@ def test_a_setting_that_is_unknown_or_unlimited_gives_no_ceiling(value):
 def test_a_quota_of_no_pods_is_a_ceiling():
     quota = Quota(namespace="a", name="q", hard={"pods": "0", "cpu": "1"}, used={"pods": "4"})
     [ceiling] = ceilings(Installation(quotas=[quota]))
-    assert (ceiling.value, ceiling.arithmetic) == (0, "The quota a/q allows 0 pods, and 4 are in use.")
+    assert ceiling.value == 0 and names(ceiling.arithmetic, "a/q", 0, 4)
 
 
 def test_nodes_give_a_ceiling_only_when_all_were_read():

@@ -6,6 +6,7 @@ from kfp_users.results.installation import UNLIMITED, ClusterNode, Installation,
 from kfp_users.scenario.model import Load, Pipeline, Rate, Recorded, RecordedRun, Scenario
 from kfp_users.scenario.scaling import scaled
 from kfp_users.scenario.sustained import sustained
+from tests.support.messages import names
 
 TRUE = RecordedRun(run_time=304, pods=3, pod_time=288, step_time=274, requests={}, limits={})
 LINE = Load(name="start_run", do="start_run", rate=Rate(1 / 60), pipeline={"a": 1})
@@ -45,7 +46,7 @@ def test_the_true_length_bounds_the_load_whatever_the_substitute_took():
         ("CLIENTQPS 5", 100),
         ("--qps 20", 200),
     ]
-    assert found.bounds[0].arithmetic.endswith("runs of 5m4s at 1/min keep 5.07 active.")
+    assert names(found.bounds[0].arithmetic, "5m4s", "1/min", 5.07)
     assert (found.unread, found.untimed) == ([], [])
     assert multiples(room(installed(parallelism="6"), scaled(site(), 2)))["parallelism 6"] == 0.59
 

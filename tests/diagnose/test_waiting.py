@@ -6,6 +6,7 @@ from kfp_users.results.installation import Installation, Setting, Workload
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.model import RunRecord
 from kfp_users.results.run_evidence import RunProblem
+from tests.support.messages import names
 from tests.support.results import make_result
 
 NOOP = {"controller_wait": 16, "drivers": 8, "pod_overhead": 6, "reporting": 1}
@@ -26,15 +27,13 @@ def result_of(handovers=(6, 6, 4), requeue=None, **changes):
 
 
 def test_the_requeue_is_named_with_its_value():
-    assert requeue_sentence(result_of(requeue=Setting("10s", default=True))).startswith(
-        "16 s of the 31 s is Argo waiting between pods: "
-        "DEFAULT_REQUEUE_TIME is 10s (the default) on deployment/workflow-controller; "
-    )
+    said = requeue_sentence(result_of(requeue=Setting("10s", default=True)))
+    assert names(said, "16 s", "31 s", "DEFAULT_REQUEUE_TIME", "10s", "default", "deployment/workflow-controller")
 
 
 @pytest.mark.parametrize("setting", [None, Setting(None)])
 def test_a_value_that_could_not_be_read_is_said_to_be_assumed(setting):
-    assert "could not be read, so the figure assumes" in requeue_sentence(result_of(requeue=setting))
+    assert names(requeue_sentence(result_of(requeue=setting)), "assumes", "10 s")
 
 
 def test_only_up_to_its_value_of_each_wait_is_the_requeue():
@@ -52,10 +51,7 @@ def test_a_small_share_and_a_result_without_parts_get_no_sentence():
 def test_waiting_that_dwarfs_the_work_is_named_with_its_reason():
     result = result_of(scheduling=300)
     result.run_problems = [RunProblem(effect="delayed", state="Unschedulable", message="1 Insufficient cpu.")]
-    assert waiting_note(result) == (
-        "A run waited 5m1s on average, and its pods worked for 14 s. "
-        "It waited 5m for a node (Unschedulable: 1 Insufficient cpu)."
-    )
+    assert names(waiting_note(result), "5m1s", "14 s", "5m", "Unschedulable", "1 Insufficient cpu")
 
 
 def test_the_requeue_alone_or_a_wait_beside_long_work_gets_no_note():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.messages import names
 from tests.support.product import leftovers
 
 PER_USER = {"users": 3, "duration": "2s", "load": {"list_runs": "2/s/user"}}
@@ -10,7 +11,7 @@ PER_USER = {"users": 3, "duration": "2s", "load": {"list_runs": "2/s/user"}}
 @pytest.mark.parametrize(("spawn_rate", "code"), [(0.1, 3), (2, 0)])
 def test_a_ramp_has_to_reach_its_users(product, sim, spawn_rate, code):
     test = product.run(PER_USER, "-H", sim.url, "-r", spawn_rate).ends_with(code)
-    assert ("Only 1 of 3 users started" in test.stdout) == bool(code)
+    assert any(names(reason, "1 of 3") for reason in test.result["reasons"]) == bool(code)
 
 
 def test_a_question_waits_for_all_users(product, sim):

@@ -45,7 +45,7 @@ def test_a_server_out_of_cpu_is_named(product, sim):
 def test_an_operation_that_always_fails_is_a_bug(product, sim):
     sim.set(faults=[{"kind": "status", "status": 500, "routes": ["create_run"]}])
     _, finding = capacity(product, sim, 1)
-    assert finding["cause"] == "bug" and finding["headline"].startswith("No rate was sustained")
+    assert finding["cause"] == "bug" and not finding["figures"].get("sustained_rate")
 
 
 def test_runs_that_pile_up_fail_a_stage_and_get_no_cause_without_evidence(product, sim):

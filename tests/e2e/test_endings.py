@@ -12,6 +12,7 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.provision.fixtures import launch_of, store_pipeline
 from kfp_users.scenario.model import Pipeline
 from tests.e2e.counts import assert_balanced, assert_equal_to_the_server
+from tests.support.messages import names
 from tests.support.product import free_port, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -105,7 +106,7 @@ def test_a_second_signal_skips_the_drain_and_still_cleans_up(product, busy, numb
     test.wait_for("drain")
     test.signal(number)
     result = test.ends_with(3).result
-    assert any(reason.startswith("The test was stopped before") for reason in result["reasons"])
+    assert result["verdict"] == "invalid" and any(names(reason, "stopped") for reason in result["reasons"])
     assert_balanced(result)
     assert result["runs"]["unfinished"] == result["runs"]["accepted"] > 0
     assert leftovers(busy) == {}
@@ -225,7 +226,7 @@ def test_cleanup_keeps_an_experiment_that_someone_else_has_put_a_run_in(product,
     (ours,) = leftovers(sim)["experiments"]
     seed_others(sim, into=ours)
     cleanup = product.command("cleanup", "-H", sim.url, "--test-id", result["test_id"]).ends_with(1)
-    assert "was kept: it holds the run 'kfp-load-demo'" in cleanup.stderr
+    assert names(cleanup.stderr, ours, "kfp-load-demo")
     assert leftovers(sim)["runs"] == ["kfp-load-demo"] and ours in leftovers(sim)["experiments"]
 
 

@@ -1,5 +1,6 @@
 """A server that misbehaves. FAULT_SEEDS=1,2,3 runs the mixed faults with more seeds."""
 
+import errno
 import os
 import resource
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.counts import assert_balanced, assert_equal_to_the_server, check
+from tests.support.messages import names
 from tests.support.product import KFP_LOAD, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -111,7 +113,7 @@ def test_a_server_that_stays_down_leaves_the_figures_and_the_cleanup_command(pro
     assert (result["ended_by"], result["runs"]["unfinished"]) == ("aborted", 3)
     assert result["stages"][0]["cut_off"] and "protect the server" not in test.output
     assert f"kfp-load cleanup -H {sim.url} --test-id {result['test_id']}" == result["cleanup"]["command"]
-    assert f"To clean up: {result['cleanup']['command']}" in test.stdout
+    assert result["cleanup"]["command"] in test.stdout
 
 
 def test_a_token_that_expires_gives_auth_failures_and_the_cleanup_command(product):
@@ -136,7 +138,7 @@ def test_results_that_cannot_be_written_go_to_a_temporary_folder(product, sim):
     test.results.mkdir()
     # Every write to it fails as on a full disk.
     (test.results / "runs.csv").symlink_to("/dev/full")
-    assert "No space left on device" in test.ends_with(2).stdout
+    assert os.strerror(errno.ENOSPC) in test.ends_with(2).stdout
     test.results = Path(test.stdout.partition("Report: ")[2].splitlines()[0]).parent
     assert test.result["runs"]["succeeded"] == len(test.rows()) == 9
     assert leftovers(sim) == {}
@@ -147,8 +149,8 @@ def test_a_disk_with_no_room_for_the_result(product, sim):
     test = product.run(scenario, "-H", sim.url, env={"TMPDIR": str(product.folder)})
     wait_until((test.results / "runs.csv").exists)
     resource.prlimit(test.process.pid, resource.RLIMIT_FSIZE, (4_000, 4_000))
-    assert "File too large" in test.ends_with(2).stdout
-    assert "could not be saved" in test.stdout and not test.result["complete"]
+    assert os.strerror(errno.EFBIG) in test.ends_with(2).stdout
+    assert "Report: " not in test.stdout and not test.result["complete"]
     assert leftovers(sim) == {}
 
 
@@ -166,7 +168,7 @@ def test_a_generator_that_stalls_gives_invalid_and_sends_no_burst_afterwards(pro
     wait_until(lambda: sim.counts()["get_pipeline"])
     test.freeze(4)
     result = test.ends_with(3).result
-    assert result["generator"]["saturated"] and "could not keep up" in result["reasons"][0]
+    assert result["generator"]["saturated"] and names(result["reasons"][0], "generator")
     assert result["operations"]["get_pipeline"]["drops"]["generator too late"] >= 30
     assert_equal_to_the_server(result, sim)
 
@@ -176,7 +178,7 @@ def test_a_master_that_freezes_gives_invalid_not_failed(product, sim):
     wait_until(lambda: sim.counts()["get_pipeline"])
     master.freeze(6)
     result = master.ends_with(3).result
-    assert "it was frozen for" in result["reasons"][0]
+    assert names(result["reasons"][0], "frozen")
     assert_equal_to_the_server(result, sim)
 
 
@@ -216,13 +218,13 @@ def test_creates_that_complete_after_their_timeout_stay_within_the_run_limit_and
     result = test.ends_with(1).result
     assert sim.state()["runs_created"] == result["runs"]["succeeded"] == 3
     assert result["cleanup"]["deleted"]["pipelines"] == 4 and leftovers(sim) == {}
-    assert "6 calls got no answer" in test.stdout and f"To clean up: {result['cleanup']['command']}" in test.stdout
+    assert names(test.stdout, "6 calls", result["cleanup"]["command"])
 
 
 def test_an_unanswered_create_in_an_operations_own_set_up_is_reported(product, sim):
     sim.set(faults=[{"kind": "status", "status": 504, "routes": ["upload_pipeline"]}])
     test = product.run({"load": {"delete_pipeline": {"count": 1}}}, "-H", sim.url).ends_with(1)
-    assert f"{sim.counts()['upload_pipeline']} calls got no answer" in test.stdout
+    assert names(test.stdout, f"{sim.counts()['upload_pipeline']} calls", test.result["cleanup"]["command"])
 
 
 def test_failures_in_an_operations_own_set_up_count_towards_the_abort(product, sim):

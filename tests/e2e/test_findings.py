@@ -3,6 +3,7 @@
 import pytest
 
 from tests.e2e.counts import check
+from tests.support.messages import names
 from tests.support.product import leftovers
 from tests.support.sim import Sim
 
@@ -28,7 +29,7 @@ def test_history_tells_which_list_slows_down(product, per_run, cause):
     (finding,) = result["findings"]
     assert finding["cause"] == cause
     assert cause is None or (
-        finding["headline"].startswith("by_namespace") and "by_experiment did not slow down" in finding["headline"]
+        finding["headline"].startswith("by_namespace") and names(finding["headline"], "by_experiment did not")
     )
 
 
@@ -86,4 +87,4 @@ def test_misordered_rows_fail_the_page_check(product, sim):
     sim.set(list_fault="misorder")
     load = {"start_run": "1/s", "walk_runs": {"count": 1, "at": "4s", "page_size": 5}}
     result = product.run({"duration": "5s", "load": load}, "-H", sim.url).ends_with(1).result
-    assert "came after one created at" in check(result, "pages")["detail"]
+    assert check(result, "pages")["status"] == "failed" and names(check(result, "pages")["detail"], "created")

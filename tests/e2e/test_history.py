@@ -7,6 +7,7 @@ from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from kfp_users.provision.history_cost import pile_ups
 from kfp_users.scenario.loader import load_scenario
+from tests.support.messages import names
 from tests.support.product import leftovers
 from tests.support.sim import Sim
 
@@ -31,7 +32,7 @@ def test_lists_can_name_an_existing_experiment(product, sim):
     product.run({"preload": {"runs": 1}, "load": load}, "-H", sim.url).ends_with(0)
     assert sum(f"experiment_id={experiment.id}" in entry["path"] for entry in sim.log("list_runs")) == 3
     test = product.run({"load": {"list_runs": {"count": 1, "experiment": "Daily"}}}, "-H", sim.url).ends_with(2)
-    assert "the server has no experiment 'Daily'" in test.output
+    assert names(test.stderr, "experiment", "Daily")
     assert leftovers(sim) == {"experiments": ["Nightly training"]}
 
 
@@ -54,7 +55,7 @@ def test_in_flight_limits_a_custom_operation_that_takes_any_argument(product, tm
 
 def test_plan_gives_the_size_of_copies_and_a_simulator_takes_none(product):
     assert " GB. InnoDB keeps that space" in product.command("plan", "large-history").ends_with(0).output
-    assert "needs a real KFP's database" in product.run("large-history").ends_with(2).output
+    assert names(product.run("large-history").ends_with(2).stderr, "real", "database")
 
 
 def test_lists_that_would_pile_up_are_warned_of(product):
@@ -65,7 +66,7 @@ def test_lists_that_would_pile_up_are_warned_of(product):
     }
     scenario = load_scenario(product.scenario({"load": load}))
     (warning,) = pile_ups(scenario, 40_000)
-    assert "list_runs may pile up calls" in warning and list(pile_ups(scenario, 500)) == []
+    assert names(warning, "list_runs", "in_flight") and list(pile_ups(scenario, 500)) == []
 
 
 def test_runs_that_a_reusing_test_sets_up_go_with_that_test(product, sim):

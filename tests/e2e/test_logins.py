@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
+from tests.support.messages import names
 from tests.support.product import free_port, leftovers, wait_until
 from tests.support.raw_http import Mock, reply, splice
 from tests.support.sim import Sim
@@ -130,7 +131,7 @@ def test_a_host_typed_into_the_form_gets_no_credentials(product):
 
         typed.set(tokens=[SECRETS["KFP_TOKEN"]])
         refusal = web.post("/swarm", host=typed.url, user_count=4, spawn_rate=4)
-        assert not refusal["success"] and "Credentials go only to the host given at start" in refusal["message"]
+        assert not refusal["success"] and names(refusal["message"], typed.url, "Credentials")
         typed.set(tokens=[])
         whole_test(typed)
         assert typed.counts()["create_run"] and not any(request["credentials"] for request in typed.log())

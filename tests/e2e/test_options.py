@@ -1,10 +1,13 @@
 """Locust's own options. A mistake in one gives exit 2 and a message, before anything is created."""
 
 import contextlib
+import errno
+import os
 import socket
 
 import pytest
 
+from tests.support.messages import names
 from tests.support.product import free_port
 
 BRIEF = {"duration": "1s", "load": {"list_runs": "4/s"}}
@@ -39,7 +42,7 @@ def test_a_port_in_use_is_named_with_its_option(product, options):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
         said = product.run(BRIEF, *options, port).ends_with(2).stderr
-    assert f"127.0.0.1:{port} (Address already in use). Change {options[-1]}" in said
+    assert names(said, f"127.0.0.1:{port}", os.strerror(errno.EADDRINUSE), options[-1])
 
 
 def test_exit_code_on_error_replaces_the_code_of_a_failed_test(product, sim):
@@ -49,7 +52,7 @@ def test_exit_code_on_error_replaces_the_code_of_a_failed_test(product, sim):
 
 def test_workers_that_never_connect_give_exit_2(product):
     options = ("--master", "--master-bind-port", free_port(), "--expect-workers", 2, "--expect-workers-max-wait", 1)
-    assert "Only 0 of 2 workers connected within 1 s" in product.run(BRIEF, *options).ends_with(2).stderr
+    assert names(product.run(BRIEF, *options).ends_with(2).stderr, "0 of 2", "1 s")
 
 
 def test_processes_stay_out_of_another_test_on_the_same_machine(product, sim):

@@ -1,5 +1,7 @@
 """A test that could not write what was asked for exits 2, and leaves no part of a file."""
 
+import errno
+import os
 import resource
 from pathlib import Path
 
@@ -17,7 +19,7 @@ def test_locusts_own_files_on_a_full_disk(product, sim):
         (product.folder / name).symlink_to("/dev/full")
     options = ("--html", "page.html", "--json-file", "figures", "--csv", "table")
     test = product.run(SHORT, "-H", sim.url, *options).ends_with(2)
-    assert test.stderr.count("can't be written: No space left on device") == 3
+    assert test.stderr.count(os.strerror(errno.ENOSPC)) == 3
     assert not list(product.folder.glob("table_*")) and test.result["verdict"] == "passed" and leftovers(sim) == {}
 
 

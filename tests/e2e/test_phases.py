@@ -10,6 +10,7 @@ import pytest
 from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.operations import OPERATIONS
 from tests.e2e.counts import assert_equal_to_the_server, check
+from tests.support.messages import names
 from tests.support.product import free_port, leftovers, wait_until
 from tests.support.sim import Sim
 
@@ -165,7 +166,7 @@ def test_class_names_and_tags_choose_among_the_operations(product, sim):
     none = product.locust(*options, "ScheduleOwner")
     assert set(by_class.ends_with(0).result["operations"]) == {"create_pipeline", "upload_version"}
     assert set(by_tag.ends_with(0).result["operations"]) == {"list_metrics"}
-    assert "leave none of the scenario's load" in none.ends_with(2).stderr
+    assert names(none.ends_with(2).stderr, "classes", "create_pipeline", "start_run")
 
 
 def test_an_earlier_result_in_the_folder_is_kept(product, sim):
@@ -192,7 +193,7 @@ def test_a_failed_set_up_leaves_the_folder_that_it_was_given(product, sim):
     sim.set(faults=[{"kind": "status", "status": 400, "routes": ["upload_pipeline"]}])
     (here := product.folder / "empty").mkdir()
     test = product.command("run", "smoke", "-H", sim.url, "--results", ".", cwd=here).ends_with(2)
-    assert "could not upload the pipeline noop" in test.stderr and here.is_dir() and leftovers(sim) == {}
+    assert names(test.stderr, "upload", "noop", 400) and here.is_dir() and leftovers(sim) == {}
 
 
 def test_the_result_and_the_live_figures_are_there_while_the_test_goes_on(product, sim):

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.messages import names
 from tests.support.product import leftovers, wait_until
 
 
@@ -14,7 +15,7 @@ def fault(kind, route, **more):
 
 def test_plan_says_that_runs_cannot_be_listed(product, sim):
     sim.set(faults=fault("status", "list_runs", status=403))
-    assert "Runs can't be listed" in product.command("plan", "smoke", "-H", sim.url).ends_with(2).stderr
+    assert names(product.command("plan", "smoke", "-H", sim.url).ends_with(2).stderr, "Runs", 403)
 
 
 def test_plan_reads_namespaces_as_a_test_does(product, sim):
@@ -57,7 +58,7 @@ def test_text_that_the_terminal_cannot_show_ends_no_command(product):
 def test_a_dry_run_that_could_not_look_gives_no_count(product, sim):
     sim.set(faults=fault("status", "list_recurring_runs", status=403))
     dry = product.command("cleanup", "-H", sim.url, "--all", "--dry-run").ends_with(1)
-    assert dry.stdout == "The list is incomplete.\n" and "refused our login" in dry.stderr
+    assert names(dry.stdout, "incomplete") and not re.search(r"\d", dry.stdout) and names(dry.stderr, "login", 403)
 
 
 def test_cleanup_goes_on_when_a_pipeline_is_deleted_meanwhile(product, sim):

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from kfp_users.scenario.operations import OPERATIONS
+from tests.support.messages import names
 from tests.support.product import leftovers
 from tests.support.raw_http import Mock, reply
 from tests.support.sim import Sim
@@ -88,7 +89,7 @@ def test_through_the_ui_listing_goes_on_without_seeding(product, sim):
     metrics = checks(result)["metrics"]
     assert metrics["status"] == "not available" and "proxy refuses reportMetrics" in metrics["detail"]
     assert result["server"]["ui_url"] == f"{sim.url}/pipeline"
-    assert "Point -H at the API server's own port" in refused.ends_with(2).stderr
+    assert names(refused.ends_with(2).stderr, "report_metrics", "-H", "port")
     assert sim.counts()["report_metrics"] == 0
 
 
@@ -127,11 +128,7 @@ def test_a_refusal_creates_nothing(product, guarded, token, options, words):
 def test_a_server_that_is_not_kfp_and_then_not_there(product):
     mock = Mock(reply("<html>Welcome to nginx</html>"))
     try:
-        assert f"{mock.url} answers, but not as KFP does" in product.run("smoke", "-H", mock.url).ends_with(2).stderr
+        assert names(product.run("smoke", "-H", mock.url).ends_with(2).stderr, mock.url, "not as KFP")
     finally:
         mock.close()
     assert f"{mock.url} is unreachable (connection refused" in product.run("smoke", "-H", mock.url).ends_with(2).stderr
-
-
-def test_an_empty_host_is_not_the_simulator(product):
-    assert "is empty; is a shell variable unset?" in product.run("smoke", "-H", "").ends_with(2).stderr

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.messages import names
+
 SCENARIO = {"users": 1, "duration": "1s", "load": {"start_run": "1/s/user", "list_runs": "1/s", "get_pipeline": "1/s"}}
 
 
@@ -15,7 +17,7 @@ def test_plan_says_what_run_does_with_a_conf_file_variables_and_options(product,
     said = product.command("plan", product.scenario(SCENARIO), *options, env=env).ends_with(0).stdout
     assert [path.name for path in (product.folder / "out").iterdir()] == ["result.json"]
     assert "2 users for 2 s" in said and "Runs: 8 " in said and "12 calls" in said and "get_pipeline" not in said
-    assert f"{sim.url} is" in said and "Leaves what it creates" in said
+    assert f"{sim.url} is" in said and names(said, "--keep")
     result = product.run(SCENARIO, *options, env=env).ends_with(0, 3).result
     assert {name: calls["scheduled"] for name, calls in result["operations"].items()} == {
         "start_run": 8,

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.e2e.test_extending import example
+from tests.support.messages import names
 from tests.support.product import Web, free_port, leftovers, wait_until
 
 SHAPE = """
@@ -28,7 +29,7 @@ def test_a_shape_sets_the_user_count_from_the_end_of_the_preload(product, sim):
     source = SHAPE.format("(2 + 5 * (seconds >= 2), 100) if seconds < 4 else None")
     test = shaped(product, sim, source, BROWSING | {"preload": {"runs": 1}}, "--headless").ends_with(0)
     assert {step.get("users") for step in test.result["timeline"]["steps"]} >= {2, 7}
-    assert test.result["duration_s"] > 3.5 and "following the load shape Steps" in test.stdout
+    assert test.result["duration_s"] > 3.5 and names(test.stdout, "shape Steps")
     assert "Stop again" not in test.output
 
 

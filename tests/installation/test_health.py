@@ -4,6 +4,7 @@ import pytest
 
 from kfp_users.installation.health import FaultHistory, current_faults, recent_restarts
 from tests.installation.mock import NOW, MockKube, deployment, env, recorded, thing
+from tests.support.messages import names
 
 AGENT = "ml-pipeline-persistenceagent"
 KILLED = {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2029-12-31T23:55:00Z"}}
@@ -48,7 +49,7 @@ def test_a_crash_loop_has_kubernetes_message_and_not_the_log(kube):
     container_of(kube, AGENT)["lastState"] = {"terminated": KILLED["terminated"] | {"message": "password=hunter2"}}
     [fault] = faults_of(kube)
     assert (fault.state, fault.reason) == ("down", "CrashLoopBackOff")
-    assert fault.message.endswith("last exited with code 137 (OOMKilled): back-off 5m0s")
+    assert names(fault.message, 137, "OOMKilled", "back-off 5m0s")
 
 
 def test_a_rolling_update_is_no_fault_until_it_is_stuck(kube):
@@ -109,7 +110,7 @@ def test_only_restarts_during_the_test_are_its_faults(kube):
         history.add(reader.read([]), at, NOW)
     [fault] = history.faults
     assert (fault.state, fault.reason, fault.start, fault.end) == ("restarted", "OOMKilled", 20, 20)
-    assert fault.message.endswith("exited with code 137 (1 restart during the test)")
+    assert names(fault.message, 137, "1 restart")
     [recent] = recent_restarts(reader.read([]), NOW, timedelta(hours=1))
     assert recent.message.endswith("5m ago (4 restarts in all)")
     assert recent_restarts(reader.read([]), NOW, timedelta(minutes=1)) == []

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from click.testing import CliRunner
 from kfp_users.cli import commands
 from tests.installation.mock import MockKube, env, recorded, thing
 from tests.observe.fakes import write_kubeconfig
+from tests.support.golden import golden
 from tests.support.loopback import web_server
+from tests.support.messages import names
 from tests.support.product import free_port
 
 pytestmark = pytest.mark.slow
@@ -58,18 +61,8 @@ def test_faults_come_first_then_ceilings_components_and_what_was_not_read(kube, 
     kube.allow = lambda namespace, resource: resource != "nodes"
     done = inspect()
     lines = done.output.splitlines()
-    headings = [lines[index + 1] for index, line in enumerate(lines) if not line]
-    assert headings == [
-        "What is wrong now",
-        "Unhealthy now",
-        "The newest 10 of each list, asked for once",
-        "Ceilings that the settings imply",
-        "Components",
-        "Not read",
-    ]
-    assert "ScaledToZero" in done.output
-    assert "100 runs a minute" in done.output
-    assert any(line.startswith("    kubectl --context test create clusterrolebinding") for line in lines)
+    without_times = re.sub(r"^  [\d.,]+ m?s +(?=.* in all$)", "  TIME  ", done.output, flags=re.M)
+    golden("inspect.txt", re.sub(r"127\.0\.0\.1:\d+", "HOST", without_times))
     assert max(len(line) for line in lines if "kubectl" not in line) <= 80
     assert done.exit_code == 0
 
@@ -129,15 +122,15 @@ def checked(kubeconfig):
 
 
 def test_a_test_goes_on_without_a_cluster_that_is_missing_or_slow(tmp_path):
-    assert checked(str(tmp_path / "none")) == "there is no kubeconfig False False"
+    assert names(checked(str(tmp_path / "none")), "no kubeconfig", "False False")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        assert checked(write_kubeconfig(tmp_path, url)) == f"{url} did not answer within 500 ms True True"
+        assert names(checked(write_kubeconfig(tmp_path, url)), url, "500 ms", "True True")
         config = json.loads((tmp_path / "kubeconfig").read_text())
         plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "sleep", "args": ["5"]}
         config["users"][0]["user"] = {"exec": plugin}
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
-        assert checked(str(tmp_path / "kubeconfig")) == "the kubeconfig's login did not finish within 500 ms True True"
+        assert names(checked(str(tmp_path / "kubeconfig")), "login", "500 ms", "True True")
 
 
 SITE = """
@@ -154,12 +147,11 @@ def site(kube, tmp_path):
 
 
 def test_with_a_scenario_it_gives_the_multiple_that_the_limits_allow(kube, inspect, site):
-    assert "parallelism 6 allows 1.18 times this load" in " ".join(inspect(site).output.split())
+    assert names(" ".join(inspect(site).output.split()), "parallelism 6", "allows 1.18")
     assert json.loads(inspect(site, "--json").output)["room"]["bounds"][0]["multiple"] == pytest.approx(360 / 304)
     kube.allow = lambda namespace, resource: resource != "resourcequotas"
     said = " ".join(inspect(site).output.split())
-    assert "No multiple of this load is claimed, since these are not known: the quotas." in said
-    assert "parallelism 6 allows at most 1.18 times" in said
+    assert names(said, "No multiple", "the quotas", "at most 1.18")
 
 
 def test_the_limits_of_an_unconfirmed_cluster_give_no_multiple(kube, inspect, site):
@@ -175,5 +167,5 @@ def test_plan_gives_the_multiple_too(kube, site, tmp_path):
             subprocess.run(command + more, capture_output=True, text=True, check=True).stdout
             for more in ([], ["--no-cluster"])
         )
-    assert "parallelism 6 allows only 0.59 times this load" in read
-    assert "No multiple of this load is claimed" in unread and " times" not in unread
+    assert names(read, "parallelism 6", "only 0.59")
+    assert names(unread, "No multiple") and " times" not in unread

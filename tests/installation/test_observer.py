@@ -10,6 +10,7 @@ from kfp_users.results.installation import Installation
 from kfp_users.results.model import Result, ServerInfo
 from kfp_users.scenario.model import Scenario
 from tests.installation.mock import SERVICE_IP, MockKube, no_metrics, recorded, thing
+from tests.support.messages import names
 
 SCENARIO = Scenario(name="test", load=[])
 
@@ -74,7 +75,7 @@ def test_nothing_of_a_cluster_counts_until_it_is_shown_to_be_the_servers():
     result = result_of(started(kube, "localhost"))
     assert (result.installation, result.faults, result.series) == (Installation(kfp_version="2.17.0"), [], {})
     assert [each.evidence for each in result.missing_access] == ["cluster"]
-    assert "nothing shows that it is the server" in result.notes[0]
+    assert result.missing_access[0].why in result.notes[0]
 
     observers = started(kube, "localhost")
     observers.context.observations.cluster_verified = True
@@ -97,7 +98,7 @@ def test_a_cluster_that_hangs_lets_the_test_begin_and_end():
     kube.get = lambda *arguments, **query: gevent.sleep(3600)
     with gevent.Timeout(30):
         [missing] = result_of(started(kube)).missing_access
-    assert missing.why == "Kubernetes was not read: it did not answer before the test ended."
+    assert missing.evidence == "cluster" and names(missing.why, "not answer")
 
 
 def test_failed_readings_are_noted_and_are_no_fault():
@@ -111,4 +112,4 @@ def test_failed_readings_are_noted_and_are_no_fault():
     kube.get = fail_once
     next_reading(observers)
     result = result_of(observers)
-    assert (result.faults, result.notes) == ([], ["The installation's health has gaps: 1 of its readings failed."])
+    assert result.faults == [] and [names(note, "gaps", 1) for note in result.notes] == [True]

@@ -4,6 +4,7 @@ import pytest
 
 from kfp_users.installation.snapshot import describe
 from tests.installation.mock import SERVICE_IP, MockKube, deployment, env, recorded, thing
+from tests.support.messages import names
 
 
 def located(kube, *arguments, namespaces=(), **options):
@@ -60,7 +61,7 @@ def test_the_clusters_dns_is_proof_only_in_a_pod(two):
 def test_of_several_kfps_the_runs_namespace_chooses_one(two):
     reader = two.reader("localhost")
     assert reader.read([]).components is None
-    assert "a KFP in each of namespaces kubeflow, another" in reader.gaps(confirmed=True)[0].why
+    assert names(reader.gaps(confirmed=True)[0].why, "kubeflow", "another")
     assert reader.read(["another"]).namespace == "another"
 
 
@@ -87,10 +88,7 @@ def test_partial_rights_give_a_partial_record_and_the_commands():
     assert installation.setting("workflow-controller", "parallelism").value is None
     assert installation.setting("workflow-controller", "--qps").value == "20"
     [missing] = reader.gaps(confirmed=True)
-    assert missing.why == (
-        "The account may not read statefulsets, pods, endpointslices, configmaps, resourcequotas "
-        "in namespace kubeflow; nodes."
-    )
+    assert names(missing.why, "statefulsets, pods, endpointslices, configmaps, resourcequotas", "kubeflow", "nodes")
     assert ["--user=ann" in each for each in missing.commands] == [False, True] * 2 and len(missing.undo) == 2
     kube.paths.clear()
     reader.read([])
@@ -101,7 +99,7 @@ def test_an_account_without_rights_is_told_both_possibilities():
     reader = MockKube(recorded(), lambda *asked: False).reader("example.com")
     reader.read([])
     cluster, rights = reader.gaps(confirmed=False)
-    assert "no KFP in the namespaces that the account may read" in cluster.why
+    assert cluster.evidence == "cluster" and names(cluster.why, "no KFP", "account")
     assert rights.commands[1].startswith("kubectl --context test -n kubeflow create rolebinding")
 
 

@@ -9,6 +9,7 @@ from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.writer import KubeWriter
 from tests.kube.fakes import api_server
 from tests.observe.fakes import write_kubeconfig
+from tests.support.messages import naming
 
 GZIP = {"Content-Encoding": "gzip"}
 
@@ -75,7 +76,7 @@ def test_a_right_is_checked_in_a_namespace_or_cluster_wide(connect, namespace, a
 
 
 def test_a_server_that_is_not_kubernetes_grants_no_right(connect):
-    with connect(200, b"<html>") as (kube, _), pytest.raises(KubeError, match="doesn't answer as Kubernetes does"):
+    with connect(200, b"<html>") as (kube, _), pytest.raises(KubeError, match=naming("127.0.0.1", "as Kubernetes")):
         kube.may("list", "nodes", namespace=None)
 
 

@@ -10,6 +10,7 @@ from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.writer import KubeWriter
 from tests.kube.fakes import api_server, write_certificate
 from tests.observe.fakes import write_kubeconfig
+from tests.support.messages import naming
 
 MISINDENTED = """
 current-context: a
@@ -144,7 +145,7 @@ def test_an_expired_token_is_renewed_and_a_failure_to_renew_is_not_a_refusal(tmp
         issue("second")
         kube.get("/api")
         (tmp_path / "reply").unlink()
-        with pytest.raises(KubeError, match="can't be renewed: the exec plugin") as caught:
+        with pytest.raises(KubeError, match=naming("renewed", "exec plugin")) as caught:
             kube.get("/api")
     assert caught.value.status is None
     assert [each.headers["Authorization"] for each in server.requests] == ["Bearer second"]

@@ -1,5 +1,6 @@
 """The whole search on a virtual clock, against servers with a known ceiling."""
 
+import re
 from itertools import count
 
 import pytest
@@ -14,6 +15,7 @@ from kfp_users.scenario.operations import Trait
 from tests.diagnose.test_room import TRUE, installed
 from tests.support import ceilings, fake_master
 from tests.support.fake_master import FakeMaster
+from tests.support.messages import names
 from tests.support.tracked import scenario_of
 
 pytestmark = pytest.mark.slow
@@ -123,13 +125,13 @@ def test_a_trial_that_is_stopped_has_not_passed(tmp_path):
     master.during("trial", master.test.press_stop, after=50)
     result = master.run()
     assert result.verdict == result.stages[-1].verdict == "invalid" and per_minute(result) == (None, None)
-    assert result.findings[0].advice == "The search was cut short. Run it again, and let it end."
+    assert result.ended_by == "stopped" and names(result.findings[0].advice, "again")
 
 
 def test_a_run_is_timed_only_once_kfp_advances_runs(tmp_path):
     master = master_of(tmp_path, 6, not_before=58)
     assert_holds(master.run(), 12)
-    assert "so another is timed" in master.said[0] and master.said[1].startswith("One run alone takes 30")
+    assert names(master.said[0], "another") and re.search(r"\b30\b", master.said[1])
 
 
 @pytest.mark.parametrize("installation", [None, installed(parallelism="6")], ids=["limit unknown", "limit known"])
@@ -243,7 +245,7 @@ def test_headroom_is_what_the_limits_allow_for_the_true_runs(tmp_path, monkeypat
     result, finding = search_site(tmp_path, monkeypatch, installed(parallelism=str(slots)), slots)
     truth = slots * 60 / 304
     assert finding.figures["sustained_multiple"] == finding.figures["failing_multiple"] == pytest.approx(truth, 0.01)
-    assert f"parallelism {slots} allows {truth:.2f} times this load" in finding.headline and result.verdict == verdict
+    assert names(finding.headline, f"parallelism {slots}", f"{truth:.2f}") and result.verdict == verdict
 
 
 def test_without_the_limits_no_more_is_claimed_than_was_tested(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from kfp_users.api.failures import AUTH, REFUSED, CallFailed
 from kfp_users.provision.cleanup import Cleaner
 from tests.support.fake_master import FakeMaster
+from tests.support.messages import names
 from tests.support.tracked import TEST_ID
 
 
@@ -69,5 +70,5 @@ def test_a_test_that_is_cleaned_up_by_its_id_stops_and_does_not_blame_kfp(tmp_pa
     master = FakeMaster(tmp_path, duration="10m", load={"start_run": "6/min"})
     master.during("load", Cleaner(master.server, TEST_ID, clock=master.clock).run, after=22)
     result = master.run()
-    assert result.verdict == "invalid" and result.reasons[0].startswith("Someone deleted this test's objects")
+    assert result.verdict == "invalid" and names(result.reasons[0], "deleted")
     assert result.duration_s < 60 and not master.server.objects

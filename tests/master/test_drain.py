@@ -6,6 +6,7 @@ from kfp_users import messages
 from kfp_users.errors import ServerError
 from kfp_users.questions import Question
 from tests.support.fake_master import FakeMaster
+from tests.support.messages import names, naming
 
 
 class EachStage(Question):
@@ -39,7 +40,7 @@ def test_the_drain_ends_when_every_run_is_stuck(tmp_path):
     master.during("drain", lambda: report_stuck(master), after=10)
     result = master.run()
     assert result.runs.unfinished == 5 and master.test.builder.now() < 60
-    assert "The test did not wait for 5 runs that could not progress (ImagePullBackOff)." in result.notes
+    assert any(names(note, "5 runs", "ImagePullBackOff") for note in result.notes)
 
 
 def test_runs_that_outlast_one_wait_are_not_waited_for_again(tmp_path):
@@ -47,14 +48,14 @@ def test_runs_that_outlast_one_wait_are_not_waited_for_again(tmp_path):
     master.during("settling", lambda: setattr(master.server, "run_seconds", (2, 2)))
     result = master.run()
     assert (result.runs.unfinished, result.runs.succeeded) == (3, 3) and 60 < master.test.builder.now() < 110
-    assert any(note.startswith("The test did not wait again for 3 runs") for note in result.notes)
+    assert any(names(note, "3 runs", "again") for note in result.notes)
 
 
 def test_a_preload_that_waits_for_stuck_runs_fails_at_once_with_the_reason(tmp_path):
     master = endless(tmp_path, duration="5s", drain="10m", preload={"runs": 5}, limits={"active_runs": 2})
     began = master.clock.monotonic()
     master.during("preload", lambda: report_stuck(master), after=5)
-    with pytest.raises(ServerError, match=r"waits for 2 runs that can't progress \(ImagePullBackOff\)"):
+    with pytest.raises(ServerError, match=naming("2 runs", "ImagePullBackOff")):
         master.run()
     assert master.clock.monotonic() - began < 60
 

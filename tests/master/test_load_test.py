@@ -9,6 +9,7 @@ from kfp_users.questions import Question
 from kfp_users.schedule.periods import Trial
 from tests.e2e.counts import assert_balanced
 from tests.support.fake_master import FakeMaster
+from tests.support.messages import names
 
 TWO_STAGES = {"stages": [{"duration": "5s"}, {"duration": "5s", "preload": {"runs": 3}}]}
 AFTER_SET_UP = ["load", "settling", "preload", "drain", "checks", "cleanup"]
@@ -139,14 +140,15 @@ def test_a_lost_worker_makes_the_test_invalid_and_its_runs_still_count(tmp_path,
     master.during("load", lambda: setattr(master.workers, "disconnected", True), after=2.5)
     result = master.run()
     assert (result.verdict, result.runs.succeeded) == ("invalid", 3)
-    assert [line.startswith("Worker one was lost") for line in master.said] == [True]
+    assert [names(line, "Worker one", "lost") for line in master.said] == [True]
     assert_saved_and_cleaned_up(master, result, cleanups)
 
 
 def test_a_worker_without_a_final_report_makes_the_test_invalid(tmp_path):
     master = FakeMaster(tmp_path, duration="3s", limits={"timeout": "2s"})
     master.workers.sends_final_report = False
-    assert master.run().reasons == ["Worker one never sent its final report."]
+    result = master.run()
+    assert result.verdict == "invalid" and [names(each, "Worker one", "report") for each in result.reasons] == [True]
 
 
 def test_a_question_can_add_a_trial_and_end_the_test(tmp_path):

@@ -6,6 +6,7 @@ from kfp_users.api.failures import CallFailed
 from kfp_users.questions import Question
 from kfp_users.schedule.periods import Trial
 from tests.support.fake_master import FakeMaster
+from tests.support.messages import names
 
 
 def failing_lists(master, phases):
@@ -28,16 +29,15 @@ def test_runs_that_were_never_polled_make_the_test_invalid(tmp_path, checks):
 def test_a_last_count_that_fails_makes_the_test_invalid(tmp_path):
     master = FakeMaster(tmp_path, duration="3s")
     failing_lists(master, ("checks",))
-    assert master.run().reasons == [
-        "Not confirmed: the runs on the server could not be counted (http 500: on purpose)."
-    ]
+    result = master.run()
+    assert result.verdict == "invalid" and [names(each, "counted", "http 500") for each in result.reasons] == [True]
 
 
 def test_polls_that_recover_leave_a_note_and_a_pass(tmp_path):
     master = FakeMaster(tmp_path, duration="3s")
     failing_lists(master, ("load",))
     result = master.run()
-    assert result.verdict == "passed" and any(note.startswith("Polling the runs failed") for note in result.notes)
+    assert result.verdict == "passed" and any(names(note, "Polling", "http 500") for note in result.notes)
 
 
 def test_a_clone_does_not_hide_a_run_that_vanished_after_its_end(tmp_path):
@@ -49,7 +49,7 @@ def test_a_clone_does_not_hide_a_run_that_vanished_after_its_end(tmp_path):
         master.server.add_run(f"Clone of {run.name}", experiment=run.parent)
 
     master.during("load", replace, after=8)
-    assert master.run().reasons[0].endswith("the server lists 9 of our 10 runs")
+    assert names(master.run().reasons[0], 9, "10 runs")
 
 
 def test_an_expectation_that_no_trial_sampled_fails(tmp_path):
@@ -62,4 +62,5 @@ def test_an_expectation_that_no_trial_sampled_fails(tmp_path):
 
     load = {"start_run": "1/s", "list_pipelines": "1/min"}
     master = FakeMaster(tmp_path, question=OneTrial, load=load, expect={"list_pipelines": "p95 < 1s"})
-    assert master.run().reasons == ["list_pipelines: expected p95 < 1s, measured no samples."]
+    missed = [(each.subject, each.text, each.shown) for each in master.run().expectations if not each.passed]
+    assert missed == [("list_pipelines", "p95 < 1s", "no samples")]

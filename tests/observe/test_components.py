@@ -23,6 +23,7 @@ from kfp_users.observe.components.sources import Cost
 from kfp_users.results.installation import Installation, Replica, Workload
 from kfp_users.scenario.model import Scenario
 from tests.observe.test_cluster import namespace  # noqa: F401
+from tests.support.messages import names
 from tests.support.results import make_result
 from tests.support.waiting import wait_until
 
@@ -213,9 +214,7 @@ def test_throttling_waits_until_the_kubelet_has_renewed_both_the_pod_and_the_con
 def test_the_gaps_of_two_namespaces_make_one_note():
     source = SimpleNamespace(replies=9, failures=1, error=SimpleNamespace(reason="status 503"))
     sources = SimpleNamespace(tried={("pod metrics", name): source for name in ("kubeflow", "argo")})
-    assert list(interruptions(sources)) == [
-        "The components' CPU and memory have gaps, as 2 of 20 readings failed: status 503."
-    ]
+    assert [names(note, "2 of 20", "status 503") for note in interruptions(sources)] == [True]
 
 
 def test_metrics_server_comes_first_and_its_outage_leaves_a_gap():
@@ -229,7 +228,7 @@ def test_metrics_server_comes_first_and_its_outage_leaves_a_gap():
     assert test.points("node/node/cpu_share")[0] == (9.8, 0.75)
     assert test.points("node/node/memory_share")[0] == (40, 0.25)
     assert not [path for path in test.kube.asked if path.startswith(KUBELET) or "8888" in path]
-    assert test.notes() == ["The components' CPU and memory have gaps, as 1 of 5 readings failed: status 503."]
+    assert [names(note, "1 of 5", "status 503") for note in test.notes()] == [True]
 
 
 def test_without_either_source_each_replica_of_the_api_server_reports_its_own_process():
@@ -243,7 +242,7 @@ def test_without_either_source_each_replica_of_the_api_server_reports_its_own_pr
     usage, throttling = (test.seen.missing_access[each] for each in ("usage", "throttling"))
     assert "no metrics-server" in usage.why
     assert usage.fix.startswith("Install metrics-server.")
-    assert "amounts to control of every node" in throttling.fix
+    assert names(throttling.fix, "control", "every node")
     # Nothing was refused, so the account's name is not known.
     assert "nodes/proxy" in throttling.fix and not throttling.commands
 

@@ -9,6 +9,7 @@ from tests.observe.fakes import pod, write_kubeconfig
 from tests.observe.master import Master
 from tests.observe.test_prometheus import vector
 from tests.support.loopback import web_server
+from tests.support.messages import names
 from tests.support.sim import Sim
 
 pytestmark = pytest.mark.slow
@@ -60,15 +61,14 @@ def test_each_observer_that_lacks_access_says_so_at_once_and_the_others_go_on(ca
     observe = {"pods": True, "apiserver": True, "queries": {"one": "1", "none": "0"}}
     with web_server(answer) as url, Master({"observe": observe}, metrics=f"{url}/metrics", prometheus=url) as master:
         master.call("start")
-        notes = "\n".join(master.until("notes", lambda notes: len(notes) == 3))
-        assert f"Pods are not available: {os.devnull} can't be used" in notes
-        assert "/metrics is not available: the reply holds no process metrics" in notes
-        assert "The query none is not available: it matches no series" in notes
+        notes = master.until("notes", lambda notes: len(notes) == 3)
+        about = [("Pods", os.devnull), ("/metrics", "process metrics"), ("query none", "no series")]
+        assert [sum(names(note, *each) for note in notes) for each in about] == [1, 1, 1]
         assert {name: set(values) for name, values in master.until("readings", bool).items()} == {"one": {7}}
         assert master.call("pods") is None
         master.until("readings", lambda readings: len(readings["one"]) > 15)
     logged = capfd.readouterr().err
-    assert [logged.count(words) for words in ("Pods are not available", "none fails", "query one")] == [1, 1, 0]
+    assert [logged.count(words) for words in ("Pods are", "none fails", "query one")] == [1, 1, 0]
 
 
 def test_a_simulated_test_never_touches_the_usual_cluster(tmp_path):
@@ -76,7 +76,7 @@ def test_a_simulated_test_never_touches_the_usual_cluster(tmp_path):
     with web_server(lambda *request: asked.append(request)) as url:
         env = os.environ | {"KUBECONFIG": write_kubeconfig(tmp_path, url)}
         with Master(PODS | WAIT, simulated=True, env=env) as master:
-            assert "the simulator has no cluster" in master.call("wait_for")
+            assert names(master.call("wait_for"), "simulator")
             master.call("start")
             master.call("stop")
             assert all("simulator" in note for note in master.call("notes"))
@@ -105,10 +105,8 @@ def test_refusals_are_named_and_seeing_no_pod_is_not_zero_pods(tmp_path):
         master.call("follow", "elsewhere")
         master.until("notes", lambda notes: len(notes) == 2)
         master.call("stop")
-        notes = "\n".join(master.call("notes"))
-        assert "Pods in namespace b can't be watched" in notes
-        assert "needs `list` and `watch` on events" in notes
-        assert "none of this test's runs had a pod in namespace a" in notes
+        about = [("Pods", "namespace b"), ("`list`", "`watch`", "events"), ("none", "namespace a")]
+        assert all(any(names(note, *each) for note in master.call("notes")) for each in about)
         assert (master.call("pods"), master.call("readings")) == (None, {})
 
 

@@ -9,6 +9,7 @@ from kfp_users.pipelines import archive
 from kfp_users.scenario.model import MAX_UPLOAD
 from tests.pipelines.samples import ARGO, V2, load, refusal, write
 from tests.support.archives import tarred, zipped
+from tests.support.messages import names
 
 both = pytest.mark.parametrize("pack", [zipped, tarred])
 
@@ -71,7 +72,7 @@ def test_a_huge_member_is_refused_without_being_held(tmp_path, pack):
 @pytest.mark.slow
 def test_a_tar_that_expands_without_end_is_refused(tmp_path):
     message, memory = refusal_and_memory(write(tmp_path, gzip.compress(bytes(2**20)) * 1000))
-    assert "expands past the limit of 128 MiB" in message
+    assert names(message, "expands", "128 MiB")
     assert memory < 4_000_000
 
 
@@ -89,4 +90,4 @@ def test_a_huge_file_and_a_pipe_are_refused_unread(tmp_path):
     os.truncate(write(tmp_path, V2), MAX_UPLOAD + 1)
     os.mkfifo(tmp_path / "pipe.yaml")
     assert "33,554,433 bytes" in refusal(tmp_path / "train.yaml")
-    assert "a folder or a device" in refusal(tmp_path / "pipe.yaml")
+    assert names(refusal(tmp_path / "pipe.yaml"), "pipe.yaml", "device")

@@ -7,6 +7,8 @@ import pytest
 from kfp_users.pipelines.builtin import PARAMETERS
 from kfp_users.scenario.operations import BUILT_IN_PIPELINES
 from tests.pipelines.samples import load, refusal, uploaded
+from tests.support.golden import golden
+from tests.support.messages import names
 
 FORMATS = ["v2", "argo", "tekton"]
 SHAPES = [
@@ -107,7 +109,7 @@ def test_v1_takes_several_extended_resources_and_v2_one():
     tekton = uploaded(load("noop", format="tekton", resources=resources))
     assert argo["spec"]["templates"][1]["container"]["resources"] == limits
     assert tekton["spec"]["pipelineSpec"]["tasks"][0]["taskSpec"]["steps"][0]["resources"] == limits
-    assert "one extended resource, not 2" in refusal("noop", resources=resources)
+    assert names(refusal("noop", resources=resources), "extended resource", 2)
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -142,9 +144,5 @@ def test_a_date_without_nanoseconds_gives_whole_seconds(tmp_path, nanoseconds):
 
 def test_every_bad_parameter_is_reported_with_a_fix():
     lines = refusal("fanout", params={"widht": 5, "parallelism": -1, "seconds": "soon"}).split("\n")
-    assert [line.partition("mine: ")[2] for line in lines] == [
-        'there is no parameter "widht". Did you mean "width"?',
-        'parameter "parallelism" is -1. Write a whole number from 0 to 10,000.',
-        'parameter "seconds" is "soon". Write a number of seconds from 0 to 86,400.',
-    ]
-    assert "this pipeline takes none" in refusal("noop", params={"seconds": 1})
+    golden("problems/parameters.txt", "".join(line.partition("mine: ")[2] + "\n" for line in lines))
+    assert names(refusal("noop", params={"seconds": 1}), "seconds", "none")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kfp_users.errors import InputError
 from kfp_users.pipelines.package import Package
 from tests.pipelines.samples import ARGO, PLATFORM, TEKTON, V2, load, refusal, uploaded, write
+from tests.support.messages import names
 
 SAMPLES = {"v2": V2, "argo": ARGO, "tekton": TEKTON}
 
@@ -146,7 +147,7 @@ def test_what_is_no_pipeline_is_refused_with_the_cause(tmp_path, content, messag
 
 
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
-    assert "there is no such file" in refusal(tmp_path / "gone.yaml")
+    assert names(refusal(tmp_path / "gone.yaml"), "gone.yaml", "no such file")
     assert "folder" in refusal(tmp_path)
 
 

@@ -6,6 +6,7 @@ from kfp_users.pipelines.image import IMAGE, ROOT_IMAGE, with_images
 from kfp_users.scenario.model import Pipeline
 from tests.compare.test_compare import compare
 from tests.pipelines.samples import load
+from tests.support.messages import names
 from tests.support.results import make_result
 
 
@@ -38,6 +39,6 @@ def test_a_result_from_before_the_image_was_recorded_is_compared_with_a_warning(
     old, new = (make_result(seed, duration=30) for seed in (1, 2))
     new.scenario = with_images(new.scenario, None)
     (warning,) = compare(old, new).warnings
-    assert f"the image of pipeline hello: {ROOT_IMAGE} against {IMAGE}" in warning
+    assert names(warning, "hello", ROOT_IMAGE, IMAGE)
     new.scenario.pipelines["hello"] = replace(new.scenario.pipelines["hello"], image=ROOT_IMAGE)
     assert compare(old, new).warnings == []

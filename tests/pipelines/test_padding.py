@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from kfp_users.scenario.model import MAX_UPLOAD
 from tests.pipelines.samples import V2, load, refusal, uploaded, write
+from tests.support.messages import names
 
 
 @given(form=st.sampled_from(["v2", "argo", "tekton"]), extra=st.integers(0, 120) | st.integers(0, 50_000))
@@ -28,7 +29,7 @@ def test_the_users_description_stays(tmp_path):
 
 @pytest.mark.parametrize("size", [10, MAX_UPLOAD + 1])
 def test_a_size_out_of_reach_is_refused(size):
-    assert f"between its own size, {len(load('noop').data)} bytes, and the server's" in refusal("noop", pad_to=size)
+    assert names(refusal("noop", pad_to=size), "pad_to", f"{len(load('noop').data)} bytes")
 
 
 def test_the_servers_limit_itself_is_allowed():

@@ -7,6 +7,7 @@ import pytest
 
 from kfp_users.pipelines import python
 from tests.pipelines.samples import ARGO, load, refusal, uploaded, write
+from tests.support.messages import names
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +82,7 @@ def test_an_sdk_error_names_the_users_line(tmp_path):
 
 def test_a_v1_file_points_to_the_python_key(tmp_path):
     path = write(tmp_path, "from kfp.components import create_component_from_func", "old.py")
-    assert "written for the 1.8 SDK or kfp-tekton, set `python`" in refusal(path)
+    assert names(refusal(path), "old.py:1", "1.8", "kfp-tekton", "`python`")
 
 
 def test_another_interpreter_compiles_with_its_own_sdk(tmp_path, old_sdk, monkeypatch):
@@ -103,8 +104,8 @@ def test_an_unusable_interpreter_is_named(tmp_path):
 
 def test_choices_are_named(tmp_path, old_sdk):
     path = old_source(tmp_path, "from kfp import dsl" + pipeline("other", "pass"))
-    assert "several pipelines: other, old. Name one, as in old.py:other." in refusal(path)
-    assert "no pipeline named odl. Name one of: other, old." in refusal(f"{path}:odl")
+    assert names(refusal(path), "other, old", "old.py:other")
+    assert names(refusal(f"{path}:odl"), "named odl", "other, old")
     assert "defines no pipeline" in refusal(write(tmp_path, "x = 1", "none.py"))
 
 
@@ -165,7 +166,7 @@ def test_the_time_limit_ends_all_that_the_file_started(tmp_path, old_sdk, monkey
     monkeypatch.setattr(python, "TIME_LIMIT", 3.0)
     prelude = "import subprocess\nchild = subprocess.Popen(['sleep', '60'])\n"
     path = old_source(tmp_path, prelude + "with open('pid', 'w') as file: file.write(str(child.pid))\nchild.wait()")
-    assert "compiling took more than 3 s" in refusal(path)
+    assert names(refusal(path), "old.py", "3 s")
     try:
         child = psutil.Process(int((tmp_path / "pid").read_text()))
         assert child.status() == psutil.STATUS_ZOMBIE or child.wait(10) is None

@@ -10,6 +10,7 @@ from kfp_users.pipelines import python
 from tests.pipelines.samples import V2, load, refusal, uploaded, write
 from tests.pipelines.test_python import HEAD, name_of, old_sdk, old_source, pipeline
 from tests.support.loopback import http_server
+from tests.support.messages import names
 
 pytestmark = pytest.mark.slow
 
@@ -44,11 +45,8 @@ def test_a_script_that_compiles_and_starts_its_pipeline_does_neither(tmp_path, s
     path = write(tmp_path, head + HEAD + pipeline("demo") + tail, "demo.py")
     assert name_of(load(path)) == "demo"
     assert (server, mine.read_text()) == ([], "# mine")
-    assert caplog.messages == [
-        f"While compiling {path}:12: it tried to overwrite {mine}, which was left as it is.",
-        f"While compiling {path}:14: it tried to call KFP (create_run_from_pipeline_package), and was stopped. "
-        "The rest of the file didn't run.",
-    ]
+    overwriting, calling = caplog.messages
+    assert names(overwriting, f"{path}:12", mine) and names(calling, f"{path}:14", "create_run_from_pipeline_package")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +106,7 @@ def test_a_pipeline_after_the_stop_is_not_passed_over(tmp_path, old_sdk):
     write(tmp_path, "import os\nos.remove(__file__)", "helper.py")
     path = write(tmp_path, f"{OLD}import helper{pipeline('later', 'pass')}", "two.py")
     for source in (path, f"{path}:later"):
-        assert f"helper.py:2: it tried to delete {tmp_path}/helper.py before its pipeline was" in refusal(source)
+        assert names(refusal(source), "helper.py:2", "delete", tmp_path / "helper.py")
     assert load(f"{path}:old").format == "argo"
 
 
@@ -186,7 +184,7 @@ def test_a_pipeline_version_uploads_as_its_bare_specs_do(tmp_path, before, platf
 def test_a_manifest_without_exactly_one_spec_is_explained(tmp_path):
     version = manifest("PipelineVersion", pipelineSpec=yaml.safe_load(V2))
     assert "Give its PipelineVersion" in refusal(write(tmp_path, yaml.dump(manifest("Pipeline"))))
-    assert "no compiled pipeline under spec.pipelineSpec" in refusal(write(tmp_path, yaml.dump(version | {"spec": 1})))
+    assert names(refusal(write(tmp_path, yaml.dump(version | {"spec": 1}))), "spec.pipelineSpec")
     assert "more than one pipeline" in refusal(write(tmp_path, yaml.dump_all([version, version])))
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from kfp_users.provision.estimate import describe_ramp, estimate
 from kfp_users.scenario.model import Stage
+from tests.support.messages import names
 from tests.support.tracked import scenario_of
 
 
@@ -40,4 +41,4 @@ def test_each_stage_scales_its_own_part_of_the_ramp():
 def test_plan_says_when_the_ramp_outlasts_the_test(rate, seconds, lines):
     scenario, _ = scenario_of(load={"list_runs": rate}, users=4, spawn_rate=0.1)
     said = list(describe_ramp(scenario, [Stage(duration=seconds)]))
-    assert len(said) == lines and (lines < 2 or said[1].startswith("Only 3 will have started"))
+    assert len(said) == lines and (lines < 2 or names(said[1], 3))

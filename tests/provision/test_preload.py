@@ -8,6 +8,7 @@ from kfp_users.results.observations import Observations
 from kfp_users.scenario.model import Preload
 from tests.support.clock import VirtualClock
 from tests.support.fake_kfp import FakeKfp, FakeServer
+from tests.support.messages import naming
 from tests.support.tracked import TEST_ID, Tracked
 
 
@@ -49,7 +50,7 @@ def test_a_later_preload_adds_only_the_missing_pipelines_and_versions():
 
 def test_runs_that_never_end_fail_the_preload_after_the_drain_time():
     server = FakeServer(VirtualClock(), run_seconds=(1e6, 1e6))
-    with pytest.raises(ServerError, match=r"none of its runs ended.*pull the image"):
+    with pytest.raises(ServerError, match=naming("Preload", "ended", "image")):
         preload(server, Preload(runs=10))
     assert len(server.all("run")) == 4 and 1090 < server.clock.monotonic() < 1095
 
@@ -75,6 +76,6 @@ def test_runs_that_the_server_can_no_longer_read_fail_the_preload_with_the_setti
 def test_a_server_that_goes_down_fails_the_preload():
     server = FakeServer(VirtualClock())
     server.before["create_run"] = lambda: setattr(server, "down", True)
-    with pytest.raises(ServerError, match="Preload failed: connection refused"):
+    with pytest.raises(ServerError, match=naming("Preload", "connection refused")):
         preload(server, Preload(runs=100))
     assert sum(method == "create_run" for *_, method in server.requests) < 15

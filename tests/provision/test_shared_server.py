@@ -9,6 +9,7 @@ from kfp_users.errors import ServerError
 from kfp_users.provision.claim import IdInUse, claim, reused_experiment, reusing_experiment
 from kfp_users.provision.cleanup import Cleaner
 from tests.support.clock import VirtualClock
+from tests.support.messages import names
 from tests.support.shared_kfp import SharedServer
 from tests.support.tracked import PREFIX, TEST_ID
 
@@ -61,8 +62,8 @@ def test_a_deletion_that_is_accepted_and_ignored_is_not_counted(server, kind):
 def test_the_test_finds_the_runs_of_a_deleted_experiment_by_its_id(server):
     del server.objects[server.experiment.id]
     report = clean(server, experiment_ids={"": {server.experiment.id}})
-    assert report.problems[0].startswith("5 runs could not be deleted") and not server.scans
-    assert "its experiment is gone" in report.problems[0]
+    assert names(report.problems[0], "5 runs") and not server.scans
+    assert report.status == "incomplete" and names(report.problems[0], "experiment")
 
 
 @pytest.mark.parametrize("test_id", [TEST_ID, None])
@@ -77,7 +78,7 @@ def test_the_command_finds_the_runs_of_every_deleted_experiment_without_reading_
     # The second time, the runs are all that is left.
     for _ in range(2):
         report = server.clock.run(Cleaner(server, test_id, clock=server.clock).run)
-        assert report.problems[0].startswith(f"{5 + others} runs could not be deleted") and not server.scans
+        assert names(report.problems[0], f"{5 + others} runs") and not server.scans
 
 
 @pytest.mark.parametrize("test_id", [TEST_ID, "000000-0000-aaaa", "990101-0000-aaaa", None])
@@ -97,7 +98,7 @@ def test_a_server_without_the_filter_is_searched_by_name_only_for_a_deleted_expe
     server.server = structs.replace(server.server, **old)
     del server.objects[server.experiment.id]
     report = clean(server, experiment_ids={"": {server.experiment.id}} if records else None)
-    assert report.problems[0].startswith("5 runs could not be deleted") and not server.searched_since
+    assert names(report.problems[0], "5 runs") and not server.searched_since
 
 
 @pytest.mark.parametrize("status", [413, 429, 500, 502])

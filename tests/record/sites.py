@@ -106,7 +106,8 @@ class Site:
             scenario=scenario,
             lines={load.name: load for load in scenario.load},
             hourly={load.name: load.rate.per_second * HOUR for load in scenario.load if load.rate},
-            printed=" ".join(" ".join(summary_lines(recording, mix, "site.yaml")).split()),
+            summary=(summary := "\n".join([*summary_lines(recording, mix, "site.yaml"), ""])),
+            printed=" ".join(summary.split()),
             seconds=caller.elapsed,
         )
 

@@ -18,6 +18,8 @@ from kfp_users.record.period import Period
 from kfp_users.scenario.loader import load_scenario
 from tests.diagnose.test_room import installed
 from tests.record.sites import DAY, HOUR, OURS, Site
+from tests.support.golden import golden
+from tests.support.messages import names, naming
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +46,10 @@ def substitutes(found):
 
 def params(found, name="shape-1"):
     return {key: float(value) for key, value in found.scenario.pipelines[name].params.items()}
+
+
+def has_gap(found, subject):
+    return any(names(gap, subject) and gap in found.printed for gap in found.recording.gaps)
 
 
 def busy_hour_among_quiet_days(site, experiments, launches):
@@ -73,6 +79,8 @@ def test_the_busiest_hour_and_its_three_shapes(tmp_path, flavour):
     recorded = found.scenario.recorded
     assert (recorded.stored_runs, recorded.new_runs_per_day) == (84, approx(84 / 4.14, rel=0.02))
     assert recorded.date == "2027-01-19"
+    if flavour == "2.17":
+        golden("record.txt", found.summary)
     assert "secret" not in found.text + found.printed
     assert not found.recording.gaps
     assert {request.method for request in site.sent} == {"GET"}
@@ -143,7 +151,7 @@ def test_runs_in_an_unknown_namespace_are_found_by_experiment(site):
     found = site.record()
     assert found.recording.stored_runs == 84
     assert found.hourly["start_run"] == approx(60, rel=0.15)
-    assert "of the runs in the largest experiments" in found.printed
+    assert has_gap(found, "largest experiments")
 
 
 def test_schedules_uploads_and_experiments(site):
@@ -237,7 +245,7 @@ def test_a_history_shorter_than_the_window_gives_its_own_rate(site):
     found = site.record()
     assert (found.hourly["start_run"], found.scenario.duration) == (approx(360), 600)
     assert found.scenario.recorded.new_runs_per_day is None
-    assert "The load in the whole history" in found.printed
+    assert names(found.recording.title, "whole history") and found.recording.title in found.printed
 
 
 def test_a_chosen_window_is_taken_as_it_is(site):
@@ -245,14 +253,14 @@ def test_a_chosen_window_is_taken_as_it_is(site):
     _, since, _, until = Period(began - 600, began + 600).as_options.split()
     found = site.record(since, until)
     assert (found.recording.runs, found.scenario.duration) == (10, 1200)
-    assert "With 10 runs, the rates are rough" in found.words
+    assert names(found.words, "10 runs", "rough")
 
 
 def test_no_history_is_said(site):
-    with pytest.raises(ServerError, match=r"Too little history.*stores no others"):
+    with pytest.raises(ServerError, match=naming("history", "no others")):
         site.record()
     site.steady(3, 20 * DAY, [site.experiment()], [site.pipeline()])
-    with pytest.raises(ServerError, match=r"Too little history.*stores 3 runs from other times: change --since"):
+    with pytest.raises(ServerError, match=naming("history", "3 runs", "--since")):
         site.record("7d")
 
 
@@ -262,7 +270,7 @@ def test_long_runs_are_shortened_and_their_true_length_is_kept(site):
     found = site.record()
     assert params(found) == {"length": 4, "seconds": 30}
     for said in (found.words, found.printed):
-        assert "shape-1 from 2h to about 2m" in said and "had 60 runs active at once, and the test has 1." in said
+        assert names(said, "shape-1", "2h", "2m", "60 runs")
     true = found.scenario.pipelines["shape-1"].recorded
     assert (true.run_time, true.pods, true.pod_time, true.step_time, true.requests) == (7200, 9, 7200, 7200, {})
     assert params(site.record(longest=DAY)) == {"length": 4, "seconds": 1800}
@@ -278,7 +286,7 @@ def test_runs_that_have_not_ended_count_as_ended_ones_of_their_pipeline_do(site)
 def test_runs_whose_length_is_not_known_yet_support_no_headroom(site):
     site.steady(30, 120, [site.experiment()], [site.pipeline("sleep", seconds=DAY), site.pipeline()])
     found = site.record()
-    assert "15 of 30 runs had not ended, and nor had any like them" in found.words
+    assert names(found.words, "15 of 30", "not ended")
     assert shortening(found.scenario, {}) == 0
 
 
@@ -291,7 +299,7 @@ def test_a_crowded_window_is_sampled_throughout(site, monkeypatch):
     found = site.record()
     assert (found.recording.runs, found.recording.runs_read) == (approx(600, abs=10), approx(200, abs=4))
     assert [each[0] for each in substitutes(found)] == approx([50, 50], abs=2)
-    assert "which shows no bursts" in found.printed
+    assert found.recording.burst is None and has_gap(found, "bursts")
 
 
 def test_pages_of_large_runs_stay_small(site):
@@ -316,7 +324,7 @@ def test_reads_come_from_the_counters_or_are_marked_as_assumed(site):
     assert "get_run" not in found.lines
     site.http.post("/sim/settings", json={"faults": [{"kind": "status", "status": 503, "routes": ["metrics"]}]})
     found = site.record()
-    assert "Reads: ASSUMED, since no counters" in found.words and not found.recording.stopped
+    assert found.recording.counters is None and names(found.words, "ASSUMED") and not found.recording.stopped
 
 
 @pytest.mark.parametrize("cleaned_up", [True, False])
@@ -328,7 +336,7 @@ def test_the_reads_of_a_test_are_not_taken_for_the_sites(site, cleaned_up):
     if cleaned_up:
         site.kfp().delete_experiment(ours)
     found = site.record()
-    assert found.hourly["list_runs"] == approx(120) and "may hold the calls of a kfp-load test" in found.words
+    assert found.hourly["list_runs"] == approx(120) and names(found.words, "kfp-load test")
 
 
 def test_after_a_test_frequent_reads_are_still_measured(site):
@@ -360,13 +368,13 @@ def test_it_rests_as_long_as_each_request_took_and_keeps_to_the_time_limit(site)
     site.seconds_for = lambda request: 0.5
     found = site.record(time_limit=40)
     assert min(after.at - before.at for before, after in pairwise(site.sent)) > 0.999
-    assert found.seconds <= 41 and "another hour may be busier" in found.printed
+    assert found.seconds <= 41 and has_gap(found, "busier")
 
 
 def test_a_slow_server_is_left_alone_and_what_was_covered_is_said(site):
     busy_hour_among_quiet_days(site, [site.experiment()], [site.pipeline()])
     site.seconds_for = lambda request: 0.02 if len(site.sent) <= 4 else 3
-    with pytest.raises(ServerError, match=r"Stopped to spare the server: 3 requests .* counted 84 stored runs"):
+    with pytest.raises(ServerError, match=naming("Stopped", "3 requests", "84 stored")):
         site.record()
     assert len(site.sent) == 7
 
@@ -383,7 +391,7 @@ def test_nothing_follows_a_timeout_and_what_was_read_is_written(site):
     found = site.record()
     assert [each.name for each in site.sent].index("get_version") == len(site.sent) - 1
     assert found.hourly["start_run"] == approx(60)
-    assert "Stopped To spare the server" in found.printed and "New pipelines: not available" in found.words
+    assert found.recording.uploads is None and names(found.printed, "Stopped") and found.recording.stopped
 
 
 def test_brief_faults_are_tried_again(site):

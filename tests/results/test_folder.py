@@ -1,5 +1,7 @@
 """The results folder among other programs' files, and on a disk that fills up."""
 
+import errno
+import os
 import resource
 import shutil
 import signal
@@ -15,6 +17,7 @@ from kfp_users.results.exports import junit_xml
 from kfp_users.results.folder import TEST_FILES, Folder, set_earlier_aside
 from kfp_users.results.output import GrowingFile, write_output
 from kfp_users.results.store import load_result, result_json
+from tests.support.messages import names, naming
 
 RESULT = load_result(Path(__file__).with_name("format-1"))
 
@@ -50,7 +53,7 @@ def largest_file(size):
 @pytest.mark.parametrize("content", [b"", b'<testsuite name="pytest"/>', b'{"test_id": "theirs"}'])
 def test_a_folder_with_another_programs_file_is_refused_and_unchanged(folder, name, content):
     (folder / name).write_bytes(content)
-    with pytest.raises(InputError, match=f"has {name}, which kfp-load did not write"):
+    with pytest.raises(InputError, match=naming(folder, name)):
         Folder(folder, print)
     assert contents(folder) == {name: content}
 
@@ -66,7 +69,7 @@ def test_a_file_that_another_program_writes_during_the_test_stays(folder, files)
     said = []
     results = Folder(folder, said.append)
     (folder / "junit.xml").write_bytes(b"theirs")
-    assert results.save(files) and not results.as_asked and "another program has written junit.xml" in said[0]
+    assert results.save(files) and not results.as_asked and names(said[0], "junit.xml")
     assert contents(folder)["junit.xml"] == b"theirs" and set(contents(results.path)) == set(TEST_FILES)
 
 
@@ -103,6 +106,6 @@ def test_a_growing_file_has_only_whole_rows_and_catches_up(folder):
 def test_an_output_that_does_not_fit_changes_nothing(folder, before):
     for name, content in before.items():
         (folder / name).write_bytes(content)
-    with largest_file(10), pytest.raises(InputError, match="out can't be written: File too large"):
+    with largest_file(10), pytest.raises(InputError, match=naming(folder / "out", os.strerror(errno.EFBIG))):
         write_output(folder / "out", bytes(11))
     assert contents(folder) == before

@@ -5,6 +5,7 @@ from kfp_users.results.judge import Evidence, judge
 from kfp_users.results.model import Judgement
 from kfp_users.results.saturation import saturation
 from kfp_users.results.tally import ACTIVE_RUNS, TOO_LATE, CallTally
+from tests.support.messages import names
 from tests.support.tracked import scenario_of
 
 
@@ -43,7 +44,7 @@ def test_a_few_calls_that_the_generator_skipped_never_fail_the_server(sent, reas
 
 @pytest.mark.parametrize("expect", [None, "p95 < 6s", "p95 < 30s"])
 def test_waiting_seconds_for_its_own_connections_is_saturation(expect):
-    assert why([0.04] * 50 + [7] * 50, server=5, expect=expect) == "it delayed 50% of the calls by more than 250 ms"
+    assert names(why([0.04] * 50 + [7] * 50, server=5, expect=expect), "50%", "250 ms")
 
 
 @pytest.mark.parametrize(

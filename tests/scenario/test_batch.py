@@ -2,6 +2,8 @@ import pytest
 
 from kfp_users.errors import InputError
 from kfp_users.scenario.batch import BatchEntry, is_batch_config, read_batch_config
+from tests.support.golden import golden
+from tests.support.messages import naming
 
 CONFIG = """\
 pipeline_scripts:
@@ -54,14 +56,10 @@ def test_problems_come_together(tmp_path, monkeypatch):
     (tmp_path / "c.yaml").write_text("pipeline_scripts:\n- name: a\n- {path: a, copies: 0}\n- {path: a, copise: 2}")
     with pytest.raises(InputError) as refusal:
         read_batch_config("c.yaml")
-    assert str(refusal.value).split("\n") == [
-        "c.yaml:2: pipeline_scripts: the entry has no path. Add `path:` with the pipeline's file.",
-        "c.yaml:3: copies: `0` can't be used. Write a whole number from 1 to 100,000.",
-        "c.yaml:4: `copise` isn't a key of a pipeline script. Did you mean `copies`?",
-    ]
+    golden("problems/batch.txt", f"{refusal.value}\n")
 
 
 def test_an_empty_config_is_refused(tmp_path):
     (tmp_path / "c.yaml").write_text("pipeline_scripts:")
-    with pytest.raises(InputError, match="no pipeline is listed"):
+    with pytest.raises(InputError, match=naming("c.yaml", "no pipeline")):
         read_batch_config(tmp_path / "c.yaml")

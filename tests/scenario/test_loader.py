@@ -10,6 +10,7 @@ from kfp_users.scenario import loader
 from kfp_users.scenario.loader import load_scenario, shipped_scenarios
 from kfp_users.scenario.relocate import relocated
 from tests.scenario.samples import FULL, LOAD
+from tests.support.messages import naming
 
 
 @pytest.mark.parametrize("name", shipped_scenarios())
@@ -50,7 +51,7 @@ def test_a_file_named_like_a_built_in_stays_a_file_when_moved(load, folder, tmp_
 
 def test_a_damaged_resolved_scenario_is_refused(tmp_path):
     (tmp_path / "s.resolved.json").write_text('{"name": "s", "load": 5}')
-    with pytest.raises(InputError, match="isn't a resolved scenario"):
+    with pytest.raises(InputError, match=naming(tmp_path / "s.resolved.json")):
         load_scenario(str(tmp_path / "s.resolved.json"))
 
 

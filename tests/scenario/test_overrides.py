@@ -12,6 +12,7 @@ from kfp_users.scenario.loader import load_scenario
 from kfp_users.scenario.model import Rate, Recorded
 from kfp_users.scenario.scaling import scale_option, scaled
 from kfp_users.scenario.schema import schema
+from tests.support.messages import naming
 
 BASE = """\
 pipelines:
@@ -174,7 +175,7 @@ def test_a_share_of_the_width_is_rounded_so_that_the_condition_stays_the_same(re
 
 
 def test_a_width_that_would_change_nothing_is_refused(read):
-    with pytest.raises(InputError, match=r"^--set width: .* there is none"):
+    with pytest.raises(InputError, match=naming("--set width:", "fanout")):
         read("width=5")
     assert read("width=5", "load.start_run.pipeline=fanout").pipelines["fanout"].params == {"width": 5}
 

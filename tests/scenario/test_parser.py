@@ -7,6 +7,7 @@ from kfp_users.scenario.model import Abort, Limits, Load, Observe, Preload, Rate
 from kfp_users.scenario.operations import OPERATIONS, Operation, WholeNumber
 from kfp_users.scenario.schema import schema
 from tests.scenario.samples import FULL, LOAD
+from tests.support.golden import golden
 
 
 def test_only_load_is_required(load, folder):
@@ -132,13 +133,8 @@ def test_anchors_and_merge_keys(load):
 
 
 def test_all_problems_come_together_in_the_order_of_the_file(problems):
-    assert problems("user: 5\nload:\n  start_run: 10\n  list_rnus: 1/s\nexpect:\n  start_run: p95 < 500\n") == [
-        "s.yaml:1: `user` isn't a key of a scenario. Did you mean `users`?",
-        "s.yaml:3: start_run: `10` has no unit. Write `10/s`, `10/min` or `10/min/user`.",
-        "s.yaml:4: `list_rnus` isn't an operation. Did you mean `list_runs`? "
-        "(A line with a name of your own needs `do:`.)",
-        "s.yaml:6: start_run: `500` has no unit. Write `500ms`, `500s` or `500m`.",
-    ]
+    found = problems("user: 5\nload:\n  start_run: 10\n  list_rnus: 1/s\nexpect:\n  start_run: p95 < 500\n")
+    golden("problems/scenario.txt", "\n".join([*found, ""]))
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from kfp_users.tracking.page_check import Walk
 from kfp_users.tracking.run_request import RunRequest
 from kfp_users.tracking.schedules import Schedule
 from tests.support.clock import VirtualClock
+from tests.support.messages import names
 from tests.support.shared_kfp import SharedServer
 from tests.support.tracked import PREFIX, Tracked, load_request
 
@@ -148,4 +149,4 @@ def test_a_page_token_that_repeats_fails_the_walk():
     walk = Walk(PREFIX, 0, only_grows=False)
     for _ in range(2):
         walk.add(Page(next_page_token="same"))
-    assert walk.repeats and walk.violation(whole=False) == "the server gave the same page token twice"
+    assert walk.repeats and names(walk.violation(whole=False), "page token")

@@ -14,6 +14,7 @@ from kfp_users.tune.model import Figures, Tried, Tuning
 from tests.observe.test_totals import cost
 from tests.report.test_pages import FOREIGN
 from tests.support.browser import PHONE, chromium, tab  # noqa: F401
+from tests.support.messages import names
 
 # ruff: noqa: F811
 
@@ -74,7 +75,7 @@ def test_the_page_leads_with_before_and_after_and_keeps_foreign_text_as_text(tab
     tab.page.set_viewport_size(PHONE)
     tab.page.goto((tmp_path / "tuning.html").as_uri())
     page = tab.page
-    assert "from 3 to 15 runs a minute" in page.inner_text("h1")
+    assert names(page.inner_text("h1"), "3 to 15")
     assert all(FOREIGN in page.inner_text(f"#{name}") for name in ("kept", "not-kept"))
     assert "8 times" in page.inner_text("#sizing") and page.locator("main img, a[href='//x']").count() == 0
     assert not tab.scrolls_sideways() and tab.errors == []

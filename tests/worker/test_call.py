@@ -78,7 +78,7 @@ def test_the_requests_of_a_step_are_also_timed_by_kind(worker):
     one = worker(burst(), lambda user: user.write_step(artifacts=0, metadata=0, steps_per_run=1, runs_of="noop"))
     one.plan.server = msgspec.structs.replace(one.plan.server, artifact_api=True)
     one.finish().prepare()
-    one.server.answer = reply({"task_id": "t1", "run_id": "r1", "tasks": []})
+    one.server.answer = reply({"task_id": "t1", "run_id": "r1", "artifact_id": "a1", "tasks": [], "artifacts": []})
     one.master.answer = lambda question: msgspec.json.encode(StepRun("r1", "noop", "parent")).decode()
     total = one.run()
     assert total.ok == 1 and {"create_task", "update_task"} <= set(total.parts)

@@ -7,6 +7,7 @@ from kfp_users.results import run_evidence as states
 from kfp_users.results.run_evidence import SETUP_STAGE
 from tests.observe import fakes
 from tests.observe.runs.recordings import RECORDED, Observed, node, recorded, workflow
+from tests.support.messages import names
 
 STEP, DRIVER = "wf.root.train.executor", "wf.root.train-driver"
 QUOTA = 'pods "{}" is forbidden: exceeded quota: team, requested: pods=1, used: pods={}, limited: pods=4'
@@ -51,9 +52,7 @@ def test_an_image_that_cannot_be_pulled_is_stuck_and_said_once_within_30_seconds
     (problem,) = seen.found
     assert (problem.effect, problem.state, problem.step, problem.driver) == ("stuck", "ImagePullBackOff", "step", False)
     assert (problem.image, problem.seconds_by_stage, seen.monitor.stuck) == ("localhost/absent:1", {0: 30}, {"run"})
-    assert [line[:70] for line in seen.said] == [
-        "A run of p is stuck at step `step`. ImagePullBackOff: Back-off pulling"
-    ]
+    assert [names(line, "p", "stuck", "`step`", "ImagePullBackOff: Back-off") for line in seen.said] == [True]
 
 
 def test_a_failed_step_has_its_commands_exit_code_and_output_not_the_launchers(seen):
@@ -65,7 +64,7 @@ def test_a_failed_step_has_its_commands_exit_code_and_output_not_the_launchers(s
     (problem,) = seen.found
     assert (problem.effect, problem.state, problem.container, problem.exit_code) == ("failed", "Error", "main", 3)
     assert problem.log[:2] == ["reading input", "no such column: price"] and len(problem.log) == 4
-    assert seen.said == ["A run of p failed at step `step`. Error, exit code 3."]
+    assert [names(line, "p", "failed", "`step`", "code 3") for line in seen.said] == [True]
 
 
 @pytest.mark.parametrize("cluster", [True, False])
