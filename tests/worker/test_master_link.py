@@ -12,7 +12,7 @@ from locust.exception import RPCError
 
 from kfp_users import __version__, messages
 from kfp_users.api.failures import BROKEN_OFF
-from kfp_users.messages import Answer, Go, Ready, Report, Reserve
+from kfp_users.messages import Answer, Created, Go, Ready, Report, Reserve
 from kfp_users.results.tally import CallTally
 from kfp_users.schedule.periods import periods_of, stages_of
 from kfp_users.schedule.timetable import Timetable
@@ -46,7 +46,7 @@ class Wire:
             self.greetings.append(data)
             self.handlers[kind](msg=SimpleNamespace(data={"sent": data["sent"], "clock": monotonic() + self.ahead}))
         else:
-            self.heard.append(messages.decode_for_master(data["body"]))
+            self.heard += map(messages.decode_for_master, data["bodies"])
 
     def deliver(self, message, request_id=0, test_id=TEST_ID):
         body = messages.encode((test_id, request_id, message))
@@ -116,6 +116,16 @@ def test_each_question_gets_its_own_answer_in_any_order(server):
         wire.deliver(Answer(f"for {question.slots}"), request_id)
         gevent.idle()
     assert [each.get() for each in asking] == ["for 1", "for 2"]
+
+
+def test_messages_arrive_in_order_and_none_waits_for_ever_for_another(server):
+    wire, told = Wire(server), [Created("a", "1"), Reserve(1), Created("b", "2"), Created("c", "3")]
+    for _ in range(2):
+        wire.heard.clear()
+        for message in told:
+            wire.link.tell(message)
+        until(lambda: len(wire.heard) == len(told))
+        assert [message for *_, message in wire.heard] == told
 
 
 def test_a_silent_master_counts_as_gone_until_its_next_heartbeat(server, silence):
