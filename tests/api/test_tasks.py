@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kfp_users.api.tasks import Task, parse_tasks
-from tests.observe.fakes import EPOCH, stamp
+from tests.support.pods import EPOCH, stamp
 
 
 def details(*nodes):

@@ -1,7 +1,6 @@
 """Statuses that a one-node cluster without a registry can't produce, and an unreliable connection."""
 
 import itertools
-import socket
 
 import pytest
 import yaml
@@ -13,6 +12,7 @@ from kfp_users.errors import InputError
 from kfp_users.interrupts import Interrupts
 from kfp_users.kube.client import KubeError
 from tests.cluster.support import invoke, one, render
+from tests.support.loopback import closed_port
 from tests.support.messages import names, naming
 
 RUNNING = {"running": {}}
@@ -187,12 +187,11 @@ def test_an_outage_is_retried_but_a_refusal_is_not(monkeypatch):
 @pytest.fixture
 def unreachable(tmp_path):
     """A kubeconfig for a port of ours on which nothing listens."""
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
+    with closed_port() as port:
         config = {
             "current-context": "lab",
             "contexts": [{"name": "lab", "context": {"cluster": "lab", "namespace": "team"}}],
-            "clusters": [{"name": "lab", "cluster": {"server": f"http://127.0.0.1:{unused.getsockname()[1]}"}}],
+            "clusters": [{"name": "lab", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
         }
         (tmp_path / "config").write_text(yaml.safe_dump(config))
         yield str(tmp_path / "config")

@@ -6,8 +6,8 @@ import yaml
 from kfp_users.cluster import pod
 from kfp_users.kube.client import Kube
 from tests.cluster.support import HOST, invoke, rights
-from tests.installation.mock import MockKube, deployment, env, from_map, thing
-from tests.observe.fakes import write_kubeconfig
+from tests.support.fake_kube import MockKube, deployment, env, from_map, thing
+from tests.support.pods import write_kubeconfig
 
 APPLICATION = "DataSciencePipelinesApplication"
 OPENSHIFT_HOST = "https://ds-pipeline-a.project.svc:8888"

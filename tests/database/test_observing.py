@@ -24,7 +24,7 @@ from kfp_users.results.database import HIDDEN_HOLDER, TimedList
 from kfp_users.results.installation import Inspection, Installation, Setting, Workload
 from tests.support.metadata import add_experiment, add_run, checksums
 from tests.support.mysql import MariaDb
-from tests.support.product import wait_until
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.servers("mysql", "mariadb")
 

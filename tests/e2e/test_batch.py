@@ -5,8 +5,9 @@ import pytest
 
 from kfp_users.results.batch import COLUMNS
 from tests.support.loopback import http_server
-from tests.support.product import leftovers, wait_until
+from tests.support.product import leftovers
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 PIPELINE = """
 from kfp import dsl

@@ -1,6 +1,7 @@
 """`find: capacity`, with stages and as a search, against a simulator with a known limit."""
 
-from tests.support.product import leftovers, wait_until
+from tests.support.product import leftovers
+from tests.support.waiting import wait_until
 
 CAPACITY = {
     "find": "capacity",

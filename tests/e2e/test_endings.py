@@ -12,9 +12,11 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.provision.fixtures import launch_of, store_pipeline
 from kfp_users.scenario.model import Pipeline
 from tests.e2e.counts import assert_balanced, assert_equal_to_the_server
+from tests.support.loopback import free_port
 from tests.support.messages import names
-from tests.support.product import free_port, leftovers, wait_until
+from tests.support.product import leftovers
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 LOAD = {"start_run": "8/s", "create_pipeline": "4/s", "list_runs": "10/s"}
 

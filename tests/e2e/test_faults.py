@@ -11,8 +11,9 @@ import pytest
 
 from tests.e2e.counts import assert_balanced, assert_equal_to_the_server, check
 from tests.support.messages import names
-from tests.support.product import KFP_LOAD, leftovers, wait_until
+from tests.support.product import KFP_LOAD, leftovers
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 SEEDS = [int(seed) for seed in os.environ.get("FAULT_SEEDS", "1").split(",")]
 

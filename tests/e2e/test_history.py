@@ -1,14 +1,13 @@
 """The options for a large history that need no database."""
 
-from collections import Counter
 from urllib.parse import unquote
 
-from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from kfp_users.provision.history_cost import pile_ups
 from kfp_users.scenario.loader import load_scenario
 from tests.support.messages import names
 from tests.support.product import leftovers
+from tests.support.raw_http import caller
 from tests.support.sim import Sim
 
 
@@ -23,7 +22,7 @@ def test_no_call_outside_the_load_reads_every_stored_run(product, sim):
 
 
 def test_lists_can_name_an_existing_experiment(product, sim):
-    kfp = KfpV2(UnmeasuredCaller(Transport(Target(url=sim.url), 30), Counter(), "test"))
+    kfp = KfpV2(caller(sim.url))
     experiment = kfp.create_experiment("Nightly training")
     load = {
         "list_runs": {"count": 2, "experiment": experiment.name},

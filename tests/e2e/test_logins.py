@@ -7,10 +7,12 @@ from collections import Counter
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
+from tests.support.loopback import free_port
 from tests.support.messages import names
-from tests.support.product import free_port, leftovers, wait_until
+from tests.support.product import leftovers
 from tests.support.raw_http import Mock, reply, splice
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 LOAD = {"list_runs": "20/s", "create_pipeline": "2/s", "start_run": "2/s"}
 SECRETS = {"KFP_TOKEN": "t0ken-4f9a1c", "KFP_COOKIE": "session=c00kie-7b2e5d"}

@@ -7,8 +7,8 @@ import socket
 
 import pytest
 
+from tests.support.loopback import free_port
 from tests.support.messages import names
-from tests.support.product import free_port
 
 BRIEF = {"duration": "1s", "load": {"list_runs": "4/s"}}
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.product import KFP_LOAD, leftovers, wait_until
+from tests.support.product import KFP_LOAD, leftovers
+from tests.support.waiting import wait_until
 
 SHORT = {"load": {"create_pipeline": {"count": 1}}}
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import urllib.request
 from xml.etree import ElementTree
 
 import pytest
@@ -10,9 +9,11 @@ import pytest
 from kfp_users.scenario.loader import shipped_scenarios
 from kfp_users.scenario.operations import OPERATIONS
 from tests.e2e.counts import assert_equal_to_the_server, check
+from tests.support.loopback import fetch, free_port
 from tests.support.messages import names
-from tests.support.product import free_port, leftovers, wait_until
+from tests.support.product import leftovers
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 
 def test_plain_locust_runs_the_default_scenario_on_the_simulator(product):
@@ -202,8 +203,7 @@ def test_the_result_and_the_live_figures_are_there_while_the_test_goes_on(produc
     wait_until((test.results / "result.json").exists)
     assert (test.result["complete"], test.result["verdict"]) == (False, "invalid")
     assert test.result["ended_by"] == "" and test.result["cleanup"]["command"].endswith(test.result["test_id"])
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
-        assert test.result["test_id"] in reply.read().decode()
+    assert test.result["test_id"] in fetch(f"http://127.0.0.1:{port}/metrics")
 
 
 def test_plan_says_what_would_happen_and_creates_nothing(product, sim):

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from tests.support.messages import names
-from tests.support.product import leftovers, wait_until
+from tests.support.product import leftovers
+from tests.support.waiting import wait_until
 
 
 def fault(kind, route, **more):

@@ -1,7 +1,8 @@
 import re
 
 from tests.support.messages import names
-from tests.support.product import leftovers, wait_until
+from tests.support.product import leftovers
+from tests.support.waiting import wait_until
 
 
 def test_cleanup_all_skips_a_test_that_only_reads_and_says_how_to_force_it(product, sim):

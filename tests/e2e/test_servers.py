@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from kfp_users.scenario.operations import OPERATIONS
+from tests.e2e.counts import check
 from tests.support.messages import names
 from tests.support.product import leftovers
 from tests.support.raw_http import Mock, reply
@@ -33,14 +34,10 @@ def assert_all_worked(process, sim, scenario):
     return result
 
 
-def checks(result):
-    return {check["name"]: check for check in result["checks"]}
-
-
 def test_kfp_1_8(product):
     with Sim(flavour="1.8", run_seconds=0.2) as sim:
         result = assert_all_worked(product.run(scenario := everything(*RUN_PAGES), "-H", sim.url), sim, scenario)
-        assert result["server"]["api"] == "v1beta1" and checks(result)["metrics"]["status"] == "passed"
+        assert result["server"]["api"] == "v1beta1" and check(result, "metrics")["status"] == "passed"
 
 
 def under_v1(sim):
@@ -86,7 +83,7 @@ def test_through_the_ui_listing_goes_on_without_seeding(product, sim):
     address = f"127.0.0.1:{sim.port}/pipeline/#/runs"
     refused = product.run(everything(), "-H", address)
     result = assert_all_worked(product.run(scenario := everything("report_metrics"), "-H", address), sim, scenario)
-    metrics = checks(result)["metrics"]
+    metrics = check(result, "metrics")
     assert metrics["status"] == "not available" and "proxy refuses reportMetrics" in metrics["detail"]
     assert result["server"]["ui_url"] == f"{sim.url}/pipeline"
     assert names(refused.ends_with(2).stderr, "report_metrics", "-H", "port")

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.e2e.test_extending import example
+from tests.support.loopback import free_port
 from tests.support.messages import names
-from tests.support.product import Web, free_port, leftovers, wait_until
+from tests.support.product import Web, leftovers
+from tests.support.waiting import wait_until
 
 SHAPE = """
 from locust import LoadTestShape

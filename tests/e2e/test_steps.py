@@ -8,7 +8,7 @@ from benchmarks.harness import bench
 from kfp_users.api.metadata_steps import MetadataSteps
 from kfp_users.api.session import Session
 from kfp_users.api.steps import Step
-from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
+from kfp_users.api.transport import Target
 from kfp_users.api.v2 import KfpV2
 from kfp_users.database.connection import parse_url
 from kfp_users.provision.database_cleanup import DatabaseCleanup
@@ -17,13 +17,10 @@ from kfp_users.provision.steps import EMPTY_RUN, StepRuns
 from kfp_users.scenario.model import Load, Rate, Scenario
 from kfp_users.scenario.operations import OPERATIONS
 from kfp_users.schedule.periods import Period
-from tests.support.metadata import MetadataServer, add_experiment, checksums
+from tests.support.metadata import add_experiment, checksums
 from tests.support.product import leftovers
+from tests.support.raw_http import caller
 from tests.support.sim import Sim
-
-
-def caller(url):
-    return UnmeasuredCaller(Transport(Target(url=url), 30), Counter(), "test", attempts=1)
 
 
 def steps_by_run(sim):
@@ -80,12 +77,6 @@ def test_nothing_is_written_without_consent(product):
         test = product.run({"load": {"run_step": {"count": 1}}}, "-H", on.url)
         test.ends_with(2)
         assert on.log().objects == 0 and "step" not in on.log().arrivals
-
-
-@pytest.fixture
-def metadata(metadata_server_command, mysql, tmp_path):
-    with MetadataServer(metadata_server_command, mysql, tmp_path) as server:
-        yield server
 
 
 def test_the_metadata_store_takes_steps_and_cleanup_removes_every_row(mysql, metadata):

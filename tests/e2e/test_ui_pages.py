@@ -6,27 +6,19 @@ import pytest
 
 from kfp_users.api.failures import CallFailed
 from kfp_users.api.metadata import MetadataStore
-from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 from kfp_users.database.connection import parse_url
 from kfp_users.database.history import History, open_for_writing
 from kfp_users.provision.metadata_address import usual_address
 from kfp_users.tracking import pipeline_metrics
-from tests.support.metadata import METRICS, MetadataServer, add_experiment, add_metadata, add_run, checksums
-from tests.support.product import leftovers, wait_until
+from tests.e2e import counts
+from tests.support.metadata import METRICS, add_experiment, add_metadata, add_run, checksums
+from tests.support.product import leftovers
+from tests.support.raw_http import caller
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 RUN = ("GetContextByTypeAndName", "GetExecutionsByContext", "GetArtifactsByContext", "GetEventsByExecutionIDs")
-
-
-@pytest.fixture
-def metadata(metadata_server_command, mysql, tmp_path):
-    with MetadataServer(metadata_server_command, mysql, tmp_path) as server:
-        yield server
-
-
-def caller(url):
-    return UnmeasuredCaller(Transport(Target(url=url), 30), Counter(), "test", attempts=1)
 
 
 def visit(product, mysql, metadata, line, metrics=METRICS):
@@ -39,7 +31,7 @@ def visit(product, mysql, metadata, line, metrics=METRICS):
             add_metadata(mysql, run.id, metrics)
         test.ends_with(0, 1)
         assert leftovers(sim) == {}
-    return test, next(check for check in test.result["checks"] if check["name"] == "pipeline metrics")
+    return test, counts.check(test.result, "pipeline metrics")
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.installation.mock import deployment, env, from_map, thing
+from tests.support.fake_kube import deployment, env, from_map, thing
 
 # It stands for other people's data, with what a shell, sed, JSON, YAML or a Go template might trip over.
 FOREIGN = r"""hunter2 '"&<>\n\1 $(x) `y` {{z}} %s é"""

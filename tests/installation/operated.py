@@ -1,6 +1,6 @@
 """Installations that an operator owns, and an operator that does to them what the real ones do."""
 
-from tests.installation.mock import deployment, thing
+from tests.support.fake_kube import deployment, thing
 
 DSPA, DSPA_GROUP = "DataSciencePipelinesApplication", "datasciencepipelinesapplications.opendatahub.io"
 DEFAULTS = {"requests": {"cpu": "120m", "memory": "500Mi"}, "limits": {"cpu": "250m", "memory": "1Gi"}}

@@ -10,7 +10,7 @@ import yaml
 from kfp_users.installation.changes import change, run_sql
 from kfp_users.results.installation import Installation, Setting, Workload
 from tests.installation.forms import ARGO, BLOCK, FORMS, QPS, Form, agent, api_server, argo
-from tests.installation.mock import MockKube, deployment, env, from_map, thing
+from tests.support.fake_kube import MockKube, deployment, env, from_map, thing
 
 KUBECTL = "kubectl --context test -n kubeflow "
 IDENTITY = env(LEADER_ELECTION_IDENTITY={"fieldRef": {"fieldPath": "metadata.name"}})

@@ -16,7 +16,7 @@ from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import KfpServer
 from kfp_users.results.installation import UNLIMITED
 from tests.installation.forms import ARGO, FORMS, api_server, argo
-from tests.installation.mock import env, from_map, no_metrics, thing
+from tests.support.fake_kube import env, from_map, no_metrics, thing
 
 pytestmark = pytest.mark.cluster
 

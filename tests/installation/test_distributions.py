@@ -8,8 +8,8 @@ from kfp_users.installation.changes import change, run_sql
 from kfp_users.installation.snapshot import describe
 from kfp_users.installation.table import PARTS, doing_job_of
 from kfp_users.results.installation import Owner
-from tests.installation.mock import MockKube, deployment, env, recorded, thing
 from tests.installation.operated import DSPA, application, owned_by
+from tests.support.fake_kube import MockKube, deployment, env, recorded, thing
 
 ARGO = "workflow-controller"
 

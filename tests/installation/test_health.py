@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from kfp_users.installation.health import FaultHistory, current_faults, recent_restarts
-from tests.installation.mock import NOW, MockKube, deployment, env, recorded, thing
+from tests.support.fake_kube import NOW, MockKube, deployment, env, recorded, thing
 from tests.support.messages import names
 
 AGENT = "ml-pipeline-persistenceagent"

@@ -10,8 +10,8 @@ from kfp_users.installation.reader import Reader
 from kfp_users.installation.snapshot import describe
 from kfp_users.kube.client import Kube
 from kfp_users.kube.cluster import KfpServer
-from tests.installation.mock import deployment, env, no_metrics
-from tests.support.product import wait_until
+from tests.support.fake_kube import deployment, env, no_metrics
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.cluster
 

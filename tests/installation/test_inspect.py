@@ -9,12 +9,11 @@ import pytest
 from click.testing import CliRunner
 
 from kfp_users.cli import commands
-from tests.installation.mock import MockKube, env, recorded, thing
-from tests.observe.fakes import write_kubeconfig
+from tests.support.fake_kube import MockKube, env, recorded, thing
 from tests.support.golden import golden
-from tests.support.loopback import web_server
+from tests.support.loopback import free_port, web_server
 from tests.support.messages import names
-from tests.support.product import free_port
+from tests.support.pods import write_kubeconfig
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from kfp_users.observe.observers import Observers
 from kfp_users.results.installation import Installation
 from kfp_users.results.model import Result, ServerInfo
 from kfp_users.scenario.model import Scenario
-from tests.installation.mock import SERVICE_IP, MockKube, no_metrics, recorded, thing
+from tests.support.fake_kube import SERVICE_IP, MockKube, no_metrics, recorded, thing
 from tests.support.messages import names
 
 SCENARIO = Scenario(name="test", load=[])

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from kfp_users.installation.snapshot import describe
-from tests.installation.mock import SERVICE_IP, MockKube, deployment, env, recorded, thing
+from tests.support.fake_kube import SERVICE_IP, MockKube, deployment, env, recorded, thing
 from tests.support.messages import names
 
 

@@ -5,7 +5,7 @@ from kfp_users.installation.objects import Service, WorkloadObject
 from kfp_users.installation.roles import image_version, main_container, role_of
 from kfp_users.installation.snapshot import describe
 from kfp_users.results.installation import Setting
-from tests.installation.mock import MockKube, deployment, env, from_map, recorded, thing
+from tests.support.fake_kube import MockKube, deployment, env, from_map, recorded, thing
 
 SECRET = {"secretKeyRef": {"name": "s", "key": "k"}}
 

@@ -9,8 +9,8 @@ import pytest
 from kfp_users.kube.client import Kube, KubeError
 from kfp_users.kube.writer import KubeWriter
 from tests.kube.fakes import api_server, write_certificate
-from tests.observe.fakes import write_kubeconfig
 from tests.support.messages import naming
+from tests.support.pods import write_kubeconfig
 
 MISINDENTED = """
 current-context: a

@@ -8,7 +8,7 @@ from kfp_users.kube.watch import Watch
 from kfp_users.observe.pod_store import PodStore
 from kfp_users.observe.runs.store import RunStore
 from kfp_users.observe.runs.watches import PodSink
-from tests.observe.fakes import pod
+from tests.support.pods import pod
 
 EXPIRED = {"kind": "Status", "metadata": {}, "status": "Failure", "message": "too old resource version", "code": 410}
 

@@ -10,9 +10,9 @@ from kfp_users.compare import comparability
 from kfp_users.compare.judge import compare
 from kfp_users.compare.model import EXIT_CODES
 from kfp_users.questions import question_of
-from tests.model.searches import RandomSearch
 from tests.support import ceilings
 from tests.support.fake_master import FakeMaster
+from tests.support.searches import RandomSearch
 
 pytestmark = pytest.mark.slow
 

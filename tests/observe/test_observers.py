@@ -5,11 +5,11 @@ import urllib.request
 
 import pytest
 
-from tests.observe.fakes import pod, write_kubeconfig
 from tests.observe.master import Master
 from tests.observe.test_prometheus import vector
 from tests.support.loopback import web_server
 from tests.support.messages import names
+from tests.support.pods import pod, write_kubeconfig
 from tests.support.sim import Sim
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import pytest
 from kfp_users.kube.pods import Event, Pod
 from kfp_users.observe.pod_store import KEEP_UNCLAIMED, PodStore
 from kfp_users.results.pods import summarise_pods, task_spans
-from tests.observe.fakes import EPOCH, pod, stamp
+from tests.support.pods import EPOCH, pod, stamp
 
 NO_GPU = (
     "0/3 nodes are available: 1 node(s) had untolerated taint {node-role.kubernetes.io/control-plane: }, "

@@ -19,8 +19,9 @@ from kfp_users.pipelines.loader import load_package
 from kfp_users.record.period import Period, period_of
 from kfp_users.scenario.model import Pipeline
 from tests.record.sites import DAY, HOUR, START, Site
-from tests.support.product import product, wait_until
+from tests.support.product import product
 from tests.support.sim import Sim
+from tests.support.waiting import wait_until
 
 __all__ = ["product"]
 

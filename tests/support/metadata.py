@@ -6,8 +6,9 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+from tests.support.loopback import free_port
 from tests.support.mysql import MariaDb
-from tests.support.product import free_port, wait_until
+from tests.support.waiting import wait_until
 
 CREATED = 1_790_000_000
 METRICS = {f"metric-{number}": number + 0.5 for number in range(5)}

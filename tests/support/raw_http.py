@@ -1,17 +1,18 @@
-"""Servers on loopback that say exactly what a test wants, byte for byte."""
+"""Servers on loopback that say exactly what a test wants, byte for byte, and clients for any server."""
 
 import json
 import select
 import socket
 import struct
 import threading
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
 
 from kfp_users.api.failures import CallFailed
-from kfp_users.api.transport import Target, Transport
+from kfp_users.api.transport import Target, Transport, UnmeasuredCaller
 from kfp_users.api.v2 import KfpV2
 
 RUN = {"run_id": "r1", "display_name": "one", "state": "RUNNING"}
@@ -118,6 +119,11 @@ def tunnel_to(port):
 
 def transport_to(url, timeout=30, **target):
     return Transport(Target(url=url, **target), timeout)
+
+
+def caller(url):
+    """Sends as set-up does, but only once."""
+    return UnmeasuredCaller(transport_to(url), Counter(), "test", attempts=1)
 
 
 def client(transport, kind=KfpV2, namespace=""):

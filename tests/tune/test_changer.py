@@ -18,7 +18,7 @@ from kfp_users.tune.journal import NAME, Journal
 from kfp_users.tune.kustomize import component
 from kfp_users.tune.restoring import release, restore
 from tests.installation.forms import ARGO, BLOCK, FORMS, api_server, argo
-from tests.installation.mock import MockKube, env, from_map
+from tests.support.fake_kube import MockKube, env, from_map
 
 
 class Killed(BaseException):

@@ -17,10 +17,10 @@ from kfp_users.tune.decisions import Idea
 from kfp_users.tune.planning import patch_for
 from tests.diagnose.test_recorded import recorded
 from tests.installation.forms import ARGO, argo
-from tests.installation.mock import MockKube
 from tests.model.conftest import quick_saving  # noqa: F401
-from tests.model.searches import RandomSearch
+from tests.support.fake_kube import MockKube
 from tests.support.results import Server, make_result
+from tests.support.searches import RandomSearch
 
 FIRST, _, LAST = os.environ.get("MODEL_SEEDS", "0-15").partition("-")
 ANY = Idea({f"{ARGO}/parallelism": 10})

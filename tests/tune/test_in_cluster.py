@@ -12,8 +12,8 @@ import yaml
 from kfp_users.tune.kustomize import component
 from tests.cluster.support import Command
 from tests.installation.forms import FORMS
-from tests.installation.mock import deployment, env, from_map, thing
 from tests.installation.test_changes_in_cluster import namespace  # noqa: F401
+from tests.support.fake_kube import deployment, env, from_map, thing
 from tests.support.waiting import wait_until
 from tests.tune.test_changer import Writer, begin, make
 

@@ -13,8 +13,8 @@ from kfp_users.tune.changer import lagging
 from kfp_users.tune.journal import Step
 from kfp_users.tune.kustomize import component
 from kfp_users.tune.restoring import restore
-from tests.installation.mock import MockKube, thing
 from tests.installation.operated import CARRIED, DEFAULTS, DSPA, application, profile, reconcile
+from tests.support.fake_kube import MockKube, thing
 from tests.tune.test_changer import Writer, begin, make, undo_from_elsewhere
 
 ARGO = "workflow-controller"

@@ -2,7 +2,8 @@
 
 import json
 
-from tests.support.product import free_port, product
+from tests.support.loopback import free_port
+from tests.support.product import product
 
 __all__ = ["product"]
 

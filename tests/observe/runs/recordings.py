@@ -11,7 +11,7 @@ from kfp_users.observe.runs.problems import Problems
 from kfp_users.observe.runs.progress import ProgressMonitor
 from kfp_users.observe.runs.store import RunStore
 from kfp_users.results.model import RunRecord
-from tests.observe.fakes import stamp
+from tests.support.pods import stamp
 
 RECORDED = Path(__file__).with_name("recorded")
 

@@ -5,10 +5,10 @@ import os
 
 import pytest
 
-from tests.observe.fakes import write_kubeconfig
 from tests.observe.master import Master
 from tests.observe.runs.recordings import RECORDED, recorded
 from tests.support.loopback import web_server
+from tests.support.pods import write_kubeconfig
 
 pytestmark = pytest.mark.slow
 

@@ -9,10 +9,10 @@ import pytest
 from kfp_users.kube.client import Kube
 from kfp_users.observe.runs import survey as module
 from kfp_users.results.installation import Installation
-from tests.observe.fakes import EPOCH, stamp, write_kubeconfig
 from tests.observe.runs.recordings import RECORDED, node, workflow
 from tests.observe.runs.test_progress import STEP, done, pod, refused, running
 from tests.support.loopback import web_server
+from tests.support.pods import EPOCH, stamp, write_kubeconfig
 
 DRIVER = "wf.root-driver"
 

@@ -10,7 +10,7 @@ from kfp_users.installation.objects import EndpointSlice, Service, WorkloadObjec
 from kfp_users.installation.snapshot import Component, Snapshot
 from kfp_users.observe.signs import paths
 from kfp_users.observe.signs.paths import Paths
-from tests.installation.mock import deployment, thing
+from tests.support.fake_kube import deployment, thing
 
 LOOPBACK = "127.0.0.1"
 BEHAVIOURS = {

@@ -1,8 +1,8 @@
 import pytest
 
 from kfp_users.results.signs import Block
-from tests.installation.mock import thing
 from tests.observe.signs.test_signs import Kube
+from tests.support.fake_kube import thing
 
 RUNS = {"matchExpressions": [{"key": "pipeline/runid", "operator": "Exists"}]}
 SERVER = {"matchLabels": {"app": "ml-pipeline"}}

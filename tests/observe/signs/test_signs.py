@@ -16,9 +16,9 @@ from kfp_users.observe.signs.messages import MOST_PER_ROLE, TEXT_LENGTH
 from kfp_users.observe.signs.observer import SignObserver
 from kfp_users.redaction import without_secrets
 from kfp_users.results.signs import Handled
-from tests.installation.mock import SERVICE_IP, MockKube, deployment, env, no_metrics, thing
 from tests.installation.test_observer import SCENARIO, result_of
-from tests.observe.fakes import EPOCH, stamp
+from tests.support.fake_kube import SERVICE_IP, MockKube, deployment, env, no_metrics, thing
+from tests.support.pods import EPOCH, stamp
 
 POD = "ml-pipeline-5d8f7c9b6d-x2x4z"
 ERROR = "E0101 00:00:00.000000       1 a.go:1] "
