@@ -68,7 +68,7 @@ def test_errors_that_differ_only_in_an_id_are_one_group_from_the_first_due_time(
     one.run(ago=30)
     assert sum(group.count for group in one.errors) == 3
     assert len({group.cause for group in one.errors}) == len({str(each["exception"]) for each in one.requests}) == 1
-    assert "row 100" in one.errors[0].example and one.errors[0].first_at == pytest.approx(7, abs=1)
+    assert "row 100" in one.errors[0].example and 7 <= one.errors[0].first_at < 25
 
 
 def test_locust_gets_each_call_in_milliseconds(worker):

@@ -55,6 +55,20 @@ def test_a_call_waits_for_on_start_and_that_is_not_its_time(worker):
     assert total.latency.max <= one.ended - one.zero - waited
 
 
+def test_calls_that_waited_for_on_start_keep_their_distance(worker):
+    starts, release = [], Event()
+    members = {"on_start": lambda user: release.wait()}
+    one = worker(burst(2, over="40m"), lambda user: starts.append(monotonic()), members=members).go()
+    gevent.sleep(0.01)
+    gevent.sleep(0.06)
+    one.skip(1800)
+    gevent.sleep(0.01)
+    released = monotonic()
+    release.set()
+    until(lambda: len(starts) == 2)
+    assert starts[1] >= released + 0.05
+
+
 def test_on_stop_waits_for_the_users_calls_and_later_calls_go_to_another(worker):
     def work(user):
         called.append(user)

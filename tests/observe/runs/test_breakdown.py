@@ -15,8 +15,8 @@ from kfp_users.observe.runs.timings import MOST_INTERVALS, Timings
 from kfp_users.results import figures
 from kfp_users.results.measurements import Measurements
 from kfp_users.results.model import RunRecord
-from tests.observe import fakes
 from tests.observe.runs.recordings import RECORDED, Observed, node, recorded, workflow
+from tests.support import pods as fakes
 
 AROUND = {"submit": 0.5, "reporting": 1.5}
 CHAIN = AROUND | {"controller_wait": 40, "drivers": 20, "pod_overhead": 22, "user_code": 10}

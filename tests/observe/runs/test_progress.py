@@ -5,8 +5,8 @@ from kfp_users.observe.runs.logs import LAST_LINES, LINE_LENGTH, command_exit_co
 from kfp_users.observe.runs.problems import MOST_CAUSES
 from kfp_users.results import run_evidence as states
 from kfp_users.results.run_evidence import SETUP_STAGE
-from tests.observe import fakes
 from tests.observe.runs.recordings import RECORDED, Observed, node, recorded, workflow
+from tests.support import pods as fakes
 from tests.support.messages import names
 
 STEP, DRIVER = "wf.root.train.executor", "wf.root.train-driver"
