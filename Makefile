@@ -8,7 +8,7 @@ demo: .venv/.run
 
 # Most tests wait on other processes, so more workers than cores pay off. tests/conftest.py orders and groups them.
 test: .venv/.dev
-	$(BIN)/pytest -n 5 --dist loadgroup $(PYTEST_ARGS)
+	$(BIN)/pytest -n 6 --dist loadgroup $(PYTEST_ARGS)
 
 # The tests that start no process, don't sleep and compute little.
 unit: .venv/.dev

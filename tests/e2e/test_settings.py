@@ -17,7 +17,7 @@ def test_plan_says_what_run_does_with_a_conf_file_variables_and_options(product,
     said = product.command("plan", product.scenario(SCENARIO), *options, env=env).ends_with(0).stdout
     assert [path.name for path in (product.folder / "out").iterdir()] == ["result.json"]
     assert "2 users for 2 s" in said and "Runs: 8 " in said and "12 calls" in said and "get_pipeline" not in said
-    assert f"{sim.url} is" in said and names(said, "--keep")
+    assert f"{sim.url} is" in said and names(said, "Leaves")
     result = product.run(SCENARIO, *options, env=env).ends_with(0, 3).result
     assert {name: calls["scheduled"] for name, calls in result["operations"].items()} == {
         "start_run": 8,
