@@ -41,16 +41,19 @@ def golden_comparisons(name, comparisons):
     golden(f"compare/{name}.txt", "\n".join(cases))
 
 
+@pytest.mark.slow
 def test_error_rates_on_a_node_that_is_starting_pods():
     unchanged = exit_codes(busy(), busy(), trials=50)
     assert unchanged[0] >= 40 and unchanged[1] == 0
     assert exit_codes(busy(), busy(run_s=60), trials=20) == {1: 20}
 
 
+@pytest.mark.slow
 def test_error_rates_where_a_median_jumps_between_two_peaks():
     assert exit_codes(busy(late=0.5), busy(late=0.5), trials=50)[1] == 0
 
 
+@pytest.mark.slow
 def test_error_rates_on_a_server_that_wanders_and_drifts():
     assert exit_codes(steady(), steady(), trials=30)[1] == 0
     slower = exit_codes(steady(), steady(slower={"list_runs": 1.25}), trials=30)
@@ -159,6 +162,7 @@ def test_failing_runs_are_a_regression():
     assert row(comparison, "run.hello", "failure rate", "end_to_end").verdict == "slower"
 
 
+@pytest.mark.slow
 def test_equal_failure_rates_are_seldom_called_different():
     server = Server(failing={"get_run": 0.03})
     results = [make_result(seed, server, rates={"get_run": 2}, duration=100) for seed in range(120)]

@@ -28,6 +28,7 @@ def train(a: int = 1, b: int = 2):
 """
 
 
+@pytest.mark.slow
 def test_a_python_pipeline_keeps_its_digest_until_it_is_edited(tmp_path, monkeypatch):
     digests = []
     for number, source in enumerate((SOURCE, SOURCE, SOURCE.replace("return x", "return y"))):

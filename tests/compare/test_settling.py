@@ -27,6 +27,7 @@ def compare(baseline, candidate, min_effect=0.1):
     return judge.compare(*sides, Effect(min_effect))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duration", [40, 120])
 def test_the_length_that_it_names_usually_settles_it(duration):
     verdicts = []

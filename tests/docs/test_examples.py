@@ -12,6 +12,8 @@ from tests.docs.examples import NOT_RUN, PAGES, Block, Reader, blocks, commands,
 from tests.support.product import ROOT, product  # noqa: F401
 from tests.support.sim import Sim
 
+pytestmark = pytest.mark.slow
+
 # ruff: noqa: F811
 COMMANDS = [command for page in PAGES for block in blocks(page) for command in commands(block)]
 

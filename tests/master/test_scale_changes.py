@@ -4,17 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from kfp_users.errors import InputError
-from kfp_users.master import result_builder
 from kfp_users.master.changes import with_changes
 from kfp_users.results.model import RateChange, ScaleChange
 from kfp_users.scenario.model import Rate
 from tests.support.fake_master import FakeMaster
 from tests.support.results import make_result
-
-
-@pytest.fixture(autouse=True)
-def short_report(monkeypatch):
-    monkeypatch.setattr(result_builder, "report_page", lambda result: b"report")
 
 
 def test_each_scale_applies_from_its_recorded_time_and_on_top_of_the_stages(tmp_path):

@@ -129,6 +129,7 @@ def test_runs_are_linked_only_over_http(ui_url, link):
     assert run_link(ui_url, 'a/"b') == link
 
 
+@pytest.mark.slow
 def test_a_day_of_twenty_operations_stays_under_ten_megabytes():
     rates = {f"operation_{number}": 0.03 for number in range(19)} | {"start_run": 0.03}
     result = make_result(1, Server(spread=1.5), rates=rates, duration=86_400, scales=(1,) * 24)
@@ -144,6 +145,7 @@ def test_a_day_of_twenty_operations_stays_under_ten_megabytes():
     assert len(report_page(result)) < 10_000_000
 
 
+@pytest.mark.slow
 def test_the_report_does_not_import_plotly():
     code = "import sys, kfp_users.report.page as p, kfp_users.report.html; p._plotly(); print('plotly' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
