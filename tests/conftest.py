@@ -77,8 +77,9 @@ def _group_of(item):
 
 def pytest_collection_finish():
     unit_guard.take()
-    # Otherwise every full collection of garbage goes through thousands of tests' objects.
+    # Otherwise garbage is collected often, and each full collection goes through thousands of tests' objects.
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup():
@@ -103,7 +104,7 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def slow():
-    """For fixtures that start processes or wait: every test that uses one of them is marked `slow`."""
+    """For fixtures that start processes, wait or compute for long: their tests are marked `slow`."""
 
 
 @pytest.fixture(scope="session")

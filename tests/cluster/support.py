@@ -22,6 +22,8 @@ OVERLAYS = ["standalone", "multi-user", "web", "nightly"]
 # As in an activated virtual environment.
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 TIMEOUT_S = 180
+# Faster, where PyYAML has it.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def invoke(*arguments):
@@ -31,7 +33,7 @@ def invoke(*arguments):
 def render(*options, scenario="smoke"):
     done = invoke("render", scenario, "-H", HOST, "--image", "example/kfp-load:1", "-n", "load", *options)
     assert done.exit_code == 0, done.output
-    return list(yaml.safe_load_all(done.stdout))
+    return list(yaml.load_all(done.stdout, _LOADER))
 
 
 def one(objects, kind, component=None):

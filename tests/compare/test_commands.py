@@ -12,6 +12,8 @@ from kfp_users.errors import InputError
 from kfp_users.report.live import Display
 from tests.support.results import Server, make_result, save_result
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def results(tmp_path, monkeypatch):

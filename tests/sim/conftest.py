@@ -80,10 +80,10 @@ class Bench:
 
 
 @pytest.fixture
-def bench():
+def bench(slow):
     return Bench
 
 
 @pytest.fixture
-def sim():
+def sim(slow):
     return Bench()
