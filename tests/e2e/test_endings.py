@@ -146,7 +146,7 @@ def test_two_signals_leave_cleanup_alone_and_a_third_gives_the_command(product, 
 def test_ctrl_c_before_a_worker_has_begun(product, pause):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         worker = product.command("worker", "--master-port", silent.getsockname()[1])
-        wait_until(lambda: "locust" in psutil.Process(worker.process.pid).cmdline())
+        wait_until(lambda: "locustfile" in " ".join(psutil.Process(worker.process.pid).cmdline()))
         time.sleep(pause)
         worker.signal(signal.SIGINT)
         assert "nothing was measured" in worker.ends_with(2).stderr

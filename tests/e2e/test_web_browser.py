@@ -255,7 +255,7 @@ def test_a_server_that_hangs_shows_at_once_and_its_cleanup_can_be_stopped(produc
     page.goto(f"{web.url}/kfp/")
     press(page, "Start")
     expect(page.locator("#expectations").get_by_role("img", name="passed")).to_be_visible()
-    sim.process.send_signal(signal.SIGSTOP)
+    sim.signal(signal.SIGSTOP)
     try:
         expect(page.locator(".tiles")).to_contain_text("Calls without a reply")
         expect(page.locator("#rates")).to_contain_text("waiting")
@@ -266,7 +266,7 @@ def test_a_server_that_hangs_shows_at_once_and_its_cleanup_can_be_stopped(produc
         press(page, "Stop the cleanup")
         expect(page.locator("#past li")).to_contain_text("not cleaned up")
     finally:
-        sim.process.send_signal(signal.SIGCONT)
+        sim.signal(signal.SIGCONT)
     cleanup = web.process.result["cleanup"]
     expect(page.locator("#past li")).to_contain_text(cleanup["command"])
     assert cleanup["status"] == "incomplete" and leftovers(sim)

@@ -74,10 +74,13 @@ class Sim:
             reply = connection.getresponse()
             return reply.status, reply.read()
 
+    def signal(self, number):
+        os.kill(self._pid, number)
+
     def stop(self):
         if not self._output.closed:
             with self._output, suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
+                self.signal(signal.SIGKILL)
                 self._output.read()
 
     def _call(self, path, body=None):
