@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.e2e.test_extending import example
 from tests.support.loopback import free_port
 from tests.support.messages import names
 from tests.support.product import Web, leftovers
@@ -36,10 +35,11 @@ def test_a_shape_sets_the_user_count_from_the_end_of_the_preload(product, sim):
 
 
 @pytest.mark.parametrize("distributed", [False, True])
-def test_the_documented_shape_loads_only_the_classes_that_it_names(product, sim, distributed):
-    source = example("steps.py").replace("60", "3").replace("120", "7")
+def test_a_shape_loads_only_the_classes_that_it_names(product, sim, distributed):
+    tick = "(2, 10, [RunBrowser]) if seconds < 3 else (6, 10, [RunBrowser, PipelineAuthor]) if seconds < 7 else None"
+    scenario = {"load": {"list_runs": "1/s/user", "list_pipelines": "30/min/user"}}
     workers = ("--processes", 2, "--master-bind-port", free_port()) if distributed else ()
-    test = shaped(product, sim, source, example("steps.yaml"), "--headless", *workers).ends_with(0, 3)
+    test = shaped(product, sim, SHAPE.format(tick), scenario, "--headless", *workers).ends_with(0, 3)
     called = [set(step.get("operations", ())) for step in test.result["timeline"]["steps"]]
     assert called[0] | called[1] == {"list_runs"}
     assert {"list_runs", "list_pipelines"} in called
