@@ -10,7 +10,6 @@ from math import inf
 
 import gevent
 from gevent import ssl
-from gevent.hub import Waiter
 from gevent.monkey import get_original
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
@@ -75,9 +74,8 @@ class Connection:
         self._socket = route.connect()
         self._poller = _poll()
         self._poller.register(self._socket.fileno(), select.POLLIN)
-        # It stays on between requests, since each start costs a system call.
-        self._readable = gevent.get_hub().loop.io(self._socket.fileno(), _READ, ref=False)
-        self._waiter: Waiter | None = None
+        self._hub = gevent.get_hub()
+        self._readable = self._hub.loop.io(self._socket.fileno(), _READ)
         self._reply = Reply()
         self._parser = HttpResponseParser(self)
         self.idle_since, self.retire_at = 0.0, inf
@@ -117,26 +115,11 @@ class Connection:
             # A server that refuses a large upload closes early, and its reply says why.
             with suppress(BrokenPipeError, ConnectionResetError):
                 self._socket.sendall(memoryview(request)[sent:])
-        self._wait_for_reply()
+        self._hub.wait(self._readable)
         if not (received := self._read(reply)) or not reply.complete:
             self._read_rest(reply, received)
         self._reply = _NO_REPLY
         return reply
-
-    def _wait_for_reply(self) -> None:
-        if not self._readable.active:
-            self._readable.start(self._on_readable)
-        self._waiter = Waiter()
-        try:
-            self._waiter.get()
-        finally:
-            self._waiter = None
-
-    def _on_readable(self) -> None:
-        if self._waiter is None:
-            self._readable.stop()
-        else:
-            self._waiter.switch(None)
 
     def _read(self, reply: Reply) -> int:
         data = self._socket.recv(65536)
