@@ -88,7 +88,8 @@ def _page_decoder(key: str, kind: Any) -> Callable[[bytes], Page[Any]]:
 
 def nothing(body: bytes) -> None:
     """Decodes the `{}` that answers a delete or an action."""
-    _check_empty(body, "{}")
+    if body != b"{}":
+        _check_empty(body, "{}")
 
 
 def _check_empty(body: bytes, wanted: str) -> None:

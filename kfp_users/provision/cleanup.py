@@ -102,7 +102,7 @@ class Cleaner:
         return self.report
 
     def _count(self, kind: str, deleted: Named | None) -> None:
-        self.report.deleted = dict(+self._deletions.counts)
+        self.report.deleted = {each: count for each, count in self._deletions.counts.items() if count > 0}
         if deleted:
             self._found(kind, deleted.name)
         if deleted and not self._dry_run:
