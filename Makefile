@@ -10,9 +10,9 @@ demo: .venv/.run
 test: .venv/.dev
 	$(BIN)/pytest -n 6 --dist loadgroup $(PYTEST_ARGS)
 
-# The tests that start no process, don't sleep and compute little.
+# The tests that start no process, don't sleep and compute little. Property tests try fewer examples.
 unit: .venv/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" --hypothesis-profile brief $(PYTEST_ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from tests.support import unit_guard
 from tests.support.mysql import MariaDb, MySql
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=10)
 settings.load_profile("seeded")
 
 
