@@ -175,7 +175,7 @@ def test_after_the_master_is_killed_no_worker_sends_and_stop_cleans_everything(n
     assert re.search(rf"{test_id} .* running", output)
     (master,) = namespace.get("pods", "master")
     # Frozen first, because even a forced deletion gives it time to react.
-    freeze = "import psutil; [each.suspend() for each in psutil.process_iter() if '-P' in each.cmdline()]"
+    freeze = "import psutil; [each.suspend() for each in psutil.process_iter() if '--master' in each.cmdline()]"
     namespace.kubectl("exec", master["metadata"]["name"], "--", "python", "-c", freeze)
     namespace.kubectl("delete", "pod", master["metadata"]["name"], "--grace-period=1")
 
