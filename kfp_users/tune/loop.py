@@ -90,8 +90,8 @@ class Tuner:
             needs = (self._longest_s + _CHANGE_S) * (1 + decisions.needs_repeat(tuning.goal, idea))
             if (lacks := needs - self._left()) > 0:
                 more = f"Raise -t by {ceil(lacks / 60) + 1}m or more."
-                ending = f"Too little time is left to try the next change, {described(patch.changes)}. {more}"
-                raise Ended("can't tell" if self.ideas else "time spent", ending)
+                why = f"Too little time is left to try the next change, {described(patch.changes)}. {more}"
+                raise Ended("can't tell" if self.ideas else "time spent", why)
             best = self._try(idea, patch, best)
         raise Ended("target met", "The target is met.")
 
