@@ -39,6 +39,6 @@ def factors_at(result: Result, at: float = inf) -> list[float]:
 
 
 def described_changes(result: Result) -> Iterator[str]:
-    changes = [(each.at_s, f"the scale to {text.number(each.scale)}") for each in result.scale_changes]
+    changes = [(each.at_s, f"the scale to {each.scale:g}") for each in result.scale_changes]
     changes += [(each.at_s, f"{each.operation} to {spelled_rate(each.rate)}") for each in result.rate_changes]
     return (f"{what} at {text.duration(at)}" for at, what in sorted(changes))

@@ -54,3 +54,8 @@ def test_a_test_whose_scale_changed_is_unlike_one_whose_scale_did_not():
     plain = make_result(duration=20)
     changed = replace(plain, scale_changes=[ScaleChange(at_s=5, scale=3)])
     assert differences(plain, changed) == ["changes during the test: none against the scale to 3 at 5 s"]
+
+
+def test_scale_changes_that_differ_in_a_late_digit_are_not_alike():
+    one, other = (replace(make_result(), scale_changes=[ScaleChange(at_s=5, scale=each)]) for each in (1.231, 1.234))
+    assert len(differences(one, other)) == 1
