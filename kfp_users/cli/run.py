@@ -13,7 +13,7 @@ from kfp_users.errors import InputError
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 _ENTRIES = Path(__file__).resolve().parents[1] / "plugin" / "entry"
-# Imports make next to no garbage, and looking for it takes a tenth of their time. The plugin turns the collector on.
+# Imports make next to no garbage, so looking for it only delays the start. The plugin turns the collector on.
 _LOCUST = "import gc, runpy; gc.disable(); runpy.run_module('locust', run_name='__main__', alter_sys=True)"
 
 

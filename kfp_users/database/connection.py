@@ -16,7 +16,7 @@ from kfp_users.redaction import redacted
 from kfp_users.text import duration, one_line
 
 if TYPE_CHECKING:
-    # Imported where it is used: with its cryptography it takes 10 MB, and most tests have no database.
+    # Imported where it is used: it brings cryptography with it, and most tests have no database.
     import pymysql
     from pymysql.cursors import DictCursor
 

@@ -99,7 +99,8 @@ def lines(result: Result, status: Status | None) -> Iterator[Line]:
 
 
 def _ramps(result: Result) -> bool:
-    return any(each.ramp_from is not None for each in result.scenario.stages[len(result.stages) - 1 :][:1])
+    listed, index = result.scenario.stages, len(result.stages) - 1
+    return index < len(listed) and listed[index].ramp_from is not None
 
 
 def drops(result: Result) -> Iterator[tuple[str, str]]:

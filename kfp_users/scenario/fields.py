@@ -16,7 +16,7 @@ Keys = Mapping[str, Callable[[Node], Any]]
 
 MAX_NAMES = 1000
 
-_ELSEWHERE = {
+ELSEWHERE = {
     key: advice
     for keys, advice in {
         "host hosts url endpoint server target base_url": "Scenarios contain no hosts: pass it with -H.",
@@ -133,7 +133,9 @@ def report_duplicate(key: Node, first: Node) -> None:
     key.report(f"{quote(key.text or '')} is already given {where}. Remove or rename one of them.")
 
 
-def read_fields(node: Node, keys: Keys, what: str, *, others: bool = False) -> Fields:
+def read_fields(
+    node: Node, keys: Keys, what: str, *, others: bool = False, hints: Mapping[str, str] = ELSEWHERE
+) -> Fields:
     """A mapping read with a reader for each key. Unknown keys are errors, unless `others` are wanted."""
     fields = Fields()
     for name, key, value in entries(node):
@@ -141,7 +143,7 @@ def read_fields(node: Node, keys: Keys, what: str, *, others: bool = False) -> F
         if known is None and others:
             fields.others.append((key, value))
         elif known is None:
-            key.report(f"{quote(name)} isn't a key of {what}. {advice(name, keys)}")
+            key.report(f"{quote(name)} isn't a key of {what}. {advice(name, keys, hints)}")
         elif known in fields.given:
             report_duplicate(key, fields.given[known])
         else:
@@ -151,14 +153,14 @@ def read_fields(node: Node, keys: Keys, what: str, *, others: bool = False) -> F
     return fields
 
 
-def advice(name: str, known: Collection[str]) -> str:
-    """The fix for an unknown key."""
+def advice(name: str, known: Collection[str], hints: Mapping[str, str] = ELSEWHERE) -> str:
+    """The fix for an unknown key. `hints` has that of keys which belong elsewhere."""
     if name[0].isdigit():
         return "Inside braces a comma ends the value: write the number before it without one."
     if ":" in name:
         return "Put a space after the colon."
-    elsewhere = match(name, _ELSEWHERE)
-    return _ELSEWHERE[elsewhere] if elsewhere else suggest(name, known)
+    elsewhere = match(name, hints)
+    return hints[elsewhere] if elsewhere else suggest(name, known)
 
 
 def data(node: Node) -> Any:

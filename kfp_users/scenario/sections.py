@@ -45,10 +45,10 @@ def _largest_scale(node: Node) -> float:
 
 
 STAGE_KEYS: Keys = {"duration": fields.positive_seconds, "scale": _scale, "ramp": fields.flag, "preload": fields.keep}
-_TARGET = (
-    "Write the rate under `load`, and give the stage a `scale` that multiplies it. "
+_STAGE_HINTS = fields.ELSEWHERE | {
+    "target": "Write the rate under `load`, and give the stage a `scale` that multiplies it. "
     "With `ramp: true`, the stage goes linearly to that scale."
-)
+}
 LIMIT_KEYS: Keys = {
     "active_runs": fields.whole(1, 1_000_000),
     "in_flight": fields.whole(1, 1_000_000),
@@ -188,11 +188,7 @@ def read_stages(node: Node, preloads: Preloads) -> list[Stage | None]:
 
 
 def _read_stage(node: Node, preloads: Preloads, before: float) -> Stage | None:
-    found = read_fields(node, {**STAGE_KEYS, "preload": preloads.read}, "a stage", others=True)
-    for key, _ in found.others:
-        name = text(key)
-        fix = _TARGET if fold(name) == "target" else fields.advice(name, STAGE_KEYS)
-        key.report(f"{quote(name)} isn't a key of a stage. {fix}")
+    found = read_fields(node, {**STAGE_KEYS, "preload": preloads.read}, "a stage", hints=_STAGE_HINTS)
     if "duration" not in found.given:
         raise Invalid("the stage has no duration. Add one, such as `duration: 5m`.")
     ramp_from = before if found.values.pop("ramp", False) else None

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import count
 from math import ceil, inf
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ _BLOCK = 64
 _SEARCH_BLOCK = 8
 # Keeps the point at a whole multiple of the interval out of a stage that ends there, whatever the rounding.
 _NUDGE = 1e-6
+_END = attrgetter("end")
 
 
 class Arrival(Struct, order=True, gc=False):
@@ -35,7 +37,6 @@ class Arrivals:
         self._scenario = scenario
         self._worker = worker
         self._segments: list[Segment] = []
-        self._ends: list[float] = []
         self._taken_until = -inf
         self._last_points = [-inf] * len(scenario.load)
         self._last_bursts = [-inf] * len(scenario.load)
@@ -47,8 +48,9 @@ class Arrivals:
         return self._next.due if self._next else inf
 
     def segment_at(self, at: float) -> Segment | None:
-        index = bisect_right(self._ends, at)
-        return self._segments[index] if index < len(self._ends) and self._segments[index].start <= at else None
+        segments = self._segments
+        index = bisect_right(segments, at, key=_END)
+        return segments[index] if index < len(segments) and segments[index].start <= at else None
 
     def update(self, segments: Sequence[Segment]) -> None:
         """Takes new segments in place of everything from their start on."""
@@ -57,7 +59,6 @@ class Arrivals:
         until, lines = self._taken_until, range(len(self._scenario.load))
         done = [max(demand_at(self._segments, line, until), self._last_points[line] + _NUDGE / 2) for line in lines]
         self._segments = [kept for kept in cut(self._segments, segments[0].start) if kept.end > until] + list(segments)
-        self._ends = [segment.end for segment in self._segments]
         ours = [segment for segment in self._segments if self._worker in segment.workers]
         self._coming = heapq.merge(*(self._line(ours, line, done[line], self._last_bursts[line]) for line in lines))
         self._next = next(self._coming, None)
